@@ -1,0 +1,170 @@
+// Package ui prints for people and for scripts.
+//
+// All of cmctl's output passes through a [Printer], which escapes every
+// string that it is given. Text from a peer therefore cannot move the cursor
+// or forge a line, whichever command prints it.
+package ui
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+
+	"golang.org/x/term"
+)
+
+// A Printer writes either text or JSON lines, unbuffered. Callers offer both
+// forms and it drops the one that is not wanted. It is safe for concurrent
+// use.
+type Printer struct {
+	json     bool
+	out, err stream
+	failed   func(error)
+
+	mu      sync.Mutex // guards showing, and keeps each write whole
+	showing bool       // a progress line is on the terminal
+}
+
+type stream struct {
+	io.Writer
+	terminal bool // a terminal that understands escape sequences
+	color    bool
+}
+
+func newStream(w io.Writer) stream {
+	f, ok := w.(*os.File)
+	terminal := ok && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"
+	return stream{w, terminal, terminal && os.Getenv("NO_COLOR") == ""}
+}
+
+// New returns a Printer. It calls failed when stdout refuses a write.
+func New(stdout, stderr io.Writer, asJSON bool, failed func(error)) *Printer {
+	return &Printer{json: asJSON, out: newStream(stdout), err: newStream(stderr), failed: failed}
+}
+
+// JSON reports whether the output is JSON.
+func (p *Printer) JSON() bool { return p.json }
+
+// Object prints v as one line of JSON, if the output is JSON.
+func (p *Printer) Object(v any) {
+	if !p.json {
+		return
+	}
+	var b strings.Builder
+	enc := json.NewEncoder(&b)
+	enc.SetEscapeHTML(false)
+	if err := enc.Encode(v); err != nil {
+		p.failed(err)
+		return
+	}
+	p.print(b.String())
+}
+
+// Linef prints one line, if the output is text. The format is trusted and the
+// arguments are escaped.
+func (p *Printer) Linef(format string, args ...any) {
+	if !p.json {
+		p.print(p.out.sprintf(format, args) + "\n")
+	}
+}
+
+// Notef is like [Printer.Linef], but writes to stderr.
+func (p *Printer) Notef(format string, args ...any) {
+	if !p.json {
+		_ = p.write(p.err, p.err.sprintf(format, args)+"\n") // there is nowhere left to report it
+	}
+}
+
+// Progress replaces the status line, which any other output erases. It shows
+// only if stderr is a terminal.
+func (p *Printer) Progress(format string, args ...any) {
+	if !p.err.terminal {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.showing = true
+	// Wrapping is off meanwhile, so that one erase clears a line of any length.
+	_, _ = io.WriteString(p.err, eraseLine+"\x1b[?7l"+p.err.sprintf(format, args)+"\x1b[?7h")
+}
+
+const eraseLine = "\r\x1b[K"
+
+func (p *Printer) print(s string) {
+	if err := p.write(p.out, s); err != nil {
+		p.failed(err)
+	}
+}
+
+func (p *Printer) write(to stream, s string) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.showing {
+		p.showing = false
+		_, _ = io.WriteString(p.err, eraseLine)
+	}
+	_, err := io.WriteString(to, s)
+	return err
+}
+
+// Interrupted erases the "^C" that a terminal echoes, before the next output.
+func (p *Printer) Interrupted() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.showing = p.err.terminal
+}
+
+func (s stream) sprintf(format string, args []any) string {
+	safe := make([]any, len(args))
+	for i, arg := range args {
+		switch arg := arg.(type) {
+		case Styled:
+			safe[i] = s.paint(arg)
+		case string, error, fmt.Stringer:
+			safe[i] = Escape(fmt.Sprint(arg))
+		default:
+			safe[i] = arg
+		}
+	}
+	return fmt.Sprintf(format, safe...)
+}
+
+// Styled is text with a colour, which shows only on a terminal.
+type Styled struct{ sgr, text string }
+
+// Bold marks headings and main results.
+func Bold(s string) Styled { return Styled{"1", s} }
+
+// Dim marks detail.
+func Dim(s string) Styled { return Styled{"2", s} }
+
+// Good marks success.
+func Good(s string) Styled { return Styled{"32", s} }
+
+// Warn marks what works but deserves a look.
+func Warn(s string) Styled { return Styled{"33", s} }
+
+// Bad marks failure.
+func Bad(s string) Styled { return Styled{"1;31", s} }
+
+// painted is Styled text that is ready to print.
+type painted Styled
+
+func (s stream) paint(t Styled) painted {
+	if !s.color {
+		t.sgr = ""
+	}
+	return painted{t.sgr, Escape(t.text)}
+}
+
+// Format keeps the escape sequences out of the field's width.
+func (t painted) Format(f fmt.State, verb rune) {
+	text := fmt.Sprintf(fmt.FormatString(f, verb), t.text)
+	if t.sgr != "" {
+		text = "\x1b[" + t.sgr + "m" + text + "\x1b[0m"
+	}
+	_, _ = io.WriteString(f, text)
+}

@@ -1,0 +1,68 @@
+# "make test" needs only Go. docs/contributing.md lists what the other targets need.
+
+GO ?= go
+# The race detector needs a C compiler. RACE=-race insists on it; RACE= turns it off.
+RACE ?= $(if $(filter 1,$(shell $(GO) env CGO_ENABLED)),$(shell printf '\043include <stdlib.h>\n' | $$($(GO) env CC) -E - >/dev/null 2>&1 && echo -race))
+FUZZTIME ?= 10s
+PLATFORMS := darwin/arm64 windows/amd64 linux/arm64 linux/386
+
+.PHONY: test build generate generated lint cross compat baseline guest interop bench soak scale fuzz modules
+
+# Results are never cached: tests depend on the kernel and on programs that they build.
+test: modules
+	$(GO) test $(RACE) -count=1 -timeout 15m $(ARGS) ./...
+
+build:
+	CGO_ENABLED=0 $(GO) build -o bin/ ./cmd/...
+
+# Tests build programs inside network namespaces, where nothing can be downloaded.
+modules:
+	@$(GO) mod download
+
+generate:
+	buf generate
+
+# Fails if the committed generated code is not what "make generate" writes.
+generated:
+	@out=$$(mktemp -d) && trap 'rm -rf "$$out"' EXIT && buf generate --output "$$out" && \
+		diff -ru -x '*.proto' -x '*_test.go' -x doc.go api/warpcm "$$out/api/warpcm"
+
+lint:
+	$(GO) vet -tags interop ./...
+	golangci-lint run ./...
+	buf lint
+	buf format --diff --exit-code
+
+cross:
+	@for p in $(PLATFORMS); do \
+		echo "building for $$p"; \
+		CGO_ENABLED=0 GOOS=$${p%/*} GOARCH=$${p#*/} $(GO) build ./transport ./cm || exit; \
+	done
+
+compat:
+	test/api/compat check
+
+baseline:
+	test/api/compat write
+
+guest:
+	test/interop/guest/build
+
+interop: guest modules
+	$(GO) test -tags interop -count=1 -timeout 30m -run Linux -v ./test/interop $(ARGS)
+
+bench:
+	$(GO) run ./test/bench $(ARGS)
+
+soak: modules
+	$(GO) test -count=1 -timeout 0 -v ./test/soak $(ARGS)
+
+scale: modules
+	$(GO) test -count=1 -timeout 30m -v ./test/scale $(ARGS)
+
+# Go fuzzes one target at a time.
+fuzz:
+	@grep -r --include '*_test.go' -Eo '^func Fuzz\w*' . | while IFS=': ' read -r file _ target; do \
+		echo "fuzzing $$target in $${file%/*}"; \
+		$(GO) test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) "$${file%/*}" || exit; \
+	done

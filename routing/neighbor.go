@@ -9,6 +9,7 @@ type NeighborState string
 
 // The states of a neighbour entry.
 const (
+	NeighborNone       NeighborState = "none"       // created but never used
 	NeighborIncomplete NeighborState = "incomplete" // the kernel is asking for the first time
 	NeighborReachable  NeighborState = "reachable"  // confirmed recently
 	NeighborStale      NeighborState = "stale"      // not confirmed recently
@@ -31,5 +32,6 @@ type Neighbor struct {
 	Addr         netip.Addr
 	HardwareAddr HardwareAddr // zero unless the state makes it usable
 	State        NeighborState
+	Router       bool // the neighbour says that it is an IPv6 router
 	Pinned       bool // an administrator or a routing daemon, not ARP or NDP, owns the entry
 }

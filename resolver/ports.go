@@ -1,0 +1,174 @@
+package resolver
+
+import (
+	"cmp"
+	"maps"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/routing"
+)
+
+// portPause is the least time between two readings of the ports for watchers,
+// so that a storm of changes cannot keep a core busy.
+const portPause = 10 * time.Millisecond
+
+// Ports reads the ports from the kernel, in order of index.
+func (r *Resolver) Ports() ([]routing.Port, error) {
+	if r.life.Err() != nil {
+		return nil, errClosed
+	}
+	return r.kernel.Ports()
+}
+
+// A PortChange is what happened to a port. Its value is the name that JSON
+// output uses.
+type PortChange string
+
+// The changes that a watcher is told of.
+const (
+	PortAdded   PortChange = "added"
+	PortChanged PortChange = "changed"
+	PortRemoved PortChange = "removed"
+)
+
+// A PortEvent reports a change to a port.
+type PortEvent struct {
+	Change PortChange
+	Port   routing.Port // the port now, or as last seen if it was removed
+	Old    routing.Port // the port before, for PortChanged
+}
+
+type watcher struct {
+	fn      func(PortEvent)
+	seen    []routing.Port // what its events add up to; only notifyWatchers uses it
+	stopped atomic.Bool
+}
+
+type watchers struct {
+	changed chan struct{}
+
+	// reading is held from reading the ports until the watchers that are to
+	// see that reading are settled, so that none is told of an older state.
+	reading sync.Mutex
+
+	mu  sync.Mutex // guards all
+	all map[*watcher]struct{}
+}
+
+func (ws *watchers) signal() { offer(ws.changed, struct{}{}) }
+
+// WatchPorts returns the present ports, and calls fn for each later change
+// until stop is called or the resolver closes. Applying the events to the list
+// gives the kernel's state, even if the kernel drops notifications. Changes in
+// quick succession may be merged.
+//
+// All watchers share one goroutine, so fn must not block or call
+// [Resolver.Close]. It may be called before WatchPorts returns, and a call that
+// has begun may outlast stop.
+func (r *Resolver) WatchPorts(fn func(PortEvent)) (ports []routing.Port, stop func(), err error) {
+	if fn == nil {
+		return nil, nil, cmerr.New(cmerr.Invalid, cmerr.PhaseRoute, "WatchPorts needs a function to call")
+	}
+	ws := &r.watchers
+	ws.reading.Lock()
+	defer ws.reading.Unlock()
+	seen, err := r.Ports()
+	if err != nil {
+		return nil, nil, err
+	}
+	w := &watcher{fn: fn, seen: seen}
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if ws.all == nil {
+		ws.all = make(map[*watcher]struct{})
+	}
+	ws.all[w] = struct{}{}
+	for _, p := range seen {
+		ports = append(ports, clonePort(p))
+	}
+	return ports, func() {
+		w.stopped.Store(true)
+		ws.mu.Lock()
+		defer ws.mu.Unlock()
+		delete(ws.all, w)
+	}, nil
+}
+
+// notifyWatchers rereads the ports after each change until the resolver closes.
+func (r *Resolver) notifyWatchers() {
+	for {
+		select {
+		case <-r.watchers.changed:
+		case <-r.life.Done():
+			return
+		}
+		audience, ports, err := r.readForWatchers()
+		if err != nil {
+			r.watchers.signal() // try again
+			audience = nil
+		}
+		for _, w := range audience {
+			w.advance(ports)
+		}
+		select {
+		case <-time.After(portPause):
+		case <-r.life.Done():
+			return
+		}
+	}
+}
+
+func (r *Resolver) readForWatchers() (audience []*watcher, ports []routing.Port, err error) {
+	ws := &r.watchers
+	ws.reading.Lock()
+	defer ws.reading.Unlock()
+	ws.mu.Lock()
+	audience = slices.Collect(maps.Keys(ws.all))
+	ws.mu.Unlock()
+	if len(audience) > 0 {
+		ports, err = r.Ports()
+	}
+	return audience, ports, err
+}
+
+// advance tells the watcher how ports differs from what it has seen. Removals
+// come first, since a new port may have an old one's name.
+func (w *watcher) advance(ports []routing.Port) {
+	tell := func(change PortChange, port, old routing.Port) {
+		if !w.stopped.Load() {
+			w.fn(PortEvent{change, clonePort(port), clonePort(old)})
+		}
+	}
+	for _, old := range w.seen {
+		if _, ok := findPort(ports, old.Index); !ok {
+			tell(PortRemoved, old, routing.Port{})
+		}
+	}
+	for _, port := range ports {
+		if old, ok := findPort(w.seen, port.Index); !ok {
+			tell(PortAdded, port, routing.Port{})
+		} else if !reflect.DeepEqual(port, old) {
+			tell(PortChanged, port, old)
+		}
+	}
+	w.seen = ports
+}
+
+// findPort searches a list that is in order of index.
+func findPort(ports []routing.Port, index int) (routing.Port, bool) {
+	i, ok := slices.BinarySearchFunc(ports, index, func(p routing.Port, index int) int { return cmp.Compare(p.Index, index) })
+	if !ok {
+		return routing.Port{}, false
+	}
+	return ports[i], true
+}
+
+func clonePort(p routing.Port) routing.Port {
+	p.Addrs = slices.Clone(p.Addrs)
+	return p
+}

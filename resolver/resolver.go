@@ -1,0 +1,201 @@
+package resolver
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/arpcache"
+	"github.com/warpcm/warpcm/routing"
+)
+
+const (
+	defaultCacheSize    = 4096
+	maxCacheSize        = 1 << 24
+	defaultCacheTTL     = 30 * time.Second // the kernel's base_reachable_time
+	defaultProbeTimeout = 3 * time.Second  // as long as the kernel asks
+)
+
+// Config holds a resolver's settings. The zero Config is the default.
+type Config struct {
+	// CacheSize is the most routes, and the most neighbours, that are kept.
+	// The default is 4096 and the limit 16,777,216.
+	CacheSize int
+
+	// CacheTTL is how long an answer is kept if nothing invalidates it. It
+	// bounds the life of the few changes that the kernel does not announce,
+	// such as an ICMP redirect. The default is 30 s.
+	CacheTTL time.Duration
+
+	// ProbeTimeout is how long a neighbour has to answer. The default is 3 s.
+	ProbeTimeout time.Duration
+
+	// NoCache makes every call ask the kernel.
+	NoCache bool
+
+	// AlwaysProbe makes [Resolver.Prepare] probe an Ethernet neighbour before
+	// every connect, unless its entry is pinned. It needs CAP_NET_RAW.
+	AlwaysProbe bool
+}
+
+// Capabilities says which privileges a resolver has.
+type Capabilities struct {
+	NetRaw   bool // CAP_NET_RAW: it sends its own probes, and checks stale entries
+	NetAdmin bool // CAP_NET_ADMIN: it gives the kernel a probe's answer
+	Chown    bool // CAP_CHOWN: it honours [Query.UID]
+}
+
+// A Resolver answers for the network namespace of the thread that called [New].
+// It is safe for concurrent use. Every error is a *cmerr.Error.
+type Resolver struct {
+	config  Config // with the defaults filled in; CacheTTL is 0 for NoCache
+	caps    Capabilities
+	kernel  *routing.Kernel
+	monitor *routing.Monitor
+	netns   *namespace
+
+	routes    *arpcache.Cache[routeKey, *route]
+	neighbors *arpcache.Cache[hop, neighbor]
+	rules     ruleCache
+	flights   flights
+	links     links
+	limiter   *rate.Limiter
+	watchers  watchers
+	counters  counters
+
+	life     context.Context // ends at Close
+	stop     context.CancelFunc
+	shutdown sync.Once
+
+	mu    sync.Mutex // orders the start of tasks against Close
+	tasks sync.WaitGroup
+}
+
+var errClosed = cmerr.New(cmerr.Closed, cmerr.PhaseRoute, "the resolver is closed")
+
+// New returns a resolver, which the caller must close.
+func New(config Config) (*Resolver, error) {
+	switch {
+	case config.CacheSize < 0 || config.CacheSize > maxCacheSize:
+		return nil, cmerr.New(cmerr.Invalid, cmerr.PhaseRoute, "a cache size of %d is outside 0 to %d", config.CacheSize, maxCacheSize)
+	case config.CacheTTL < 0:
+		return nil, cmerr.New(cmerr.Invalid, cmerr.PhaseRoute, "the cache TTL, %v, is negative", config.CacheTTL)
+	case config.ProbeTimeout < 0:
+		return nil, cmerr.New(cmerr.Invalid, cmerr.PhaseRoute, "the probe timeout, %v, is negative", config.ProbeTimeout)
+	}
+	config.CacheSize = cmp.Or(config.CacheSize, defaultCacheSize)
+	config.CacheTTL = cmp.Or(config.CacheTTL, defaultCacheTTL)
+	config.ProbeTimeout = cmp.Or(config.ProbeTimeout, defaultProbeTimeout)
+	if config.NoCache {
+		config.CacheTTL = 0
+	}
+
+	kernel, err := routing.Open()
+	if err != nil {
+		return nil, err
+	}
+	r := &Resolver{
+		config:    config,
+		caps:      Capabilities{NetRaw: hasNetRaw(), NetAdmin: kernel.CanWriteNeighbors(), Chown: hasChown()},
+		kernel:    kernel,
+		routes:    arpcache.New[routeKey, *route](config.CacheSize),
+		neighbors: arpcache.New[hop, neighbor](config.CacheSize),
+		limiter:   rate.NewLimiter(probeRate, probeBurst),
+		watchers:  watchers{changed: make(chan struct{}, 1)},
+	}
+	if config.AlwaysProbe && !r.caps.NetRaw {
+		_ = kernel.Close()
+		return nil, cmerr.New(cmerr.Permission, cmerr.PhaseNeighbor, "probing before every connect needs CAP_NET_RAW, which this process lacks")
+	}
+	r.life, r.stop = context.WithCancel(context.Background())
+	if r.monitor, err = routing.Watch(r.invalidate); err != nil {
+		r.stop()
+		_ = kernel.Close()
+		return nil, err
+	}
+	r.netns = currentNamespace()
+	r.spawn(r.notifyWatchers)
+	return r, nil
+}
+
+// Close fails waiting and later calls with cmerr.Closed, and returns when the
+// resolver's goroutines have ended and its sockets are closed.
+func (r *Resolver) Close() error {
+	r.shutdown.Do(func() {
+		r.mu.Lock()
+		r.stop()
+		r.mu.Unlock()
+		_ = r.monitor.Close()
+		r.links.retire(func(int) bool { return true })
+		r.tasks.Wait()
+		_ = r.kernel.Close()
+		r.netns.close()
+		r.Flush(netip.Addr{})
+	})
+	return nil
+}
+
+// spawn runs task in a goroutine that Close waits for, unless Close has begun.
+func (r *Resolver) spawn(task func()) (started bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.life.Err() != nil {
+		return false
+	}
+	r.tasks.Go(task)
+	return true
+}
+
+// Capabilities returns the privileges that [New] found.
+func (r *Resolver) Capabilities() Capabilities { return r.caps }
+
+// Control gives an unconnected or listening socket the device, mark, TOS and
+// owner in q, so that it routes as q does. It makes no system call for a Query
+// that sets none of them. A mark needs CAP_NET_ADMIN or CAP_NET_RAW.
+func (r *Resolver) Control(c syscall.RawConn, q Query) error {
+	q.HasUID = q.HasUID && r.caps.Chown
+	if q.Device == "" && q.Mark == 0 && q.TOS == 0 && !q.HasUID {
+		return nil
+	}
+	var err error
+	if controlErr := c.Control(func(fd uintptr) { err = applyQuery(fd, q) }); controlErr != nil {
+		return cmerr.Wrap(controlErr, cmerr.PhaseBind, "setting the socket's routing options")
+	}
+	return err
+}
+
+// invalidate drops whatever a change may have made wrong. It never works out
+// the new state: the next caller asks the kernel.
+func (r *Resolver) invalidate(c routing.Change) {
+	switch c.Kind {
+	case routing.NeighborChanged:
+		r.neighborChanged(c.Neighbor)
+		return
+	case routing.ChangesLost:
+		r.counters.overflows.Add(1)
+		r.rules.invalidate()
+		r.neighbors.Clear()
+		r.links.retire(func(int) bool { return true })
+		r.watchers.signal()
+	case routing.LinkRemoved:
+		r.neighbors.DeleteFunc(func(h hop, _ neighbor) bool { return h.portIndex == c.PortIndex })
+		r.links.retire(func(portIndex int) bool { return portIndex == c.PortIndex })
+		r.watchers.signal()
+	case routing.LinkChanged:
+		// The kernel announces what this does to each entry of its own.
+		r.neighbors.DeleteFunc(func(h hop, n neighbor) bool { return h.portIndex == c.PortIndex && !n.inKernel })
+		r.watchers.signal()
+	case routing.AddressChanged:
+		r.watchers.signal()
+	case routing.RuleChanged:
+		r.rules.invalidate()
+	case routing.RouteChanged:
+	}
+	r.routes.Clear()
+}

@@ -1,0 +1,176 @@
+package resolver
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/warpcm/warpcm/routing"
+)
+
+// A routeKey holds whatever can change a route. Its ports are canonical, so
+// connections that no rule tells apart share one entry.
+type routeKey struct {
+	dst   netip.Addr
+	query Query
+	rules *routing.Rules // the rules that made the ports canonical
+}
+
+// A route is the result of the route step. It is immutable.
+type route struct {
+	path      Path // has an Origin only if there is no neighbour to find
+	port      routing.Port
+	hop       hop
+	multipath bool
+	inexact   bool // netlink could not ask the question that the socket asks
+}
+
+// route returns the route to dst, and the time taken if it was not cached.
+func (r *Resolver) route(dst netip.Addr, q Query) (*route, time.Duration, error) {
+	if r.life.Err() != nil {
+		return nil, 0, errClosed
+	}
+	rules, err := r.rules.get(r.kernel)
+	if err != nil {
+		return nil, 0, err
+	}
+	key := routeKey{dst, q, rules}
+	key.query.SourcePort, key.query.DestinationPort = rules.CanonicalPorts(dst, q.SourcePort, q.DestinationPort)
+	if q.SourcePort != 0 && key.query.SourcePort == 0 && rules.BySourcePort(dst) {
+		key.query.SourcePort = unmatchedPort
+	}
+	if rt, ok := r.routes.Get(key); ok {
+		return rt, 0, nil
+	}
+
+	start := time.Now()
+	ticket := r.routes.Begin(key)
+	rt, err := r.askRoute(dst, q, rules)
+	if err != nil {
+		return nil, 0, err
+	}
+	// The kernel can take a second to announce that a carrier is back.
+	if !rt.noCarrier() {
+		ticket.Store(rt, r.config.CacheTTL)
+	}
+	return rt, time.Since(start), nil
+}
+
+// unmatchedPort stands in a key for a source port that is known and that no
+// rule selects, whose route is certain where that of an unknown port is not.
+// Linux refuses a rule whose range includes it.
+const unmatchedPort = 0xffff
+
+// connectedRoute returns the route of a connection whose query is complete.
+// routedEarly says that the kernel may have routed it without its source port.
+func (r *Resolver) connectedRoute(dst netip.Addr, q Query, routedEarly bool) (*route, time.Duration, error) {
+	rt, routeTime, err := r.route(dst, q)
+	if err != nil {
+		return nil, 0, err
+	}
+	rules, err := r.rules.get(r.kernel)
+	if err != nil {
+		return nil, 0, err
+	}
+	if rt.multipath {
+		start := time.Now()
+		if rt, err = r.askRoute(dst, q, rules); err != nil {
+			return nil, 0, err
+		}
+		rt.path.Predicted = rt.inexact || !r.kernel.HashesByPorts(dst)
+		routeTime += time.Since(start)
+	}
+	_ = routedEarly
+	return rt, routeTime, nil
+}
+
+// askRoute asks the kernel, and returns a route that nobody else holds yet.
+func (r *Resolver) askRoute(dst netip.Addr, q Query, rules *routing.Rules) (*route, error) {
+	uid := uint32(os.Geteuid())
+	if q.HasUID && r.caps.Chown && canOwnSocket(q.UID) {
+		uid = q.UID
+	}
+	answer, err := r.kernel.Route(routing.Flow{
+		Destination: dst, Source: q.Source, Device: q.Device, Mark: q.Mark, UID: uid, TOS: q.TOS,
+		SourcePort: q.SourcePort, DestinationPort: q.DestinationPort,
+	})
+	if err != nil {
+		return nil, err
+	}
+	port := answer.Port
+	rt := &route{
+		path: Path{
+			Destination: answer.Destination, Source: answer.Source, NextHop: answer.NextHop,
+			Port: port.Name, PortIndex: port.Index, SourceGID: port.GID, MTU: answer.MTU,
+		},
+		port:      port,
+		hop:       hop{port.Index, answer.NextHop.WithZone("")},
+		multipath: answer.Multipath,
+		inexact:   answer.SourceIgnored && rules.BySource(dst),
+	}
+	switch {
+	case answer.Local:
+		rt.path.setNeighbor(rt, neighbor{addr: port.HardwareAddr}, OriginLocal)
+		return rt, nil
+	case port.HardwareAddr.IsZero():
+		rt.path.Origin = OriginNone
+	}
+	rt.path.Predicted = rt.multipath || rt.inexact || q.SourcePort == 0 && rules.BySourcePort(dst)
+	return rt, nil
+}
+
+// noCarrier reports whether packets have no way out. The kernel goes on
+// choosing a port that has lost its carrier.
+func (rt *route) noCarrier() bool { return !rt.port.Carrier && rt.path.Origin != OriginLocal }
+
+// silence says who did not answer what, for an error message.
+func (rt *route) silence() string {
+	who, protocol := "it", "NDP"
+	if rt.path.NextHop != rt.path.Destination {
+		who = fmt.Sprintf("its gateway %v", rt.path.NextHop)
+	}
+	if rt.hop.addr.Is4() {
+		protocol = "ARP"
+	}
+	return fmt.Sprintf("%s did not answer %s on %s", who, protocol, rt.port.Name)
+}
+
+// A ruleCache holds the policy rules from their first use until they change.
+type ruleCache struct {
+	current atomic.Pointer[routing.Rules]
+	loading sync.Mutex // held while asking the kernel, so that one caller does
+
+	mu      sync.Mutex // guards version and writes to current
+	version uint64
+}
+
+func (c *ruleCache) get(kernel *routing.Kernel) (*routing.Rules, error) {
+	if rules := c.current.Load(); rules != nil {
+		return rules, nil
+	}
+	c.loading.Lock()
+	defer c.loading.Unlock()
+	c.mu.Lock()
+	rules, version := c.current.Load(), c.version
+	c.mu.Unlock()
+	if rules != nil {
+		return rules, nil
+	}
+	rules, err := kernel.Rules()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err == nil && c.version == version {
+		c.current.Store(rules)
+	}
+	return rules, err
+}
+
+func (c *ruleCache) invalidate() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.version++
+	c.current.Store(nil)
+}

@@ -1,0 +1,123 @@
+package resolver
+
+import (
+	"errors"
+	"net/netip"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+)
+
+// applyQuery sets the options of a socket that routing looks at.
+func applyQuery(socket uintptr, q Query) error {
+	fd := int(socket)
+	if q.Device != "" {
+		var err error = unix.ENODEV
+		if len(q.Device) < unix.IFNAMSIZ && !strings.ContainsRune(q.Device, 0) { // the kernel would cut it short
+			err = unix.BindToDevice(fd, q.Device)
+		}
+		if errors.Is(err, unix.ENODEV) {
+			return cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "this host has no port named %.64q: %w", q.Device, err)
+		} else if err != nil {
+			return cmerr.Wrap(err, cmerr.PhaseBind, "binding the socket to port %q", q.Device)
+		}
+	}
+	if q.Mark != 0 {
+		if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, int(q.Mark)); err != nil {
+			return cmerr.Wrap(err, cmerr.PhaseBind, "setting mark %d, which needs CAP_NET_ADMIN or CAP_NET_RAW", q.Mark)
+		}
+	}
+	if q.TOS != 0 {
+		// An IPv6 socket needs both, as it may carry IPv4 too.
+		err := unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_TOS, int(q.TOS))
+		if family, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN); err == nil && family == unix.AF_INET6 {
+			err = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_TCLASS, int(q.TOS))
+		}
+		if err != nil {
+			return cmerr.Wrap(err, cmerr.PhaseBind, "setting type of service %#x", q.TOS)
+		}
+	}
+	if q.HasUID {
+		// EINVAL is a user that our user namespace does not map, for whom the
+		// look-up has also used our own.
+		if err := unix.Fchown(fd, int(q.UID), -1); err != nil && !errors.Is(err, unix.EINVAL) {
+			return cmerr.Wrap(err, cmerr.PhaseBind, "giving the socket to user %d", q.UID)
+		}
+	}
+	return nil
+}
+
+// withSocket calls use with a new socket, and closes it.
+func withSocket(family, kind, protocol int, use func(fd int) error) error {
+	fd, err := unix.Socket(family, kind|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, protocol)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(fd), unix.Close(fd))
+}
+
+// hasNetRaw tries the capability, since holding it in one user namespace says
+// nothing about a network namespace that another owns.
+func hasNetRaw() bool {
+	return withSocket(unix.AF_INET, unix.SOCK_RAW, unix.IPPROTO_RAW, func(int) error { return nil }) == nil
+}
+
+func hasChown() bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err == nil && sets[0].Effective&(1<<unix.CAP_CHOWN) != 0
+}
+
+// canOwnSocket reports whether uid is a user that applyQuery can give a socket to.
+func canOwnSocket(uid uint32) bool {
+	const unchanged = ^uint32(0) // what -1 means to fchown
+	err := withSocket(unix.AF_UNIX, unix.SOCK_DGRAM, 0, func(fd int) error { return unix.Fchown(fd, int(uid), -1) })
+	return uid != unchanged && !errors.Is(err, unix.EINVAL)
+}
+
+// provokeKernel makes the kernel resolve the route's next hop with no
+// privilege, by sending an empty datagram to its discard port (RFC 863).
+func provokeKernel(rt *route) error {
+	err := sendDatagram(rt, rt.hop.addr)
+	if err != nil && rt.path.NextHop != rt.path.Destination {
+		// An IPv6 gateway declared "onlink" has no route of its own.
+		err = sendDatagram(rt, rt.path.Destination)
+	}
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOBUFS) {
+		return errDropped
+	}
+	return err
+}
+
+// sendDatagram sends an empty datagram that cannot pass the next hop.
+func sendDatagram(rt *route, to netip.Addr) error {
+	const discardPort = 9
+
+	family, level, hopLimit := unix.AF_INET6, unix.IPPROTO_IPV6, unix.IPV6_UNICAST_HOPS
+	if to.Is4() {
+		family, level, hopLimit = unix.AF_INET, unix.IPPROTO_IP, unix.IP_TTL
+	}
+	sockaddr := func(addr netip.Addr, port int) unix.Sockaddr {
+		if addr.Is4() {
+			return &unix.SockaddrInet4{Addr: addr.As4(), Port: port}
+		}
+		return &unix.SockaddrInet6{Addr: addr.As16(), Port: port, ZoneId: uint32(rt.port.Index)}
+	}
+	return withSocket(family, unix.SOCK_DGRAM, 0, func(fd int) error {
+		if err := errors.Join(unix.BindToDevice(fd, rt.port.Name), unix.SetsockoptInt(fd, level, hopLimit, 1)); err != nil {
+			return err
+		}
+		if source := rt.path.Source; source.Is4() == to.Is4() {
+			if err := unix.Bind(fd, sockaddr(source, 0)); err != nil {
+				return err
+			}
+		}
+		flags := 0
+		if to == rt.hop.addr {
+			flags = unix.MSG_DONTROUTE // it is on the link, whatever table a datagram would use
+		}
+		return unix.Sendto(fd, nil, flags, sockaddr(to, discardPort))
+	})
+}

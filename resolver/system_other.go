@@ -1,0 +1,19 @@
+//go:build !linux
+
+package resolver
+
+import "errors"
+
+// New fails on this system before it reaches any of these.
+
+type namespace struct{}
+
+func currentNamespace() *namespace       { return nil }
+func (*namespace) close()                {}
+func (*namespace) do(func() error) error { return errors.ErrUnsupported }
+
+func applyQuery(uintptr, Query) error { return errors.ErrUnsupported }
+func provokeKernel(*route) error      { return errors.ErrUnsupported }
+func hasNetRaw() bool                 { return false }
+func hasChown() bool                  { return false }
+func canOwnSocket(uint32) bool        { return false }

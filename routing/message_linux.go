@@ -1,0 +1,79 @@
+package routing
+
+import (
+	"encoding/binary"
+	"errors"
+	"net/netip"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+)
+
+var (
+	errMalformed   = cmerr.New(cmerr.Protocol, cmerr.PhaseRoute, "the kernel sent a malformed netlink message")
+	errOtherFamily = errors.New("the entry is for neither IPv4 nor IPv6")
+)
+
+var native = binary.NativeEndian
+
+// attributes holds a message's attributes by type. Its methods give the zero
+// value for one that is missing or too short.
+type attributes map[uint16][]byte
+
+// split divides a message into its fixed header and its attributes
+// (rtnetlink(7)). The netlink library's own parser trusts every length.
+func split(b []byte, headerLen int) (header []byte, attrs attributes, err error) {
+	if len(b) < headerLen {
+		return nil, nil, errMalformed
+	}
+	header, b = b[:headerLen], b[headerLen:]
+	attrs = attributes{}
+	for len(b) >= unix.SizeofRtAttr {
+		n := int(native.Uint16(b))
+		if n < unix.SizeofRtAttr || n > len(b) {
+			return nil, nil, errMalformed
+		}
+		attrs[native.Uint16(b[2:])&nl.NLA_TYPE_MASK] = b[unix.SizeofRtAttr:n]
+		b = b[min(aligned(n), len(b)):]
+	}
+	return header, attrs, nil
+}
+
+// aligned rounds a length up to the start of the next message or attribute.
+func aligned(n int) int { return (n + unix.NLMSG_ALIGNTO - 1) &^ (unix.NLMSG_ALIGNTO - 1) }
+
+func (a attributes) uint32(kind uint16) uint32 {
+	if b := a[kind]; len(b) >= 4 {
+		return native.Uint32(b)
+	}
+	return 0
+}
+
+func (a attributes) int(kind uint16) int { return int(a.uint32(kind)) }
+
+func (a attributes) string(kind uint16) string { return unix.ByteSliceToString(a[kind]) }
+
+func (a attributes) addr(kind uint16) netip.Addr {
+	addr, _ := netip.AddrFromSlice(a[kind])
+	return addr
+}
+
+func (a attributes) nested(kind uint16) attributes {
+	_, inner, _ := split(a[kind], 0)
+	return inner
+}
+
+func isIP(family uint8) bool { return family == unix.AF_INET || family == unix.AF_INET6 }
+
+func familyOf(addr netip.Addr) uint8 {
+	if addr.Is4() {
+		return unix.AF_INET
+	}
+	return unix.AF_INET6
+}
+
+func uint32Attr(kind int, value uint32) *nl.RtAttr { return nl.NewRtAttr(kind, nl.Uint32Attr(value)) }
+
+func addrAttr(kind int, addr netip.Addr) *nl.RtAttr { return nl.NewRtAttr(kind, addr.AsSlice()) }

@@ -16,7 +16,7 @@ import (
 // Neighbor returns the kernel's entry for addr on a port, whose State is empty
 // if there is none. Its cost does not depend on the size of the table.
 func (k *Kernel) Neighbor(portIndex int, addr netip.Addr) (Neighbor, error) {
-	n, err := get(k, neighborRequest(unix.RTM_GETNEIGH, 0, netlink.Ndmsg{}, portIndex, addr), decodeNeighbor)
+	n, err := get(k, neighborRequest(unix.RTM_GETNEIGH, 0, neighborHeader{}, portIndex, addr), decodeNeighbor)
 	switch {
 	case errors.Is(err, unix.ENOENT):
 		return Neighbor{PortIndex: portIndex, Addr: addr}, nil
@@ -29,7 +29,7 @@ func (k *Kernel) Neighbor(portIndex int, addr netip.Addr) (Neighbor, error) {
 // Neighbors lists the kernel's ARP and NDP entries. Like "ip neigh", it leaves
 // out those that the kernel makes for addresses that need no resolving.
 func (k *Kernel) Neighbors() ([]Neighbor, error) {
-	all, err := dump(k, unix.RTM_GETNEIGH, &netlink.Ndmsg{}, decodeNeighbor)
+	all, err := dump(k, unix.RTM_GETNEIGH, neighborHeader{}, decodeNeighbor)
 	if err != nil {
 		return nil, cmerr.Wrap(err, cmerr.PhaseNeighbor, "listing the kernel's neighbours")
 	}
@@ -42,7 +42,7 @@ func (k *Kernel) Neighbors() ([]Neighbor, error) {
 // namespace, which [Kernel.Learn] and [Kernel.Solicit] need.
 func (k *Kernel) CanWriteNeighbors() bool {
 	// The kernel checks the privilege before it finds that this names no address.
-	_, err := k.exchange(newRequest(unix.RTM_NEWNEIGH, unix.NLM_F_ACK, &netlink.Ndmsg{}))
+	_, err := k.exchange(newRequest(unix.RTM_NEWNEIGH, unix.NLM_F_ACK, neighborHeader{}))
 	return errors.Is(err, unix.EINVAL)
 }
 
@@ -65,7 +65,7 @@ func (k *Kernel) Learn(n Neighbor) error {
 }
 
 func (k *Kernel) writeReachable(n Neighbor, flags int) error {
-	header := netlink.Ndmsg{State: unix.NUD_REACHABLE}
+	header := neighborHeader{State: unix.NUD_REACHABLE}
 	if n.Router {
 		header.Flags = unix.NTF_ROUTER
 	}
@@ -80,15 +80,26 @@ func (k *Kernel) writeReachable(n Neighbor, flags int) error {
 // request on one would demote it if it were permanent.
 func (k *Kernel) Solicit(portIndex int, addr netip.Addr) error {
 	const flags = unix.NLM_F_CREATE | unix.NLM_F_EXCL | unix.NLM_F_ACK
-	if _, err := k.exchange(neighborRequest(unix.RTM_NEWNEIGH, flags, netlink.Ndmsg{Flags: unix.NTF_USE}, portIndex, addr)); err != nil {
+	if _, err := k.exchange(neighborRequest(unix.RTM_NEWNEIGH, flags, neighborHeader{Flags: unix.NTF_USE}, portIndex, addr)); err != nil {
 		return cmerr.Wrap(err, cmerr.PhaseNeighbor, "asking the kernel to resolve %v", addr)
 	}
 	return nil
 }
 
-func neighborRequest(kind, flags int, header netlink.Ndmsg, portIndex int, addr netip.Addr) *nl.NetlinkRequest {
-	header.Family, header.Index = familyOf(addr), uint32(portIndex)
-	return newRequest(kind, flags, &header, addrAttr(unix.NDA_DST, addr))
+// A neighborHeader is a struct ndmsg. The netlink library's sends whatever its
+// padding happens to hold, which the kernel refuses in a request for one entry.
+type neighborHeader unix.NdMsg
+
+func (neighborHeader) Len() int { return unix.SizeofNdMsg }
+
+func (h neighborHeader) Serialize() []byte {
+	b := native.AppendUint32([]byte{h.Family, 0, 0, 0}, uint32(h.Ifindex))
+	return append(native.AppendUint16(b, h.State), h.Flags, h.Type)
+}
+
+func neighborRequest(kind, flags int, header neighborHeader, portIndex int, addr netip.Addr) *nl.NetlinkRequest {
+	header.Family, header.Ifindex = familyOf(addr), int32(portIndex)
+	return newRequest(kind, flags, header, addrAttr(unix.NDA_DST, addr))
 }
 
 var neighborStates = map[uint16]NeighborState{

@@ -39,9 +39,10 @@ func (k *Kernel) Route(f Flow) (Route, error) {
 
 	// Rules that select by source can move the flow once it has one.
 	r, err := k.follow(l, device)
-	if errors.Is(err, errOtherPort) && f.Destination.Is6() {
-		// The kernel holds an IPv6 socket to its device, but a look-up only
-		// if it has no source.
+	if err != nil && f.Destination.Is6() && l.portIndex != 0 && !errors.Is(err, unix.ENETUNREACH) {
+		// The kernel holds an IPv6 socket to its device, passing over other
+		// ports' routes and those that refuse. It does so for a look-up only
+		// if that has no source.
 		sourceless := l
 		sourceless.Source = netip.Addr{}
 		r, err = k.follow(sourceless, device)

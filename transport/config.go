@@ -1,0 +1,95 @@
+package transport
+
+import (
+	"cmp"
+	"time"
+)
+
+// A QPConfig describes a QP. The zero value gives one for blocking calls, which
+// holds messages that arrive before they are asked for.
+type QPConfig struct {
+	// SendCQ and RecvCQ take the completions of posted work. They may be the
+	// same, and one that is nil rules out posting to that queue.
+	SendCQ, RecvCQ *CQ
+
+	// SRQ supplies the receives, in place of the QP's own queue. It needs a
+	// RecvCQ, and rules out PostRecv and the blocking receives.
+	SRQ *SRQ
+
+	// SendDepth and RecvDepth bound the requests that are posted and whose
+	// completions have not been polled. Zero means 256, and the most is 2^20.
+	// Blocking calls do not count.
+	SendDepth, RecvDepth int
+
+	// Context is any value of the caller's; [QP.Context] returns it.
+	Context any
+
+	// ReportEnd asks for one completion with the operation End, on RecvCQ or
+	// else SendCQ, when the QP ends. It follows those of all work posted so far.
+	ReportEnd bool
+
+	// RecvWait is how long a QP with a RecvCQ stops reading when a message finds
+	// no receive, before it terminates the connection. Zero means 2 s. If it is
+	// negative, any QP terminates at once, as hardware does.
+	RecvWait time.Duration
+
+	// EarlyBytes is how much a QP without a RecvCQ holds of messages that nobody
+	// has asked for yet. Beyond that it stops reading, with no time limit of its
+	// own, which also delays the peer's Writes and Reads and the responses to
+	// ours. Zero means 4 MiB.
+	EarlyBytes int
+
+	// MaxMessage is the longest message that RecvMessage accepts. Zero means 16 MiB.
+	MaxMessage int
+
+	// BusyPoll is how long a blocking call polls the socket before it sleeps,
+	// with the costs that [NewBusyCQ] describes.
+	BusyPoll time.Duration
+
+	// CloseTimeout bounds Close, and the wait for the peer's FIN after Shutdown
+	// or a Terminate. Zero means 5 s.
+	CloseTimeout time.Duration
+}
+
+const (
+	defaultDepth        = 256
+	maxDepth            = 1 << 20
+	defaultRecvWait     = 2 * time.Second
+	defaultEarlyBytes   = 4 << 20
+	defaultMaxMessage   = 16 << 20
+	defaultCloseTimeout = 5 * time.Second
+)
+
+// resolve checks c and fills in the defaults. Afterwards EarlyBytes is 0 for a
+// QP that holds no messages.
+func (c *QPConfig) resolve(pd *PD) error {
+	switch {
+	case c.SRQ != nil && c.SRQ.pd != pd:
+		return invalid("the SRQ belongs to another protection domain")
+	case c.SRQ != nil && c.RecvCQ == nil:
+		return invalid("a QP with an SRQ needs a RecvCQ")
+	case c.ReportEnd && c.homeCQ() == nil:
+		return invalid("ReportEnd needs a RecvCQ or a SendCQ")
+	case c.EarlyBytes < 0 || c.MaxMessage < 0 || c.BusyPoll < 0 || c.CloseTimeout < 0:
+		return invalid("EarlyBytes, MaxMessage, BusyPoll and CloseTimeout must not be negative")
+	}
+	c.RecvWait = cmp.Or(c.RecvWait, defaultRecvWait)
+	c.EarlyBytes = cmp.Or(c.EarlyBytes, defaultEarlyBytes)
+	if c.RecvCQ != nil || c.RecvWait < 0 {
+		c.EarlyBytes = 0
+	}
+	c.MaxMessage = cmp.Or(c.MaxMessage, defaultMaxMessage)
+	c.CloseTimeout = cmp.Or(c.CloseTimeout, defaultCloseTimeout)
+	return nil
+}
+
+// homeCQ returns the CQ whose waiter does the QP's socket work, or nil.
+func (c *QPConfig) homeCQ() *CQ { return cmp.Or(c.RecvCQ, c.SendCQ) }
+
+func (s *slots) setDepth(name string, depth int) error {
+	if depth < 0 || depth > maxDepth {
+		return invalid("%s is %d; it must be from 0 to %d", name, depth, maxDepth)
+	}
+	s.depth = int32(cmp.Or(depth, defaultDepth))
+	return nil
+}

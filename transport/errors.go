@@ -1,0 +1,63 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+)
+
+// ErrFlushed matches, under [errors.Is], the error of a work request that was
+// cut short or never started because its QP ended. That error also matches the
+// reason for the end.
+var ErrFlushed = errors.New("work request flushed")
+
+// A PostError reports the first work request of a chain that could not be
+// posted. Those before it were posted and will complete; it and those after it
+// were not.
+type PostError struct {
+	Index int   // the request's place in the chain
+	Err   error // cmerr.Limit for a full queue, otherwise cmerr.Invalid
+}
+
+// Error names the request and the reason.
+func (e *PostError) Error() string { return fmt.Sprintf("work request %d: %v", e.Index, e.Err) }
+
+// Unwrap returns the reason.
+func (e *PostError) Unwrap() error { return e.Err }
+
+var (
+	errClosed     = cmerr.New(cmerr.Closed, cmerr.PhaseData, "the connection was closed by this side")
+	errPeerClosed = &cmerr.Error{Code: cmerr.Closed, Phase: cmerr.PhaseData, Message: "the peer closed the connection", Err: io.EOF}
+	errNoORD      = invalid("Reads and atomics are not possible on this connection: its ORD is 0")
+
+	errSendQueueFull = cmerr.New(cmerr.Limit, cmerr.PhaseData, "the send queue is full: poll its CQ, or raise SendDepth")
+	errRecvQueueFull = cmerr.New(cmerr.Limit, cmerr.PhaseData, "the receive queue is full: poll its CQ, or raise its depth")
+)
+
+func invalid(format string, args ...any) *cmerr.Error {
+	return cmerr.New(cmerr.Invalid, cmerr.PhaseData, format, args...)
+}
+
+// interrupted returns the error of a call whose context has ended.
+func interrupted(ctx context.Context, doing string) *cmerr.Error {
+	return cmerr.Wrap(ctx.Err(), cmerr.PhaseData, "%s", doing)
+}
+
+// flushed returns the error of a work request whose QP ended for cause.
+func flushed(cause *cmerr.Error) *cmerr.Error {
+	e := *cause
+	e.Message = "flushed: " + cause.Message
+	e.Err = errors.Join(ErrFlushed, cause)
+	return &e
+}
+
+// orEOF returns cause as a reader expects it: bare io.EOF for an orderly end.
+func orEOF(cause *cmerr.Error) error {
+	if cause == errPeerClosed {
+		return io.EOF
+	}
+	return cause
+}

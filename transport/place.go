@@ -1,0 +1,114 @@
+package transport
+
+import "github.com/warpcm/warpcm/internal/wire"
+
+// placeWrite places one segment of the peer's Write. The target of an empty
+// one is not checked (RFC 5041, section 5.2).
+func (qp *QP) placeWrite(h *wire.Header, payload []byte) wire.Cause {
+	rx := &qp.rx
+	if len(payload) > 0 {
+		s := span{stag: h.STag, offset: h.Offset, length: uint32(len(payload)), access: RemoteWrite}
+		fault := rx.region.store(qp, s, payload)
+		if fault == wire.SourceSTag {
+			rx.region = qp.pd.find(h.STag)
+			fault = rx.region.store(qp, s, payload)
+		}
+		if fault != noFault {
+			return taggedFault(fault)
+		}
+	}
+	if h.Last && (rx.midWrite || len(payload) > 0) {
+		qp.stats.Received.Writes++
+	}
+	rx.midWrite = !h.Last
+	return noFault
+}
+
+// store copies payload to s, if mr, which may be nil, grants that to qp's peer.
+func (mr *MR) store(qp *QP, s span, payload []byte) wire.Cause {
+	if mr == nil {
+		return wire.SourceSTag
+	}
+	mr.mu.Lock()
+	target, fault := mr.reach(qp, s)
+	copy(target, payload)
+	mr.mu.Unlock()
+	return fault
+}
+
+// taggedFault restates a protection fault as DDP's error, which a Write's is.
+// DDP has no code for missing rights (RFC 5040, figure 10).
+func taggedFault(fault wire.Cause) wire.Cause {
+	switch fault {
+	case wire.SourceBounds:
+		return wire.TaggedBounds
+	case wire.SourceStream:
+		return wire.TaggedStream
+	case wire.SourceWrap:
+		return wire.TaggedWrap
+	default:
+		return wire.TaggedSTag
+	}
+}
+
+// oldestAsked returns the request that the next response must answer, or nil.
+func (sq *sendQueue) oldestAsked() *sendWork {
+	if sq.asked.len == 0 {
+		return nil
+	}
+	return *sq.asked.at(0)
+}
+
+// answered notes that the oldest asked request has its whole response.
+func (sq *sendQueue) answered() {
+	w := sq.asked.pop()
+	if w.asking = false; w.abandoned {
+		w.free()
+	}
+}
+
+// placeResponse places one segment of a Read Response. It can reach only the
+// next bytes of the oldest outstanding Read.
+func (qp *QP) placeResponse(h *wire.Header, payload []byte) wire.Cause {
+	w := qp.sq.oldestAsked()
+	expected := w != nil && w.op == Read
+	switch {
+	case len(payload) == 0 && !expected:
+		return wire.BadOpcode
+	case len(payload) == 0:
+	case !expected || h.STag != w.stag:
+		return wire.TaggedSTag
+	case h.Offset+uint64(len(payload)) < h.Offset:
+		return wire.TaggedWrap
+	case h.Offset != uint64(w.moved) || len(payload) > w.data.len-w.moved:
+		return wire.TaggedBounds
+	}
+	if h.Last && w.moved+len(payload) < w.data.len {
+		return wire.Malformed
+	}
+	if !w.abandoned {
+		w.data.scatter(payload)
+	}
+	w.moved += len(payload)
+	if h.Last {
+		qp.sq.answered()
+	}
+	return noFault
+}
+
+func (qp *QP) acceptAtomicResponse(payload []byte) wire.Cause {
+	w := qp.sq.oldestAsked()
+	if w == nil || !w.op.atomic() {
+		return wire.NoBuffer
+	}
+	var r wire.AtomicResponse
+	if err := r.Parse(payload); err != nil {
+		return causeOf(err)
+	}
+	if r.ID != w.stag {
+		return wire.Malformed
+	}
+	w.original = r.Original
+	qp.sq.answered()
+	return noFault
+}

@@ -1,0 +1,141 @@
+package transport
+
+import (
+	"io"
+	"sync"
+)
+
+// pumpSize is how much a pump reads at a time.
+const pumpSize = 64 << 10
+
+// A pump is the portable link. It makes any blocking stream look like a socket
+// that never blocks, with a goroutine for each direction.
+type pump struct {
+	conn io.ReadWriteCloser
+	qp   *QP
+
+	mu       sync.Mutex // guards the fields below; taken after the QP's lock
+	changed  sync.Cond
+	interest readiness
+	closed   bool
+
+	in    []byte // read from conn and not yet by the QP
+	inErr error  // follows in
+
+	out     *buffer // a copy of the write in progress, or nil
+	outDone bool    // that write has returned outErr
+	outErr  error
+}
+
+func newPump(conn io.ReadWriteCloser, qp *QP) *pump {
+	if tcp, ok := conn.(interface{ SetNoDelay(bool) error }); ok {
+		_ = tcp.SetNoDelay(true) // a dead socket fails its first read
+	}
+	p := &pump{conn: conn, qp: qp}
+	p.changed.L = &p.mu
+	go p.pumpIn()
+	go p.pumpOut()
+	return p
+}
+
+func (p *pump) pumpIn() {
+	buf := make([]byte, pumpSize)
+	p.run(readable, func() bool { return len(p.in) > 0 || p.inErr != nil }, func() {
+		p.mu.Unlock()
+		n, err := p.conn.Read(buf)
+		p.mu.Lock()
+		p.in, p.inErr = buf[:n], err
+	})
+}
+
+func (p *pump) pumpOut() {
+	p.run(writable, func() bool { return p.outDone || p.out == nil }, func() {
+		out := p.out.b
+		p.mu.Unlock()
+		_, err := p.conn.Write(out)
+		p.mu.Lock()
+		p.outDone, p.outErr = true, err
+	})
+}
+
+// run serves one direction until the link is closed. While that direction is
+// ready it tells the QP, if the QP cares, and otherwise it calls transfer.
+func (p *pump) run(direction readiness, ready func() bool, transfer func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for !p.closed {
+		switch {
+		case !ready():
+			transfer()
+		case p.interest&direction != 0:
+			p.mu.Unlock()
+			p.qp.ready(direction)
+			p.mu.Lock()
+		default:
+			p.changed.Wait()
+		}
+	}
+}
+
+func (p *pump) read(b []byte) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case len(p.in) > 0:
+		n := copy(b, p.in)
+		p.in = p.in[n:]
+		p.changed.Broadcast()
+		return n, nil
+	case p.inErr != nil:
+		return 0, p.inErr
+	default:
+		return 0, errAgain
+	}
+}
+
+// write starts writing b, and reports the outcome when it is called again.
+func (p *pump) write(b []byte) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.out == nil:
+		p.out = p.out.append(b)
+		p.changed.Broadcast()
+	case p.outDone:
+		p.out.free()
+		p.out, p.outDone = nil, false
+		return len(b), p.outErr
+	}
+	return 0, errAgain
+}
+
+func (p *pump) watch(interest readiness) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.interest != interest {
+		p.interest = interest
+		p.changed.Broadcast()
+	}
+}
+
+func (p *pump) mss() int { return fallbackMSS }
+
+// closeWrite closes a stream that has no half-close, which ends its input too.
+func (p *pump) closeWrite() {
+	if half, ok := p.conn.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite() // a dead socket fails its next read
+		return
+	}
+	_ = p.conn.Close()
+}
+
+func (p *pump) close(reset bool) {
+	if tcp, ok := p.conn.(interface{ SetLinger(int) error }); ok && reset {
+		_ = tcp.SetLinger(0)
+	}
+	_ = p.conn.Close()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	p.changed.Broadcast()
+}

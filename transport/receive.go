@@ -1,0 +1,283 @@
+package transport
+
+import (
+	"errors"
+	"io"
+	"syscall"
+	"time"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/wire"
+)
+
+// A receiver reads the socket into a staging buffer and splits that into
+// segments. An FPDU is whole and checked before any of it is placed.
+type receiver struct {
+	stream wire.Stream
+	msn    [wire.Queues]uint32 // the last seen on each queue
+	region *MR                 // the target of the last Write, to spare a look-up
+
+	input    *buffer // nil when all is consumed
+	consumed int     // bytes of input that have been split off
+	midWrite bool    // a Write has more segments
+
+	// stalled is the segment in input that found no receive. Nothing is read
+	// while there is one.
+	stalled    []byte
+	stalledAt  time.Time
+	stallTimer *time.Timer
+
+	busy   bool // a goroutine is reading the socket
+	hungUp bool // the peer sends no more, though the kernel may hold some input
+	eof    bool // the input has ended
+}
+
+// noReceive is the verdict on a segment that must wait for a receive. It is
+// never sent.
+const noReceive wire.Cause = 0xffff
+
+func (rx *receiver) interest() readiness {
+	switch {
+	case rx.eof, rx.stalled != nil && rx.hungUp:
+		return 0
+	case rx.stalled != nil:
+		return hangup
+	default:
+		return readable | hangup
+	}
+}
+
+// receive reads and acts on input until there is none, a message has no receive
+// or its turn is over. It releases qp.mu during each read.
+func (qp *QP) receive() {
+	rx := &qp.rx
+	if rx.busy {
+		return
+	}
+	more := true
+	for calls := 0; qp.consume() && more && calls < turnLimit; calls++ {
+		more = qp.read()
+	}
+	if rx.stalled == nil {
+		rx.shrink()
+	}
+}
+
+// read makes one system call, and reports whether another might get more.
+func (qp *QP) read() bool {
+	rx := &qp.rx
+	if qp.link == nil || rx.eof || qp.ending.how >= dropOutput {
+		return false
+	}
+	link, space := qp.link, rx.space()
+	rx.busy = true
+	qp.mu.Unlock()
+	n, err := link.read(space)
+	qp.mu.Lock()
+	rx.busy = false
+	qp.free.Broadcast()
+
+	if err != nil {
+		if !errors.Is(err, errAgain) {
+			qp.inputEnded(err)
+		}
+		return false
+	}
+	rx.input.b = rx.input.b[:len(rx.input.b)+n]
+	qp.stats.Received.Bytes += uint64(n)
+	qp.stats.Received.Syscalls++
+	return n == len(space) || rx.hungUp
+}
+
+// rest returns the input that is not consumed: part of an FPDU, unless stalled.
+func (rx *receiver) rest() []byte { return rx.input.bytes()[rx.consumed:] }
+
+// space moves the rest to the front of a staging buffer, and returns the room behind it.
+func (rx *receiver) space() []byte {
+	to := rx.input
+	if to == nil || to.pool != &stagingPool {
+		to = newStaging()
+	}
+	rx.moveRest(to)
+	return to.b[len(to.b):][:batchSize]
+}
+
+// shrink trades the staging buffer for one that just holds the rest, so that a
+// peer that pauses inside an FPDU costs no more than it sent.
+func (rx *receiver) shrink() {
+	switch n := len(rx.rest()); {
+	case n == 0:
+		rx.dropInput()
+	case rx.input.pool == &stagingPool:
+		rx.moveRest(newBuffer(n))
+	}
+}
+
+func (rx *receiver) moveRest(to *buffer) {
+	to.b = append(to.b[:0], rx.rest()...)
+	if to != rx.input {
+		rx.input.free()
+	}
+	rx.input, rx.consumed = to, 0
+}
+
+func (rx *receiver) dropInput() {
+	rx.input.free()
+	rx.input, rx.consumed, rx.stalled = nil, 0, nil
+}
+
+// consume acts on the whole FPDUs in the input, and reports false if it stalls.
+// After the QP's end it discards them.
+func (qp *QP) consume() bool {
+	rx := &qp.rx
+	if rx.stalled != nil && qp.ending.cause == nil && !qp.act(rx.stalled) {
+		return false
+	}
+	rx.stalled = nil
+	for rest := rx.rest(); qp.ending.cause == nil; {
+		n := rx.stream.Need(rest)
+		if n > len(rest) {
+			qp.retire()
+			return true
+		}
+		segment, err := rx.stream.Open(rest[:n])
+		rest = rest[n:]
+		rx.consumed += n
+		if err != nil {
+			qp.terminate(causeOf(err), nil)
+			break
+		}
+		if qp.stats.Received.FPDUs++; qp.stats.Received.FPDUs == 1 {
+			qp.opening.end()
+		}
+		qp.batch.run = 0
+		if !qp.act(segment) {
+			qp.retire()
+			qp.stall(segment)
+			return false
+		}
+	}
+	rx.consumed = len(rx.input.bytes())
+	return true
+}
+
+// act does what one segment asks, and reports false if it must wait for a receive.
+func (qp *QP) act(segment []byte) bool {
+	var h wire.Header
+	payload, err := h.Parse(segment)
+	fault := causeOf(err)
+	if fault == noFault {
+		fault = qp.dispatch(&h, payload)
+	}
+	switch {
+	case fault == noReceive && qp.config.RecvWait >= 0:
+		return false
+	case fault == noReceive:
+		qp.terminate(wire.NoBuffer, segment)
+	case fault != noFault:
+		qp.terminate(fault, segment)
+	}
+	return true
+}
+
+// causeOf returns the cause in an error of package wire.
+func causeOf(err error) wire.Cause {
+	if err == nil {
+		return noFault
+	}
+	cause, _ := errors.AsType[wire.Cause](err)
+	return cause
+}
+
+func (qp *QP) dispatch(h *wire.Header, payload []byte) wire.Cause {
+	switch h.Opcode {
+	case wire.OpWrite:
+		return qp.placeWrite(h, payload)
+	case wire.OpReadResponse:
+		return qp.placeResponse(h, payload)
+	case wire.OpTerminate:
+		qp.terminated(payload)
+		return noFault
+	default:
+	}
+
+	queue := h.Opcode.Queue()
+	var fault wire.Cause
+	switch {
+	case h.MSN != qp.rx.msn[queue]+1:
+		fault = wire.BadMSN
+	case queue == wire.QueueSend:
+		fault = qp.deliver(h, payload)
+	case h.Offset != 0:
+		fault = wire.BadMO
+	case !h.Last: // these messages fit the smallest MULPDU
+		fault = wire.Malformed
+	case queue == wire.QueueRequest:
+		fault = qp.acceptRequest(h, payload)
+	default:
+		fault = qp.acceptAtomicResponse(payload)
+	}
+	if fault == noFault && h.Last {
+		qp.rx.msn[queue]++
+	}
+	return fault
+}
+
+// stall stops reading until segment has somewhere to go.
+func (qp *QP) stall(segment []byte) {
+	rx := &qp.rx
+	rx.stalled = segment
+	qp.stats.RecvStalls++
+	if qp.config.EarlyBytes > 0 {
+		return // back-pressure, for as long as the peer bears it
+	}
+	rx.stalledAt = time.Now()
+	if rx.stallTimer != nil {
+		rx.stallTimer.Reset(qp.config.RecvWait)
+		return
+	}
+	rx.stallTimer = time.AfterFunc(qp.config.RecvWait, qp.locked(func() {
+		if rx.stalled != nil && time.Since(rx.stalledAt) >= qp.config.RecvWait {
+			qp.terminate(wire.NoBuffer, rx.stalled)
+			qp.receive()
+		}
+	}))
+}
+
+// resume carries on after a stall, if there is one.
+func (qp *QP) resume() {
+	if qp.rx.stalled != nil {
+		qp.receive()
+		qp.settle()
+	}
+}
+
+// inputEnded ends the QP for a read that failed with err.
+func (qp *QP) inputEnded(err error) {
+	rx := &qp.rx
+	rx.eof = true
+	if errors.Is(err, io.EOF) && qp.tx.err != nil {
+		err = qp.tx.err // the kernel reports an error once, and the write got it
+	}
+	switch {
+	// EPIPE means that our own output drew a reset after the peer's FIN.
+	case !errors.Is(err, io.EOF) && !errors.Is(err, syscall.EPIPE) && !errors.Is(err, io.ErrClosedPipe):
+		qp.end(broken(err), dropOutput)
+	case qp.ending.cause != nil: // the FIN that a graceful end waits for
+	case len(rx.rest()) > 0 || rx.midWrite || qp.rq.offset > 0:
+		qp.end(cmerr.New(cmerr.Reset, cmerr.PhaseData, "the peer closed the connection in the middle of a message"), dropOutput)
+	default:
+		qp.end(errPeerClosed, dropOutput)
+	}
+}
+
+// broken explains a socket error. TCP reports an ICMP error only when it gives
+// up retransmitting, so those mean a timeout too.
+func broken(err error) *cmerr.Error {
+	switch cmerr.CodeOf(err) {
+	case cmerr.Timeout, cmerr.Unreachable, cmerr.NoRoute:
+		return cmerr.New(cmerr.Timeout, cmerr.PhaseData, "the peer stopped answering: %w", err)
+	default:
+		return cmerr.New(cmerr.Reset, cmerr.PhaseData, "the connection broke: %w", err)
+	}
+}

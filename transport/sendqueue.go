@@ -1,0 +1,219 @@
+package transport
+
+import (
+	"sync"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+)
+
+// A sendWork is one request of a send queue, from its post to its completion.
+type sendWork struct {
+	id        uint64
+	op        Op
+	flags     Flags
+	data      vector
+	inline    *buffer // our copy of the bytes, for Inline
+	remote    Remote
+	stag      uint32 // what to invalidate; for a Read its sink, for an atomic its identifier
+	immediate uint64
+	atomic    Atomic
+
+	moved     int    // bytes staged; for a Read, bytes received
+	wrote     bool   // the Write of a WriteImmediate is staged
+	end       uint64 // the stream position behind its last FPDU
+	asking    bool   // its response is due
+	late      bool   // posted after Close, and never to be sent
+	abandoned bool   // its caller is gone, and its response is to be discarded
+
+	original uint64
+	err      error
+	waiter   *waiter // the blocking call, or nil if it was posted
+}
+
+// A sendQueue holds each request first in unsent and then in sent. Requests
+// leave sent in order, which is the order of their completions.
+type sendQueue struct {
+	unsent queue[*sendWork] // the oldest may be partly staged
+	sent   queue[*sendWork]
+	asked  queue[*sendWork] // Reads and atomics whose response is due
+	ord    int
+}
+
+var sendWorkPool = sync.Pool{New: func() any { return new(sendWork) }}
+
+func (w *sendWork) free() {
+	w.inline.free()
+	*w = sendWork{data: w.data.cleared()}
+	sendWorkPool.Put(w)
+}
+
+// PostSend adds work requests to the send queue, in order, and does not wait
+// for the network. It may be called before the QP is connected, and after it
+// has ended, when the requests are flushed. Reads and atomics beyond the ORD
+// wait in the queue. The error is a [*PostError].
+//
+// A lone request is written at once. A chain, and a rapid run of small
+// requests, share system calls.
+func (qp *QP) PostSend(wrs ...SendWR) error {
+	if qp.config.SendCQ == nil {
+		return &PostError{Err: invalid("the QP has no SendCQ; give it one, or use the blocking calls")}
+	}
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	idle := qp.sendSlots.used.Load() == 0
+	var (
+		err  error
+		size int
+	)
+	for i := range wrs {
+		w, refusal := qp.newSendWork(&wrs[i])
+		if refusal == nil && !qp.sendSlots.acquire() {
+			w.free()
+			refusal = errSendQueueFull
+		}
+		if refusal != nil {
+			err = &PostError{Index: i, Err: refusal}
+			break
+		}
+		size += min(w.data.len, batchSize)
+		qp.enqueue(w)
+	}
+	if len(wrs) > 0 {
+		qp.startPosted(size, idle, wrs[len(wrs)-1].Flags&Unsignaled != 0)
+	}
+	return err
+}
+
+func (qp *QP) enqueue(w *sendWork) {
+	w.late = qp.state == Closing
+	qp.sq.unsent.push(w)
+}
+
+func (qp *QP) newSendWork(wr *SendWR) (*sendWork, error) {
+	w, _ := sendWorkPool.Get().(*sendWork)
+	err := w.data.set(wr.Buf, wr.Bufs)
+	if err == nil {
+		err = qp.checkSend(wr, w.data.len)
+	}
+	if err != nil {
+		w.free()
+		return nil, err
+	}
+	w.id, w.op, w.flags = wr.ID, wr.Op, wr.Flags
+	w.remote, w.stag, w.immediate, w.atomic = wr.Remote, wr.STag, wr.Immediate, wr.Atomic
+	if wr.Flags&Inline != 0 {
+		w.inline = newBuffer(w.data.len)
+		w.inline.b = w.data.gather(w.inline.b, w.data.len)
+		w.data = w.data.cleared()
+		_ = w.data.set(w.inline.b, nil) // one small buffer is always valid
+	}
+	return w, nil
+}
+
+// atomicSize is the size and alignment of an atomic's target.
+const atomicSize = 8
+
+// checkSend refuses a request of n bytes that could only end the connection, or
+// that does not mean what its author thinks.
+func (qp *QP) checkSend(wr *SendWR, n int) error {
+	op := wr.Op
+	switch {
+	case op > LocalInvalidate:
+		return invalid("%v is not an operation of a send queue", op)
+	case wr.Flags&^allFlags != 0:
+		return invalid("unknown flags %#x", uint8(wr.Flags))
+	case n > 0 && !op.carries() && op != Read:
+		return invalid("%v takes no buffer", op)
+	case wr.Flags&Inline != 0 && op == Read:
+		return invalid("a Read cannot be inline")
+	case wr.Flags&Inline != 0 && n > MaxInline:
+		return invalid("%d bytes of inline data; the limit is %d", n, MaxInline)
+	case op.answered() && qp.state == Connected && qp.sq.ord == 0:
+		return errNoORD
+	case op == LocalInvalidate:
+		if mr := qp.pd.find(wr.STag); qp.state != Ended && (mr == nil || mr.qp != nil && mr.qp != qp) {
+			return invalid("STag %#x names no valid region of this QP or its protection domain", wr.STag)
+		}
+	case op.atomic() && wr.Remote.Length < atomicSize:
+		return invalid("%v needs a remote region of %d bytes, not %d", op, atomicSize, wr.Remote.Length)
+	case op.atomic() && wr.Remote.Offset%atomicSize != 0:
+		return invalid("%v needs a remote offset that is a multiple of %d, not %#x", op, atomicSize, wr.Remote.Offset)
+	case (op == Read || op == Write || op == WriteImmediate) && uint64(n) > wr.Remote.Length:
+		return invalid("%v of %d bytes does not fit a remote region of %d", op, n, wr.Remote.Length)
+	}
+	return nil
+}
+
+// next returns the request that may be staged now, or nil.
+func (sq *sendQueue) next() *sendWork {
+	if sq.unsent.len == 0 {
+		return nil
+	}
+	switch w := *sq.unsent.at(0); {
+	case w.late,
+		w.flags&Fence != 0 && sq.asked.len > 0,
+		w.op.answered() && sq.ord > 0 && sq.asked.len >= sq.ord:
+		return nil
+	default:
+		return w
+	}
+}
+
+// finished reports whether all that was posted before Close has completed.
+func (sq *sendQueue) finished() bool {
+	return sq.sent.len == 0 && (sq.unsent.len == 0 || (*sq.unsent.at(0)).late)
+}
+
+// retire completes the requests that are written and answered.
+func (qp *QP) retire() {
+	for sent := &qp.sq.sent; sent.len > 0; {
+		if w := *sent.at(0); w.asking || w.end > qp.tx.written {
+			return
+		}
+		qp.completeSend(sent.pop())
+	}
+}
+
+// flushSends fails every request that is left.
+func (qp *QP) flushSends(cause *cmerr.Error) {
+	qp.sq.asked = queue[*sendWork]{}
+	var flush error
+	for _, q := range [...]*queue[*sendWork]{&qp.sq.sent, &qp.sq.unsent} {
+		for q.len > 0 {
+			w := q.pop()
+			if w.err = cause; w.waiter == nil {
+				if flush == nil {
+					flush = flushed(cause)
+				}
+				w.err = flush
+			}
+			qp.completeSend(w)
+		}
+	}
+}
+
+func (qp *QP) completeSend(w *sendWork) {
+	switch {
+	case w.waiter != nil:
+		w.waiter.wake() // the caller reads the result and frees w
+		return
+	case w.flags&Unsignaled != 0 && w.err == nil:
+		qp.sendSlots.release()
+	default:
+		c := w.completion(qp)
+		qp.config.SendCQ.push(&c)
+	}
+	w.free()
+}
+
+func (w *sendWork) completion(qp *QP) Completion {
+	c := Completion{ID: w.id, Op: w.op, Original: w.original, QP: qp, Err: w.err}
+	switch {
+	case w.err != nil:
+	case w.op.atomic():
+		c.Len = atomicSize
+	default:
+		c.Len = w.data.len
+	}
+	return c
+}

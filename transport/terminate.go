@@ -1,0 +1,70 @@
+package transport
+
+import (
+	"fmt"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/wire"
+)
+
+// terminate ends the connection for a fault of the peer's. The offending
+// segment is nil if it could not be unframed.
+func (qp *QP) terminate(cause wire.Cause, segment []byte) {
+	qp.sendTerminate(terminateError(cause, "the peer sent %s", describe(segment)), cause, segment)
+}
+
+// sendTerminate ends the QP with err, and tells the peer unless it has ended
+// already: only the first error is reported (RFC 5040, section 7.1).
+func (qp *QP) sendTerminate(err *cmerr.Error, cause wire.Cause, segment []byte) {
+	if qp.ending.cause == nil {
+		qp.tx.terminate = wire.AppendTerminate(nil, cause, segment)
+		qp.end(err, graceful)
+	}
+}
+
+// terminateError returns the error for a Terminate that this side sends.
+func terminateError(cause wire.Cause, format string, args ...any) *cmerr.Error {
+	sent := cause.Terminate(false)
+	err := cmerr.New(cmerr.Terminated, cmerr.PhaseData, "ended the connection with Terminate %v: %s", sent, fmt.Sprintf(format, args...))
+	err.Terminate = sent
+	return err
+}
+
+// terminated ends the connection for the peer's Terminate, which is never answered.
+func (qp *QP) terminated(payload []byte) {
+	err := cmerr.New(cmerr.Terminated, cmerr.PhaseData, "the peer ended the connection with a Terminate that gives no cause")
+	if cause, ok := wire.ParseTerminate(payload); ok {
+		err.Terminate = cause.Terminate(true)
+		err.Message = fmt.Sprintf("the peer ended the connection with Terminate %v", err.Terminate)
+	}
+	qp.end(err, dropOutput)
+}
+
+// describe says what a segment asked for, without any of its data.
+func describe(segment []byte) string {
+	if segment == nil {
+		return "a damaged FPDU"
+	}
+	var (
+		h      wire.Header
+		read   wire.ReadRequest
+		atomic wire.AtomicRequest
+	)
+	payload, err := h.Parse(segment)
+	switch {
+	case err != nil:
+		return fmt.Sprintf("a segment of %d bytes that starts %x", len(segment), segment[:min(len(segment), 2)])
+	case h.Opcode == wire.OpWrite:
+		return fmt.Sprintf("a Write of %d bytes to STag %#x at offset %d", len(payload), h.STag, h.Offset)
+	case h.Opcode == wire.OpReadResponse:
+		return fmt.Sprintf("a Read Response of %d bytes to STag %#x at offset %d", len(payload), h.STag, h.Offset)
+	case h.Opcode == wire.OpReadRequest && read.Parse(payload) == nil:
+		return fmt.Sprintf("a Read of %d bytes from STag %#x at offset %d", read.Size, read.SourceSTag, read.SourceOffset)
+	case h.Opcode == wire.OpAtomicRequest && atomic.Parse(payload) == nil:
+		return fmt.Sprintf("an atomic on STag %#x at offset %d", atomic.STag, atomic.Offset)
+	case h.Opcode.Invalidates():
+		return fmt.Sprintf("Send %d, which invalidates STag %#x", h.MSN, h.STag)
+	default:
+		return fmt.Sprintf("%d bytes of message %d on queue %d", len(payload), h.MSN, h.Opcode.Queue())
+	}
+}

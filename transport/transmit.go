@@ -1,0 +1,270 @@
+package transport
+
+import (
+	"encoding/binary"
+	"errors"
+	"math"
+	"math/rand/v2"
+
+	"github.com/warpcm/warpcm/internal/wire"
+)
+
+// turnLimit is how many system calls one direction of a QP gets before other
+// QPs, and the caller who lent its goroutine, have their turn.
+const turnLimit = 8
+
+// A transmitter turns messages into FPDUs in a staging buffer, and writes that.
+// Messages are never interleaved, because Linux does not accept it.
+type transmitter struct {
+	stream wire.Stream
+	msn    [wire.Queues]uint32 // the last used on each queue
+
+	staging *buffer // nil when all is written
+	flushed int     // bytes of staging that are written
+	fpdu    int     // where the open FPDU starts in staging
+	mulpdu  int     // for this batch; 0 until a segment needs it
+	written uint64  // bytes written since Start
+
+	midMessage bool   // the current message has more segments
+	responding bool   // the current or last message is a response to the peer
+	terminate  []byte // the Terminate segment that is still to be staged
+
+	busy    bool  // a goroutine is in transmit
+	blocked bool  // nothing more is written until the socket is reported writable
+	err     error // why a write failed
+}
+
+func (tx *transmitter) interest() readiness {
+	if tx.blocked {
+		return writable
+	}
+	return 0
+}
+
+// transmit stages and writes until there is nothing left, the socket is full or
+// its turn is over. It releases qp.mu during each write.
+func (qp *QP) transmit() {
+	tx := &qp.tx
+	qp.batch.pending = false
+	if tx.busy || tx.blocked {
+		return
+	}
+	for calls := 0; qp.link != nil && tx.err == nil && qp.ending.how < dropOutput; calls++ {
+		if tx.staging == nil && !qp.stage() {
+			break
+		}
+		if calls == turnLimit || !qp.write() {
+			tx.blocked = tx.err == nil
+			break
+		}
+	}
+}
+
+// write makes one system call, and reports whether it took all that is staged.
+func (qp *QP) write() bool {
+	tx := &qp.tx
+	link, out := qp.link, tx.staging.b[tx.flushed:]
+	tx.busy = true
+	qp.mu.Unlock()
+	n, err := link.write(out)
+	qp.mu.Lock()
+	tx.busy = false
+	qp.free.Broadcast()
+
+	if err != nil {
+		if !errors.Is(err, errAgain) {
+			// The input may yet hold the peer's Terminate, so the end of the
+			// input ends the QP.
+			tx.err, qp.rx.hungUp = err, true
+			qp.receive()
+		}
+		return false
+	}
+	tx.flushed += n
+	tx.written += uint64(n)
+	qp.stats.Sent.Bytes = tx.written
+	qp.stats.Sent.Syscalls++
+	qp.retire()
+	if n < len(out) {
+		return false
+	}
+	tx.dropStaging()
+	return true
+}
+
+func (tx *transmitter) dropStaging() {
+	tx.staging.free()
+	tx.staging, tx.flushed = nil, 0
+}
+
+// stage fills a staging buffer, and reports whether there is anything to write.
+// The peer's requests and our own take turns, a message at a time.
+func (qp *QP) stage() bool {
+	tx := &qp.tx
+	tx.mulpdu = 0
+	for !tx.full() && qp.ending.cause == nil && !qp.opening.held {
+		w, owed := qp.sq.next(), qp.serving.requests.len > 0
+		if !tx.midMessage {
+			if qp.opening.nudgeDue {
+				qp.opening.nudgeDue = false
+				qp.stageSmall(wire.Header{Opcode: wire.OpWrite, STag: nudgeSTag}, nil)
+			}
+			if w == nil && !owed {
+				break
+			}
+			tx.responding = owed && (w == nil || !tx.responding)
+		}
+		if tx.responding {
+			qp.stageResponse()
+		} else {
+			qp.stageRequest(*qp.sq.unsent.at(0))
+		}
+	}
+	if tx.terminate != nil {
+		tx.reserve()
+		tx.staging.b = tx.stream.Append(tx.staging.b, tx.terminate)
+		tx.terminate = nil
+		qp.stats.Sent.FPDUs++
+	}
+	qp.retire() // some requests send nothing
+	return tx.staging != nil
+}
+
+// stageRequest stages w, the oldest unsent request, or as much of it as fits.
+func (qp *QP) stageRequest(w *sendWork) {
+	sent := &qp.stats.Sent
+	switch {
+	case w.op == Send || w.op == SendInvalidate:
+		if !qp.stageData(w, sendHeader(w)) {
+			return
+		}
+		sent.Sends++
+	case w.op == Write || w.op == WriteImmediate && !w.wrote:
+		if !qp.stageData(w, wire.Header{Opcode: wire.OpWrite, STag: w.remote.STag, Offset: w.remote.Offset}) {
+			return
+		}
+		if w.data.len > 0 {
+			sent.Writes++
+		}
+		if w.op == WriteImmediate {
+			w.wrote, qp.tx.midMessage = true, true
+			return
+		}
+	case w.op == Immediate || w.op == WriteImmediate:
+		h := wire.Header{Opcode: wire.OpImmediate}
+		if w.flags&Solicited != 0 {
+			h.Opcode = wire.OpImmediateSE
+		}
+		qp.stageSmall(h, binary.BigEndian.AppendUint64(make([]byte, 0, wire.ImmediateLen), w.immediate))
+		sent.Sends++
+	case w.op.answered() && qp.sq.ord == 0: // posted before the ORD was known
+		w.err = errNoORD
+	case w.op.answered():
+		qp.stageQuestion(w)
+	case w.op == LocalInvalidate:
+		if mr := qp.pd.find(w.stag); mr != nil {
+			mr.revoke(w.stag)
+		}
+	}
+	w.end = qp.tx.written + uint64(len(qp.tx.staging.bytes()))
+	qp.sq.sent.push(qp.sq.unsent.pop())
+}
+
+func sendHeader(w *sendWork) wire.Header {
+	h := wire.Header{Opcode: wire.OpSend}
+	if w.op == SendInvalidate {
+		h = wire.Header{Opcode: wire.OpSendInvalidate, STag: w.stag}
+	}
+	if w.flags&Solicited != 0 {
+		h.Opcode += wire.OpSendSE - wire.OpSend
+	}
+	return h
+}
+
+// stageData stages the bytes of a Send or Write whose first segment has the
+// header h, and reports whether it reached the last.
+func (qp *QP) stageData(w *sendWork, h wire.Header) bool {
+	tx := &qp.tx
+	h.Offset += uint64(w.moved)
+	for !h.Last && !tx.full() {
+		n := qp.openSegment(&h, w.data.len-w.moved)
+		tx.staging.b = w.data.gather(tx.staging.b, n)
+		qp.sealSegment(&h, n)
+		w.moved += n
+	}
+	return h.Last
+}
+
+// stageQuestion stages a Read Request or an Atomic Request.
+func (qp *QP) stageQuestion(w *sendWork) {
+	// The sink is known only to this request, and names no region.
+	w.stag = rand.Uint32N(math.MaxUint32) + 1
+	w.asking = true
+	qp.sq.asked.push(w)
+	payload := make([]byte, 0, wire.AtomicRequestLen)
+	if w.op == Read {
+		r := wire.ReadRequest{SinkSTag: w.stag, Size: uint32(w.data.len), SourceSTag: w.remote.STag, SourceOffset: w.remote.Offset}
+		qp.stageSmall(wire.Header{Opcode: wire.OpReadRequest}, r.Append(payload))
+		qp.stats.Sent.Reads++
+		return
+	}
+	a := w.atomic
+	r := wire.AtomicRequest{Op: wire.FetchAdd, ID: w.stag, STag: w.remote.STag, Offset: w.remote.Offset, Data: a.Value, CompareMask: math.MaxUint64}
+	if w.op == CompareSwap {
+		r.Op, r.Compare, r.Mask = wire.CompareSwap, a.Compare, math.MaxUint64
+	}
+	if a.Masked {
+		r.Mask = a.Mask
+		if w.op == CompareSwap {
+			r.CompareMask = a.CompareMask
+		}
+	}
+	qp.stageSmall(wire.Header{Opcode: wire.OpAtomicRequest}, r.Append(payload))
+	qp.stats.Sent.Atomics++
+}
+
+// stageSmall stages a message that fits the smallest MULPDU.
+func (qp *QP) stageSmall(h wire.Header, payload []byte) {
+	qp.openSegment(&h, len(payload))
+	qp.tx.staging.b = append(qp.tx.staging.b, payload...)
+	qp.sealSegment(&h, len(payload))
+}
+
+func (tx *transmitter) full() bool { return len(tx.staging.bytes()) >= batchSize }
+
+func (tx *transmitter) reserve() {
+	if tx.staging == nil {
+		tx.staging = newStaging()
+	}
+}
+
+// openSegment starts the next FPDU of a message with left bytes to go. It fills
+// in h.Last and h.MSN, and returns how many bytes the caller must append.
+func (qp *QP) openSegment(h *wire.Header, left int) int {
+	tx := &qp.tx
+	n := left
+	if header := h.Len(); n > wire.MinMULPDU-header {
+		if tx.mulpdu == 0 {
+			tx.mulpdu = qp.mulpdu()
+		}
+		n = min(n, tx.mulpdu-header)
+	}
+	h.Last = n == left
+	h.MSN = tx.msn[h.Opcode.Queue()] + 1
+	tx.reserve()
+	tx.fpdu = len(tx.staging.b)
+	tx.staging.b = h.Append(wire.Begin(tx.staging.b))
+	return n
+}
+
+// sealSegment completes the open FPDU, which carries n bytes, and moves h on.
+func (qp *QP) sealSegment(h *wire.Header, n int) {
+	tx := &qp.tx
+	tx.staging.b = tx.stream.Seal(tx.staging.b, tx.fpdu)
+	tx.midMessage = !h.Last
+	if h.Last && !h.Opcode.Tagged() {
+		tx.msn[h.Opcode.Queue()]++
+	}
+	h.Offset += uint64(n)
+	qp.stats.Sent.FPDUs++
+}

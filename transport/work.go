@@ -1,0 +1,126 @@
+package transport
+
+import "strconv"
+
+// An Op is the kind of a work request or a completion.
+type Op uint8
+
+// The operations of a send queue. Immediates and atomics come from RFC 7306.
+// Nothing negotiates them, and a peer that lacks them, as Linux's siw does,
+// terminates the connection.
+const (
+	Send            Op = iota // deliver the bytes to the peer's next receive
+	SendInvalidate            // a Send that also invalidates the peer's STag
+	Write                     // place the bytes at Remote; the peer is not told
+	WriteImmediate            // a Write, and then an Immediate
+	Immediate                 // deliver eight bytes, using up one of the peer's receives
+	Read                      // fill the buffer from Remote
+	FetchAdd                  // add to the 64-bit word at Remote
+	CompareSwap               // replace the 64-bit word at Remote if it matches
+	LocalInvalidate           // invalidate one of our own STags, in queue order
+
+	Recv          // in completions only: a Send arrived
+	RecvImmediate // in completions only: an Immediate arrived
+	End           // in completions only: the QP ended; see [QPConfig.ReportEnd]
+)
+
+// barrier is the work request behind Drain. It sends nothing.
+const barrier Op = 0xff
+
+var opNames = [...]string{
+	"Send", "SendInvalidate", "Write", "WriteImmediate", "Immediate", "Read",
+	"FetchAdd", "CompareSwap", "LocalInvalidate", "Recv", "RecvImmediate", "End",
+}
+
+// String returns the name of the constant.
+func (op Op) String() string {
+	if int(op) < len(opNames) {
+		return opNames[op]
+	}
+	return "Op(" + strconv.Itoa(int(op)) + ")"
+}
+
+func (op Op) atomic() bool { return op == FetchAdd || op == CompareSwap }
+
+// answered reports whether the peer responds, so that ORD applies.
+func (op Op) answered() bool { return op == Read || op.atomic() }
+
+// carries reports whether the operation sends the caller's bytes.
+func (op Op) carries() bool { return op <= WriteImmediate }
+
+// Flags modify a [SendWR].
+type Flags uint8
+
+// The flags of a [SendWR].
+const (
+	Unsignaled Flags = 1 << iota // no completion, unless the request fails
+	Inline                       // copy the bytes during the post; at most MaxInline
+	Fence                        // start only when all earlier Reads and atomics have completed
+	Solicited                    // mark a Send or an Immediate for the peer's [CQ.Notify]
+
+	allFlags = Unsignaled | Inline | Fence | Solicited
+)
+
+// Limits on one work request. Its size is bounded by the protocol, at one byte
+// less than 4 GiB.
+const (
+	MaxInline = 4096 // bytes that an Inline request may carry
+	MaxBufs   = 1024 // entries in a scatter or gather list
+)
+
+// A SendWR is a work request for a send queue. The zero value is an empty Send.
+type SendWR struct {
+	ID    uint64 // comes back in the completion
+	Op    Op
+	Flags Flags
+
+	// Buf holds the bytes of a Send or a Write, or takes those of a Read. Bufs
+	// does the same with a list; set one or the other. The list itself is copied.
+	Buf  []byte
+	Bufs [][]byte
+
+	Remote    Remote // the target of a Write, Read or atomic; at least as long as the operation
+	STag      uint32 // what SendInvalidate or LocalInvalidate invalidates
+	Immediate uint64 // the value of Immediate or WriteImmediate
+	Atomic    Atomic // the operands of FetchAdd or CompareSwap
+}
+
+// Atomic holds the operands of an atomic operation on a 64-bit word, which is
+// stored in the target's byte order at an offset that is a multiple of eight.
+type Atomic struct {
+	Value   uint64 // what FetchAdd adds, or CompareSwap stores
+	Compare uint64 // what CompareSwap expects
+
+	// Masked makes the masks count (RFC 7306, section 5.1). For FetchAdd, no
+	// carry leaves a bit that is set in Mask. CompareSwap compares the bits of
+	// CompareMask and replaces those of Mask.
+	Masked      bool
+	Mask        uint64
+	CompareMask uint64
+}
+
+// A RecvWR is a work request for a receive queue. A message that is longer than
+// its buffers terminates the connection.
+type RecvWR struct {
+	ID uint64 // comes back in the completion
+
+	// Buf takes the message. Bufs does the same with a list; set one or the
+	// other. The list itself is copied.
+	Buf  []byte
+	Bufs [][]byte
+}
+
+// A Completion reports the end of one work request. Each queue completes in the
+// order of posting. A Send or a Write completes when the kernel has taken its
+// last byte, which says nothing about its arrival.
+type Completion struct {
+	ID          uint64
+	Op          Op
+	Solicited   bool   // Recv, RecvImmediate: the sender set the flag
+	Invalidated uint32 // Recv: the STag that the message invalidated, or 0
+	Len         int    // the bytes moved
+	Immediate   uint64 // RecvImmediate: the value
+	Original    uint64 // FetchAdd, CompareSwap: the word before the operation
+	QP          *QP
+	Err         error // nil on success; for End, what [QP.Err] returns
+}

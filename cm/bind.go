@@ -1,0 +1,101 @@
+package cm
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"sync"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm/internal/backend"
+)
+
+// BindConfig holds the options that must be chosen before an address is
+// claimed. The zero BindConfig is the default.
+type BindConfig struct {
+	Device    string // the only port to use, such as "eth0"
+	ReuseAddr bool   // share the address with others that do not listen (SO_REUSEADDR)
+	IPv6Only  bool   // a wildcard address leaves IPv4 alone
+}
+
+// A Binding is a local address that has been claimed, and is not yet used. It
+// serves one Dial or one Listen. Few programs need it: [Manager.Listen] and
+// [Params.LocalAddr] bind by themselves.
+type Binding struct {
+	manager *Manager
+	addr    netip.AddrPort
+	config  BindConfig
+
+	mu     sync.Mutex     // guards socket
+	socket backend.Socket // nil once used or closed
+}
+
+// Bind claims address, which is written as for [Manager.Listen].
+func (m *Manager) Bind(ctx context.Context, address string, cfg BindConfig) (*Binding, error) {
+	local, err := lookupLocal(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	socket, addr, err := m.backend.Bind(ctx, backend.BindSpec{
+		Local:         local,
+		SocketOptions: backend.SocketOptions{Device: cfg.Device},
+		ReuseAddr:     cfg.ReuseAddr,
+		IPv6Only:      cfg.IPv6Only,
+	})
+	if err != nil {
+		return nil, err
+	}
+	b := &Binding{manager: m, addr: addr, config: cfg, socket: socket}
+	if err := m.hold(b); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// Addr returns the address, with the port that was picked.
+func (b *Binding) Addr() netip.AddrPort { return b.addr }
+
+// Dial is [Manager.Dial] from this address, in place of p.LocalAddr. It tries
+// only the first of a name's addresses. Unless the arguments are invalid, it
+// uses the binding up.
+func (b *Binding) Dial(ctx context.Context, address string, p Params) (*Conn, error) {
+	return b.manager.dial(ctx, address, &p, b)
+}
+
+// Listen is [Manager.Listen] on this address, with the binding's IPv6Only in
+// place of cfg's. Unless cfg is invalid, it uses the binding up.
+func (b *Binding) Listen(ctx context.Context, cfg ListenConfig) (*Listener, error) {
+	spec, err := cfg.spec(b.addr)
+	if err != nil {
+		return nil, err
+	}
+	spec.IPv6Only = b.config.IPv6Only
+	if spec.Bound, err = b.take(&spec.SocketOptions); err != nil {
+		return nil, err
+	}
+	return b.manager.listen(ctx, spec)
+}
+
+// take gives up the socket, and puts the binding's device in opts.
+func (b *Binding) take(opts *backend.SocketOptions) (backend.Socket, error) {
+	if bound := b.config.Device; bound != "" && opts.Device != "" && opts.Device != bound {
+		return nil, cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "%v is bound to port %q, so it cannot use %q", b.addr, bound, opts.Device)
+	}
+	opts.Device = cmp.Or(opts.Device, b.config.Device)
+	b.manager.release(b)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	socket := b.socket
+	if b.socket = nil; socket == nil {
+		return nil, cmerr.New(cmerr.Closed, cmerr.PhaseBind, "the binding of %v has been used or closed", b.addr)
+	}
+	return socket, nil
+}
+
+// Close frees the address. It does nothing if the binding has been used.
+func (b *Binding) Close() error {
+	if socket, _ := b.take(&backend.SocketOptions{}); socket != nil {
+		_ = socket.Close() // an unconnected socket has nothing to lose
+	}
+	return nil
+}

@@ -1,0 +1,157 @@
+package cm
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/routing"
+	"github.com/warpcm/warpcm/transport"
+)
+
+// A Conn is an established connection: a queue pair, and the story of how it
+// was connected. Its methods cover the blocking operations, and [Conn.QP] gives
+// the rest. A Conn that is no longer needed must be closed.
+type Conn struct {
+	manager *Manager
+	qp      *transport.QP
+	tracker backend.Tracker // may be nil
+	info    Info
+	ended   sync.Once
+}
+
+// establish gives link's socket to the queue pair that p asks for.
+// portRemovals is the manager's count from before the set-up began.
+func (m *Manager) establish(ctx context.Context, link *backend.Link, p *Params, portRemovals uint64) (*Conn, error) {
+	c := &Conn{manager: m, qp: p.QP, tracker: link.Tracker, info: infoOf(link)}
+	err := c.register(ctx, p.PD, portRemovals)
+	if err != nil {
+		_ = link.Socket.Close()
+	} else {
+		err = c.qp.Start(link.Socket, link.Handover)
+	}
+	if err != nil {
+		c.finish(err)
+		return nil, err
+	}
+	c.qp.AfterEnd(func() { c.finish(c.qp.Err()) })
+	if c.tracker != nil {
+		c.tracker.OnDisconnect(func(cause error) { go c.disconnect(cause) })
+	}
+	return c, nil
+}
+
+// register makes sure that c has a queue pair and is known to its manager.
+func (c *Conn) register(ctx context.Context, pd *transport.PD, portRemovals uint64) (err error) {
+	if c.qp == nil {
+		if pd == nil {
+			pd = transport.NewPD()
+		}
+		if c.qp, err = pd.NewQP(transport.QPConfig{}); err != nil {
+			return err
+		}
+	}
+	m := c.manager
+	m.mu.Lock()
+	if m.closed {
+		m.mu.Unlock()
+		return backend.ManagerClosed(cmerr.PhaseHandshake)
+	}
+	m.conns[c] = struct{}{}
+	m.mu.Unlock()
+
+	// If a port vanished during the set-up, the news came too early for c.
+	if index := c.info.Path.PortIndex; m.portRemovals.Load() != portRemovals && index != 0 {
+		ports, err := m.Ports(ctx)
+		if err == nil && !slices.ContainsFunc(ports, func(p routing.Port) bool { return p.Index == index }) {
+			return c.portRemoved()
+		}
+	}
+	return nil
+}
+
+func (c *Conn) portRemoved() error {
+	return cmerr.New(cmerr.PortRemoved, cmerr.PhaseData, "the connection to %v is lost: port %s was removed", c.info.Remote, c.info.Path.Port)
+}
+
+// disconnect ends the connection at the backend's request.
+func (c *Conn) disconnect(cause error) {
+	if cause != nil {
+		c.qp.Abort(cause)
+		return
+	}
+	_ = c.Close() // the owner finds the outcome in Err
+}
+
+// finish tells the backend and the manager that the connection is over.
+func (c *Conn) finish(cause error) {
+	c.ended.Do(func() {
+		if c.tracker != nil {
+			c.tracker.Ended(cause)
+		}
+		c.manager.mu.Lock()
+		defer c.manager.mu.Unlock()
+		delete(c.manager.conns, c)
+	})
+}
+
+// QP returns the connection's queue pair, for registering memory, posting work
+// and atomics. Closing one closes the other.
+func (c *Conn) QP() *transport.QP { return c.qp }
+
+// LocalAddr returns this end's TCP address.
+func (c *Conn) LocalAddr() netip.AddrPort { return c.info.Local }
+
+// RemoteAddr returns the peer's TCP address.
+func (c *Conn) RemoteAddr() netip.AddrPort { return c.info.Remote }
+
+// PrivateData returns what the peer sent with its request or reply.
+func (c *Conn) PrivateData() []byte { return c.info.Peer.PrivateData }
+
+// Info returns the connection's path, what was negotiated, and the time spent
+// in each step.
+func (c *Conn) Info() Info { return c.info }
+
+// Send sends b as one message. It returns when b may be used again, which says
+// nothing about its arrival.
+func (c *Conn) Send(ctx context.Context, b []byte) error { return c.qp.Send(ctx, b) }
+
+// Recv waits for a message, places it in buf and returns its length. After the
+// peer's orderly close it returns [io.EOF].
+func (c *Conn) Recv(ctx context.Context, buf []byte) (int, error) { return c.qp.Recv(ctx, buf) }
+
+// RecvMessage is like [Conn.Recv] but allocates the buffer, up to the queue
+// pair's limit (16 MiB by default).
+func (c *Conn) RecvMessage(ctx context.Context) ([]byte, error) { return c.qp.RecvMessage(ctx) }
+
+// Write places b in the peer's registered memory. The peer is not told; a
+// message sent afterwards arrives after the bytes.
+func (c *Conn) Write(ctx context.Context, b []byte, to transport.Remote) error {
+	return c.qp.Write(ctx, b, to)
+}
+
+// Read fills b from the peer's registered memory.
+func (c *Conn) Read(ctx context.Context, b []byte, from transport.Remote) error {
+	return c.qp.Read(ctx, b, from)
+}
+
+// Done returns a channel that is closed when the connection has ended, for
+// whatever reason. [transport.QP.AfterEnd] does the same with a function.
+func (c *Conn) Done() <-chan struct{} { return c.qp.Done() }
+
+// Err returns nil while the connection lives, and then for ever the reason for
+// its end: [io.EOF] if the peer closed it in order, cmerr.Closed if this side
+// did, and otherwise the failure.
+func (c *Conn) Err() error { return c.qp.Err() }
+
+// Close ends the connection in order: it sends what is queued, and waits for
+// the peer's close for at most the queue pair's CloseTimeout. It may be called
+// in any state and more than once.
+func (c *Conn) Close() error {
+	err := c.qp.Close()
+	c.finish(c.qp.Err())
+	return err
+}

@@ -1,0 +1,81 @@
+package backend
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/resolver"
+	"github.com/warpcm/warpcm/transport"
+)
+
+// A Link is an established connection that has no engine yet. Apart from the
+// socket and the tracker it is plain data.
+type Link struct {
+	Socket   Socket // has its options set, the dead-peer limit included
+	Handover transport.Handover
+	Info     Info
+	Tracker  Tracker // nil if the backend takes no further interest
+}
+
+// A Tracker lets a backend follow a link that it has handed out.
+type Tracker interface {
+	// OnDisconnect registers f, which the backend calls at most once to ask
+	// the owner to end the connection: in order if cause is nil, and otherwise
+	// at once, with that cause. If it has already asked, f is called at once.
+	OnDisconnect(f func(cause error))
+	// Ended is called exactly once by the link's owner, when the connection is
+	// over. cause is io.EOF for the peer's orderly close, a cmerr.Closed error
+	// for the owner's, and otherwise the failure.
+	Ended(cause error)
+}
+
+// Info tells how a connection was made. What was agreed about CRCs, markers
+// and depths is in [Link.Handover].
+type Info struct {
+	Local, Remote netip.AddrPort
+	Path          resolver.Path
+	Peer          Peer
+	Nop           Nop  // the one kind that was used, or NopNone
+	FellBack      bool // the peer closed on revision 2 and took revision 1
+	SYNRetries    int  // SYNs that had to be sent again
+	Steps         Steps
+}
+
+// Peer holds the peer's request or reply, as it was on the wire.
+type Peer struct {
+	PrivateData []byte
+	Revision    int
+	Enhanced    bool // the frame carried IRD, ORD and Nop
+	IRD, ORD    int
+	Nop         Nop // the kinds it named, or NopNone without peer-to-peer mode
+	CRC         bool
+	Markers     bool // it asks us to send markers
+}
+
+// Steps holds the time spent in each step. Package cm fills in Name, and a
+// backend that forwards calls fills in Daemon with the time that this added.
+type Steps struct {
+	Name, Route, Neighbor, Bind, TCP, Handshake, Nop, Daemon time.Duration
+}
+
+// RequestInfo describes a connection request.
+type RequestInfo struct {
+	Local, Remote netip.AddrPort
+	Peer          Peer
+}
+
+// Answered returns the error for a second answer to the request from remote.
+func Answered(remote netip.AddrPort) error {
+	return cmerr.New(cmerr.Invalid, cmerr.PhaseHandshake, "the request from %v has already been answered", remote)
+}
+
+// ManagerClosed returns the error for a call that met a closed backend.
+func ManagerClosed(phase cmerr.Phase) error {
+	return cmerr.New(cmerr.Closed, phase, "the connection manager is closed")
+}
+
+// ListenerClosed returns the error of Next once the listener on addr is closed.
+func ListenerClosed(addr netip.AddrPort) error {
+	return cmerr.New(cmerr.Closed, cmerr.PhaseHandshake, "the listener on %v is closed", addr)
+}

@@ -1,0 +1,107 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/netip"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm/internal/backend"
+)
+
+// Bind implements [backend.Backend].
+func (b *Backend) Bind(ctx context.Context, spec backend.BindSpec) (backend.Socket, netip.AddrPort, error) {
+	if err := b.checkCall(ctx, spec.Local); err != nil {
+		return nil, netip.AddrPort{}, err
+	}
+	d, err := b.bind(&spec)
+	if err != nil {
+		return nil, netip.AddrPort{}, err
+	}
+	addr, err := b.localAddr(d)
+	if err != nil {
+		d.close()
+		return nil, netip.AddrPort{}, bindError(err, spec.Local)
+	}
+	return d.file(), addr, nil
+}
+
+// checkCall fails a call that is to bind addr and comes too late.
+func (b *Backend) checkCall(ctx context.Context, addr netip.AddrPort) error {
+	if err := ctx.Err(); err != nil {
+		return bindError(err, addr)
+	}
+	return b.checkOpen(cmerr.PhaseBind)
+}
+
+// bind returns a new socket that has spec's address and options.
+func (b *Backend) bind(spec *backend.BindSpec) (descriptor, error) {
+	ip := spec.Local.Addr().Unmap()
+	zone, err := b.checkLocal(ip)
+	if err != nil {
+		return -1, bindError(err, spec.Local)
+	}
+	d, err := newDescriptor(ip.Is4())
+	if errors.Is(err, unix.EAFNOSUPPORT) && !ip.IsValid() && !spec.IPv6Only {
+		ip = netip.IPv4Unspecified() // a kernel without IPv6
+		d, err = newDescriptor(true)
+	}
+	if err != nil {
+		return -1, bindError(err, spec.Local)
+	}
+	ip = cmp.Or(ip, netip.IPv6Unspecified())
+	if ip.Is6() {
+		err = d.set(unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, flag(spec.IPv6Only))
+	}
+	err = cmp.Or(err, d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, flag(spec.ReuseAddr)), b.resolver.Control(d, queryFor(&spec.SocketOptions)))
+	if err == nil {
+		err = unix.Bind(int(d), sockaddr(netip.AddrPortFrom(ip, spec.Local.Port()), ip.Is4(), zone))
+	}
+	if err != nil {
+		d.close()
+		return -1, bindError(err, spec.Local)
+	}
+	return d, nil
+}
+
+// checkLocal finds the faults in a local address that the kernel would let
+// pass or not explain. It returns the index of the address's zone.
+func (b *Backend) checkLocal(ip netip.Addr) (zone int, err error) {
+	switch {
+	case ip.IsMulticast() || ip == netip.AddrFrom4([4]byte{255, 255, 255, 255}):
+		return 0, cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "TCP cannot use a multicast or broadcast address")
+	case ip.Zone() != "":
+		if zone = b.findPort(named(ip.Zone())).Index; zone == 0 {
+			return 0, cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "this host has no port %q", ip.Zone())
+		}
+	case ip.Is6() && ip.IsLinkLocalUnicast():
+		return 0, cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "a link-local address needs a zone, as in [%v%%eth0]", ip)
+	}
+	return zone, nil
+}
+
+func bindError(err error, addr netip.AddrPort) error {
+	text := addr.String()
+	if !addr.Addr().IsValid() {
+		text = ":" + strconv.Itoa(int(addr.Port()))
+	}
+	switch errno, _ := err.(unix.Errno); errno { //nolint:errorlint // a wrapped one has been explained
+	case unix.EADDRNOTAVAIL:
+		return cmerr.Wrap(err, cmerr.PhaseBind, "cannot bind %s, which is not an address of this host", text)
+	case unix.EACCES:
+		return cmerr.Wrap(err, cmerr.PhaseBind, "cannot bind %s, because so low a port needs CAP_NET_BIND_SERVICE", text)
+	default:
+		return interrupted(err, cmerr.PhaseBind, "cannot bind %s", text)
+	}
+}
+
+func flag(on bool) int {
+	if on {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,235 @@
+package local
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+	"math"
+	"net/netip"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/routing"
+)
+
+// A listener queues whole requests for Next. Its lobby holds the connections
+// that have yet to make one.
+type listener struct {
+	backend *Backend
+	spec    backend.ListenSpec // with the defaults filled in
+	addr    netip.AddrPort
+	task    task
+	lobby   *lobby
+
+	ready   chan struct{} // holds a token when Next may find something
+	failed  chan struct{} // closed when err is set
+	stopped chan struct{} // closed when the address is free
+
+	mu     sync.Mutex // guards the fields below
+	queue  list.List  // of *request, oldest first
+	handed int        // returned by Next, and not yet finished with
+	err    error
+}
+
+// Listen implements [backend.Backend].
+func (b *Backend) Listen(ctx context.Context, spec backend.ListenSpec) (backend.Listener, error) {
+	if err := cmp.Or(spec.Check(), b.checkCall(ctx, spec.Local)); err != nil {
+		if spec.Bound != nil {
+			spec.Bound.Close()
+		}
+		return nil, err
+	}
+	d, err := b.listeningSocket(&spec)
+	if err != nil {
+		return nil, err
+	}
+	l := &listener{
+		backend: b,
+		spec:    withDefaults(spec),
+		ready:   make(chan struct{}, 1),
+		failed:  make(chan struct{}),
+		stopped: make(chan struct{}),
+	}
+	if l.addr, err = b.localAddr(d); err == nil {
+		l.lobby, err = newLobby(l, d)
+	}
+	if err != nil {
+		d.close()
+		return nil, cmerr.Wrap(err, cmerr.PhaseBind, "cannot listen on %v", l.addr)
+	}
+	l.task.port.Store(int64(b.portOf(l.addr.Addr(), spec.Device)))
+	l.task.abort = func(cause error) {
+		l.fail(cmerr.Wrap(cause, cmerr.PhaseHandshake, "the listener on %v has stopped", l.addr))
+	}
+	tracked := b.track(&l.task)
+	go l.run()
+	if !tracked {
+		l.Close()
+		return nil, backend.ManagerClosed(cmerr.PhaseBind)
+	}
+	return l, nil
+}
+
+func withDefaults(spec backend.ListenSpec) backend.ListenSpec {
+	spec.Backlog = cmp.Or(spec.Backlog, backend.DefaultBacklog)
+	spec.MaxHandshakes = cmp.Or(spec.MaxHandshakes, backend.DefaultMaxHandshakes)
+	spec.HandshakeTimeout = cmp.Or(spec.HandshakeTimeout, backend.DefaultHandshakeTimeout)
+	spec.AnswerTimeout = cmp.Or(spec.AnswerTimeout, backend.DefaultAnswerTimeout)
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil {
+		spec.MaxHandshakes = int(min(uint64(spec.MaxHandshakes), max(limit.Cur/2, 1)))
+	}
+	return spec
+}
+
+func (b *Backend) listeningSocket(spec *backend.ListenSpec) (d descriptor, err error) {
+	if spec.Bound != nil {
+		d, err = b.adoptBound(spec.Bound, queryFor(&spec.SocketOptions))
+	} else {
+		d, err = b.bind(&backend.BindSpec{Local: spec.Local, SocketOptions: spec.SocketOptions, ReuseAddr: true, IPv6Only: spec.IPv6Only})
+	}
+	if err != nil {
+		return d, err
+	}
+	// Its connections inherit SO_REUSEADDR, so that their TIME_WAIT keeps no
+	// later listener out. The kernel cuts its queue to net.core.somaxconn.
+	err = cmp.Or(d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), d.tune(0), unix.Listen(int(d), math.MaxUint16))
+	if err != nil {
+		d.close()
+		return d, bindError(err, spec.Local)
+	}
+	return d, nil
+}
+
+// portOf returns the index of the one port that a listener depends on, or 0.
+func (b *Backend) portOf(ip netip.Addr, device string) int {
+	switch name := cmp.Or(device, ip.Zone()); {
+	case name != "":
+		return b.findPort(named(name)).Index
+	case ip.IsUnspecified():
+		return 0
+	default:
+		return b.findPort(func(p routing.Port) bool { return p.Has(ip) }).Index
+	}
+}
+
+// run serves the lobby until the listener fails, and then clears up.
+func (l *listener) run() {
+	l.lobby.run()
+	l.mu.Lock()
+	var unseen []*request
+	for e := l.queue.Front(); e != nil; e = e.Next() {
+		unseen = append(unseen, e.Value.(*request))
+	}
+	cause := l.err
+	l.mu.Unlock()
+	for _, r := range unseen {
+		r.expire(cause)
+	}
+	close(l.stopped)
+	l.backend.untrack(&l.task)
+}
+
+func (l *listener) fail(err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err == nil {
+		l.err = err
+		close(l.failed)
+		l.lobby.wake()
+	}
+}
+
+// Addr implements [backend.Listener].
+func (l *listener) Addr() netip.AddrPort { return l.addr }
+
+// Close implements [backend.Listener].
+func (l *listener) Close() error {
+	l.fail(backend.ListenerClosed(l.addr))
+	<-l.stopped
+	return nil
+}
+
+// Next implements [backend.Listener].
+func (l *listener) Next(ctx context.Context) (backend.Request, error) {
+	for {
+		if err := ctx.Err(); err != nil {
+			l.mu.Lock()
+			l.signal() // this caller may have taken the token
+			l.mu.Unlock()
+			return nil, cmerr.Wrap(err, cmerr.PhaseHandshake, "stopped waiting for a request on %v", l.addr)
+		}
+		switch r, err := l.take(); {
+		case err != nil:
+			return nil, err
+		case r != nil:
+			return r, nil
+		}
+		select {
+		case <-l.ready:
+		case <-l.failed:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// take returns the oldest request, or nil if the queue is empty or the backlog
+// is used up.
+func (l *listener) take() (*request, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err != nil || !l.available() {
+		return nil, l.err
+	}
+	r := l.queue.Remove(l.queue.Front()).(*request)
+	r.queued = nil
+	l.handed++
+	l.signal()
+	return r, nil
+}
+
+// available reports whether Next has a request to return. l.mu is held.
+func (l *listener) available() bool { return l.queue.Len() > 0 && l.handed < l.spec.Backlog }
+
+// signal wakes one caller of Next, if there is work. l.mu is held.
+func (l *listener) signal() {
+	if l.available() {
+		select {
+		case l.ready <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// offer queues a whole request.
+func (l *listener) offer(r *request) {
+	r.listener = l
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	// Under the lock, so that r cannot be released before it is queued.
+	r.queued = l.queue.PushBack(r)
+	r.open(l.spec.AnswerTimeout)
+	l.signal()
+}
+
+// release forgets a request that has been answered or has expired.
+func (l *listener) release(r *request) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if r.queued != nil {
+		l.queue.Remove(r.queued)
+	} else {
+		l.handed--
+	}
+	l.signal()
+}
+
+// overflow returns how many whole requests wait for a place in the backlog.
+func (l *listener) overflow() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return max(l.queue.Len()+l.handed-l.spec.Backlog, 0)
+}

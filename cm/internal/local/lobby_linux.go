@@ -1,0 +1,292 @@
+package local
+
+import (
+	"cmp"
+	"container/list"
+	"errors"
+	"io"
+	"net/netip"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/resolver"
+)
+
+const (
+	// fairTime is how long a connection is safe from being dropped to make
+	// room. It covers one lost segment at Linux's least retransmission timeout.
+	fairTime = 250 * time.Millisecond
+	// pauseTime is how long new connections are left in the kernel's queue when
+	// there is no room or no descriptor for them.
+	pauseTime = 5 * time.Millisecond
+)
+
+// A lobby accepts TCP connections and holds each until its request is whole.
+// One goroutine serves them all from an epoll set, so a connection that stays
+// silent costs a descriptor and under a kilobyte. Only wake may be called from
+// another goroutine.
+type lobby struct {
+	listener *listener
+	socket   descriptor
+	query    resolver.Query
+
+	epollFD int
+	epoll   *os.File // epollFD, in Go's poller
+	events  [64]unix.EpollEvent
+
+	guests map[descriptor]*guest
+	order  list.List // of *guest, oldest first
+
+	resumeAt time.Time // when to accept again; zero while accepting
+	deadline time.Time // the one that epoll has
+	starved  bool      // accepting has failed, and has not worked since
+}
+
+// A guest is a connection whose request is not yet whole.
+type guest struct {
+	socket  descriptor
+	arrived time.Time
+	request *request
+	place   *list.Element // in lobby.order; nil until it has had to wait
+}
+
+func newLobby(l *listener, socket descriptor) (*lobby, error) {
+	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	y := &lobby{listener: l, socket: socket, query: queryFor(&l.spec.SocketOptions), epollFD: fd, guests: map[descriptor]*guest{}}
+	if err := cmp.Or(unix.SetNonblock(fd, true), y.watch(unix.EPOLL_CTL_ADD, socket, unix.EPOLLIN)); err != nil {
+		descriptor(fd).close()
+		return nil, err
+	}
+	y.epoll = os.NewFile(uintptr(fd), "epoll")
+	return y, nil
+}
+
+func (y *lobby) watch(op int, d descriptor, events uint32) error {
+	return unix.EpollCtl(y.epollFD, op, int(d), &unix.EpollEvent{Events: events, Fd: int32(d)})
+}
+
+// wake makes run notice that the listener has failed.
+func (y *lobby) wake() { _ = y.epoll.SetReadDeadline(longAgo) }
+
+// run returns when the listener has failed and all sockets are closed.
+func (y *lobby) run() {
+	defer y.close()
+	raw, _ := y.epoll.SyscallConn()
+	var n int
+	poll := func(uintptr) bool {
+		n, _ = unix.EpollWait(y.epollFD, y.events[:], 0)
+		return n != 0
+	}
+	for {
+		// The deadline is set before the check, so that it cannot undo a wake.
+		y.setDeadline()
+		select {
+		case <-y.listener.failed:
+			return
+		default:
+		}
+		switch err := raw.Read(poll); {
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			y.timeOut()
+		case err != nil:
+			y.listener.task.abort(err)
+		default:
+			y.handle(y.events[:max(n, 0)])
+		}
+	}
+}
+
+func (y *lobby) close() {
+	y.socket.close()
+	for d := range y.guests {
+		d.close()
+	}
+	y.guests = nil
+	y.order.Init()
+	y.epoll.Close()
+}
+
+func (y *lobby) handle(events []unix.EpollEvent) {
+	for _, e := range events {
+		// An event may be for a guest that has left since. Reading from
+		// whoever has its descriptor now does no harm.
+		if d := descriptor(e.Fd); d == y.socket {
+			y.accept()
+		} else if g := y.guests[d]; g != nil {
+			y.serve(g)
+		}
+	}
+}
+
+// setDeadline arranges a wake-up for the next thing that is due. One that comes
+// too early is left in place, so a busy listener seldom touches its timer.
+func (y *lobby) setDeadline() {
+	due := y.resumeAt
+	if g := y.oldest(); g != nil {
+		if end := g.arrived.Add(y.listener.spec.HandshakeTimeout); due.IsZero() || end.Before(due) {
+			due = end
+		}
+	}
+	if !due.IsZero() && (y.deadline.IsZero() || due.Before(y.deadline)) {
+		y.deadline = due
+		_ = y.epoll.SetReadDeadline(due)
+	}
+}
+
+// timeOut does what has fallen due.
+func (y *lobby) timeOut() {
+	y.deadline = time.Time{}
+	_ = y.epoll.SetReadDeadline(y.deadline)
+	now := time.Now()
+	if !y.resumeAt.IsZero() && !now.Before(y.resumeAt) {
+		y.resumeAt = time.Time{}
+		_ = y.watch(unix.EPOLL_CTL_MOD, y.socket, unix.EPOLLIN)
+	}
+	for g := y.oldest(); g != nil && now.Sub(g.arrived) >= y.listener.spec.HandshakeTimeout; g = y.oldest() {
+		y.evict(g, os.ErrDeadlineExceeded)
+	}
+}
+
+func (y *lobby) oldest() *guest {
+	if e := y.order.Front(); e != nil {
+		return e.Value.(*guest)
+	}
+	return nil
+}
+
+// accept takes one connection from the kernel's queue, if there is room.
+func (y *lobby) accept() {
+	spec := &y.listener.spec
+	if len(y.guests)+y.listener.overflow() >= spec.MaxHandshakes {
+		y.makeRoom()
+		return
+	}
+	fd, sa, err := unix.Accept4(int(y.socket), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
+	switch {
+	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EINTR), errors.Is(err, unix.ECONNABORTED):
+		return
+	case err != nil:
+		if !y.starved {
+			y.report(netip.AddrPort{}, cmerr.Wrap(err, cmerr.PhaseTCP, "the listener on %v cannot accept for now", y.listener.addr))
+		}
+		y.starved = true
+		y.makeRoom()
+		return
+	}
+	y.starved = false
+	g := &guest{socket: descriptor(fd), arrived: time.Now(), request: &request{backend: y.listener.backend}}
+	h := &g.request.handshake
+	h.remote = y.listener.backend.addrOf(sa)
+	h.step(event{trigger: respond, offer: &backend.Offer{MaxRevision: spec.MaxRevision}})
+	if y.serve(g) {
+		return
+	}
+	if err := y.watch(unix.EPOLL_CTL_ADD, g.socket, unix.EPOLLIN); err != nil {
+		y.evict(g, err)
+		return
+	}
+	y.guests[g.socket], g.place = g, y.order.PushBack(g)
+}
+
+// makeRoom drops the oldest guest if it has had a fair time, and otherwise
+// stops accepting for a moment.
+func (y *lobby) makeRoom() {
+	if g := y.oldest(); g != nil && g.age() >= fairTime {
+		y.evict(g, cmerr.New(cmerr.Limit, cmerr.PhaseHandshake, "the listener is full, and needs the room for a newer connection"))
+		return
+	}
+	y.resumeAt = time.Now().Add(pauseTime)
+	_ = y.watch(unix.EPOLL_CTL_MOD, y.socket, 0)
+}
+
+// age counts the time in the kernel's queue too, so that a long queue of silent
+// connections is cleared at once. Nothing has been sent on the socket, so the
+// time of the last sending is still that of its creation.
+func (g *guest) age() time.Duration {
+	age := time.Since(g.arrived)
+	if age < fairTime {
+		if info, err := unix.GetsockoptTCPInfo(int(g.socket), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+			return max(age, time.Duration(info.Last_data_sent)*time.Millisecond)
+		}
+	}
+	return age
+}
+
+// evict drops g, unless a last look finds its request whole.
+func (y *lobby) evict(g *guest, cause error) {
+	if !y.serve(g) {
+		g.request.handshake.step(event{trigger: abandon, err: cause})
+		y.seeOut(g)
+	}
+}
+
+// serve reads what g has sent, and reports whether it has left the lobby.
+func (y *lobby) serve(g *guest) bool {
+	for h := &g.request.handshake; h.state == awaitRequest; {
+		buf := h.space()
+		switch n, err := unix.Read(int(g.socket), buf); {
+		case errors.Is(err, unix.EAGAIN):
+			return false
+		case n > 0:
+			h.step(event{trigger: received, data: buf[:n]})
+		default:
+			h.step(event{trigger: broken, err: cmp.Or(err, io.EOF)})
+		}
+	}
+	y.seeOut(g)
+	return true
+}
+
+// seeOut passes g to the listener if its request is whole, and closes it otherwise.
+func (y *lobby) seeOut(g *guest) {
+	if g.place != nil {
+		_ = y.watch(unix.EPOLL_CTL_DEL, g.socket, 0)
+		y.order.Remove(g.place)
+		delete(y.guests, g.socket)
+	}
+	l, h := y.listener, &g.request.handshake
+	err := h.err
+	if err == nil {
+		err = y.describe(g)
+	}
+	if err != nil {
+		g.socket.discardInput()
+		g.socket.close()
+		y.report(h.remote, err)
+		return
+	}
+	h.socket = g.socket.file()
+	l.offer(g.request)
+}
+
+// describe finds the addresses and the path of a guest whose request is whole.
+func (y *lobby) describe(g *guest) (err error) {
+	b, h := y.listener.backend, &g.request.handshake
+	h.info.Local, h.info.Remote = y.listener.addr, h.remote
+	h.info.Steps.Handshake = time.Since(g.arrived)
+	if h.info.Local.Addr().IsUnspecified() {
+		h.info.Local, err = b.localAddr(g.socket)
+	}
+	if err == nil && y.query.HasUID {
+		// The owner is the one thing that is not inherited from the listener.
+		err = b.resolver.Control(g.socket, resolver.Query{UID: y.query.UID, HasUID: true})
+	}
+	if err != nil {
+		return cmerr.Wrap(err, cmerr.PhaseTCP, "cannot take the connection from %v", h.remote)
+	}
+	b.confirm(&g.request.task, &h.info, y.query)
+	return nil
+}
+
+func (y *lobby) report(remote netip.AddrPort, err error) {
+	if f := y.listener.spec.OnFailure; f != nil {
+		f(remote, err)
+	}
+}

@@ -1,0 +1,152 @@
+package cm
+
+import (
+	"context"
+	"io"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/cm/internal/local"
+	"github.com/warpcm/warpcm/resolver"
+	"github.com/warpcm/warpcm/routing"
+)
+
+// Config holds the settings of a manager that works in this process. The zero
+// Config is the default.
+type Config struct {
+	Resolver resolver.Config
+}
+
+// A Manager makes connections. One is enough for a program, and sharing it
+// shares its cache of routes and neighbours.
+type Manager struct {
+	backend      backend.Backend
+	stopWatching func()
+	close        func() error  // shutdown, run once
+	portRemovals atomic.Uint64 // how many ports have vanished so far
+
+	mu      sync.Mutex // guards the fields below
+	closed  bool
+	conns   map[*Conn]struct{}
+	handles map[io.Closer]struct{} // listeners and bindings
+}
+
+// Open returns a manager that does all its work in this process. It needs
+// Linux, and no privilege. The caller must close it.
+func Open(cfg Config) (*Manager, error) {
+	b, err := local.Open(cfg.Resolver)
+	if err != nil {
+		return nil, err
+	}
+	return NewManager(b), nil
+}
+
+// NewManager returns a manager that owns b. It is there for packages client
+// and server; programs call [Open] or client.Open.
+func NewManager(b backend.Backend) *Manager {
+	m := &Manager{backend: b, conns: map[*Conn]struct{}{}, handles: map[io.Closer]struct{}{}}
+	m.close = sync.OnceValue(m.shutdown)
+	m.stopWatching = b.WatchPorts(m.portChanged)
+	return m
+}
+
+// Close closes the manager's listeners and bindings, closes its connections in
+// order and waits for them, and fails whatever is still being set up with
+// cmerr.Closed. Further calls wait for the first.
+func (m *Manager) Close() error { return m.close() }
+
+func (m *Manager) shutdown() error {
+	m.mu.Lock()
+	m.closed = true
+	conns, handles := m.conns, m.handles
+	m.conns, m.handles = nil, nil
+	m.mu.Unlock()
+
+	for h := range handles {
+		_ = h.Close()
+	}
+	var closing sync.WaitGroup
+	for c := range conns {
+		closing.Go(func() { _ = c.Close() }) // each reports its own end
+	}
+	closing.Wait()
+	m.stopWatching()
+	return m.backend.Close()
+}
+
+// Resolve returns the port, source address and next hop that a connection to
+// dst would use, with the next hop's hardware address.
+func (m *Manager) Resolve(ctx context.Context, dst netip.Addr, q resolver.Query) (resolver.Path, error) {
+	return m.backend.Resolve(ctx, dst, q)
+}
+
+// Ports lists the local network ports, in order of index.
+func (m *Manager) Ports(ctx context.Context) ([]routing.Port, error) {
+	return m.backend.Ports(ctx)
+}
+
+// WatchPorts calls f, in order, whenever a port appears, changes or vanishes,
+// until stop is called or the manager is closed. f must not block.
+func (m *Manager) WatchPorts(f func(resolver.PortEvent)) (stop func()) {
+	return m.backend.WatchPorts(f)
+}
+
+// Neighbors lists the cached hardware addresses beside the kernel's.
+func (m *Manager) Neighbors(ctx context.Context) ([]resolver.Neighbor, error) {
+	return m.backend.Neighbors(ctx)
+}
+
+// FlushNeighbors drops addr from the cache, or everything if addr is the zero
+// Addr, and returns how many entries it dropped. The kernel's table is not
+// touched.
+func (m *Manager) FlushNeighbors(ctx context.Context, addr netip.Addr) (int, error) {
+	return m.backend.FlushNeighbors(ctx, addr)
+}
+
+// portChanged ends the connections of a port that has vanished. TCP alone
+// would wait for the dead-peer limit.
+func (m *Manager) portChanged(e resolver.PortEvent) {
+	if e.Change != resolver.PortRemoved {
+		return
+	}
+	m.portRemovals.Add(1)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for c := range m.conns {
+		if c.info.Path.PortIndex == e.Port.Index {
+			go c.qp.Abort(c.portRemoved())
+		}
+	}
+}
+
+// hold makes h close with the manager. If that is too late, it closes h now.
+func (m *Manager) hold(h io.Closer) error {
+	m.mu.Lock()
+	closed := m.closed
+	if !closed {
+		m.handles[h] = struct{}{}
+	}
+	m.mu.Unlock()
+	if closed {
+		_ = h.Close()
+		return backend.ManagerClosed(cmerr.PhaseBind)
+	}
+	return nil
+}
+
+func (m *Manager) release(h io.Closer) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.handles, h)
+}
+
+// withSetupTimeout bounds a set-up that the caller has not bounded.
+func withSetupTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, ok := ctx.Deadline(); ok {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, backend.DefaultSetupTimeout)
+}

@@ -1,0 +1,167 @@
+package cm
+
+import (
+	"strings"
+	"time"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/transport"
+)
+
+const (
+	// NoReads, as an IRD or ORD, allows no RDMA Reads or atomics.
+	NoReads = backend.NoReads
+	// MaxReads is the largest IRD or ORD, 16382.
+	MaxReads = backend.MaxReads
+)
+
+// Params are one side's wishes for a connection. The zero Params work with
+// every peer.
+type Params struct {
+	// QP is the queue pair to connect. It must be unconnected, and may have
+	// work posted. A failed set-up leaves it as it was. If QP is nil, the
+	// connection gets a default queue pair in PD, or in a protection domain of
+	// its own if PD is nil too.
+	QP *transport.QP
+	PD *transport.PD
+
+	// PrivateData travels in the request or reply, and arrives with its exact
+	// length. It may have 252 bytes, which is what Linux accepts, or 508 with
+	// LongPrivateData. Never set that for a Linux peer. A frame without IRD
+	// and ORD, as in revision 1, has room for four more.
+	PrivateData     []byte
+	LongPrivateData bool
+
+	// IRD is how many RDMA Reads and atomics the peer may have outstanding
+	// here, and ORD is how many this side may have outstanding there. Zero
+	// means 128; see also [NoReads] and [MaxReads]. The handshake lowers ORD to
+	// the peer's IRD.
+	IRD, ORD int
+
+	// Nop holds the kinds of ready-to-receive message to offer. Zero means all
+	// three. [NopNone] turns peer-to-peer mode off on the active side; a
+	// passive side must follow the request, and takes it for zero.
+	Nop Nop
+	// RequireNop fails the set-up rather than go without a nop. It rules out
+	// the fallback to revision 1, and makes Accept reject such a request.
+	RequireNop bool
+
+	// NoCRC turns CRCs off if the peer asks for the same.
+	NoCRC bool
+	// Markers asks the peer to send markers. Linux refuses to.
+	Markers bool
+
+	// DeadPeerTimeout ends the connection with cmerr.Timeout when the peer has
+	// not answered, or has accepted no data that waits for it, for this long.
+	// Zero means 60 seconds, and a negative value means never. The least is one
+	// second; an idle connection notices within a further second.
+	DeadPeerTimeout time.Duration
+
+	// The passive side only.
+
+	// SendFirst lets this side's first message leave although there is no nop
+	// and the peer has sent nothing. RFC 5044 forbids it, but some Linux
+	// clients wait for it. The message is held for SendFirstDelay (zero means
+	// 200 ms), because Linux resets if it arrives along with the reply.
+	SendFirst      bool
+	SendFirstDelay time.Duration
+
+	// The active side only.
+
+	// MaxRevision is the highest MPA revision to use, 1 or 2. Zero means 2. For
+	// the passive side see [ListenConfig.MaxRevision].
+	MaxRevision int
+	// NoNudge stops the few zero-length RDMA Writes that are sent while the
+	// peer has been silent since its reply. They wake a Linux peer that has
+	// overlooked the first message, and no application sees them.
+	NoNudge bool
+
+	// Dial only.
+
+	// LocalAddr is the source, as "IP", "IP:port" or ":port". The kernel
+	// chooses what is left out.
+	LocalAddr string
+	Device    string // the port to leave by, such as "eth0"
+	TOS       uint8  // the IPv4 type of service or IPv6 traffic class
+	Mark      uint32 // the firewall mark; needs CAP_NET_ADMIN or CAP_NET_RAW
+
+	// Trace, if not nil, is called before Dial returns, once for each address
+	// that it tried. After a failure, info holds what had been learnt and the
+	// time spent until then.
+	Trace func(info Info, err error)
+}
+
+func (p *Params) offer() backend.Offer {
+	return backend.Offer{
+		PrivateData:     p.PrivateData,
+		LongPrivateData: p.LongPrivateData,
+		IRD:             p.IRD,
+		ORD:             p.ORD,
+		MaxRevision:     p.MaxRevision,
+		Nop:             backend.Nop(p.Nop),
+		RequireNop:      p.RequireNop,
+		NoCRC:           p.NoCRC,
+		Markers:         p.Markers,
+		SendFirst:       p.SendFirst,
+		SendFirstDelay:  p.SendFirstDelay,
+		NoNudge:         p.NoNudge,
+		DeadPeerTimeout: p.DeadPeerTimeout,
+	}
+}
+
+// check finds what is wrong with p before anything is sent. enhanced tells
+// whether our frame will carry IRD and ORD.
+func (p *Params) check(enhanced bool) error {
+	switch {
+	case p.QP == nil:
+	case p.PD != nil && p.PD != p.QP.PD():
+		return cmerr.New(cmerr.Invalid, cmerr.PhaseHandshake, "the queue pair belongs to another protection domain than the one given")
+	case p.QP.State() != transport.Unconnected:
+		return cmerr.New(cmerr.Invalid, cmerr.PhaseHandshake, "the queue pair has been connected or closed before: each serves one connection")
+	}
+	offer := p.offer()
+	return offer.Check(enhanced)
+}
+
+// checkActive is check for the side that sends the request.
+func (p *Params) checkActive() error {
+	offer := p.offer()
+	return p.check(offer.Enhanced())
+}
+
+// A Nop is a set of kinds of ready-to-receive message (RFC 6581). The active
+// side sends one, of zero length, ahead of everything else, so that either side
+// may speak first. Applications never see it.
+type Nop uint8
+
+// The kinds of nop, in order of preference. The first three can be combined.
+const (
+	NopWrite = Nop(backend.NopWrite) // a zero-length RDMA Write
+	NopRead  = Nop(backend.NopRead)  // a zero-length RDMA Read
+	NopSend  = Nop(backend.NopSend)  // a zero-length Send
+	NopNone  = Nop(backend.NopNone)  // no nop: the active side must send first
+)
+
+// String returns a list such as "write,read", or "none".
+func (n Nop) String() string { return backend.Nop(n).String() }
+
+// MarshalText returns the same text as [Nop.String].
+func (n Nop) MarshalText() ([]byte, error) { return []byte(n.String()), nil }
+
+// UnmarshalText reads "none", or a list of "write", "read" and "send"
+// separated by commas.
+func (n *Nop) UnmarshalText(text []byte) error {
+	var set Nop
+	for name := range strings.SplitSeq(string(text), ",") {
+		kind := NopWrite
+		for kind <= NopNone && !strings.EqualFold(strings.TrimSpace(name), kind.String()) {
+			kind <<= 1
+		}
+		if set |= kind; kind > NopNone || set > NopNone {
+			return cmerr.New(cmerr.Invalid, cmerr.PhaseNop, "%q is not a set of nops: use none, or a list of write, read and send", text)
+		}
+	}
+	*n = set
+	return nil
+}

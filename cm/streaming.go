@@ -1,0 +1,67 @@
+package cm
+
+import (
+	"context"
+	"net"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm/internal/backend"
+)
+
+// Initiate turns a TCP connection into an RDMA connection, as the active side.
+// The two applications may have talked on it until now (RFC 5044, section
+// 7.1.3), and must have read all that they wrote. The peer calls
+// [Manager.Respond].
+//
+// tcp must be a *net.TCPConn that does not use Multipath TCP. It belongs to the
+// manager from now on, and is closed if Initiate fails. There is no second
+// connection on which to fall back to revision 1. In all else Initiate is like
+// [Manager.Dial].
+func (m *Manager) Initiate(ctx context.Context, tcp net.Conn, p Params) (*Conn, error) {
+	ctx, cancel := withSetupTimeout(ctx)
+	defer cancel()
+	socket, err := socketOf(tcp)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.checkActive(); err != nil {
+		_ = tcp.Close()
+		return nil, err
+	}
+	portRemovals := m.portRemovals.Load()
+	link, err := m.backend.Initiate(ctx, socket, p.offer())
+	if err != nil {
+		return nil, err
+	}
+	return m.establish(ctx, &link, &p, portRemovals)
+}
+
+// Respond is the passive side of [Manager.Initiate], and takes tcp on the same
+// terms. It waits for the peer's request; without a deadline in ctx, for 30
+// seconds. The request must be answered within another 30.
+func (m *Manager) Respond(ctx context.Context, tcp net.Conn) (*Request, error) {
+	ctx, cancel := withSetupTimeout(ctx)
+	defer cancel()
+	socket, err := socketOf(tcp)
+	if err != nil {
+		return nil, err
+	}
+	r, err := m.backend.Respond(ctx, socket)
+	if err != nil {
+		return nil, err
+	}
+	return &Request{manager: m, backend: r}, nil
+}
+
+// socketOf returns the socket that conn is, or closes conn. A wrapper will not
+// do, because it may hold bytes or change them.
+func socketOf(conn net.Conn) (backend.Socket, error) {
+	switch tcp, ok := conn.(*net.TCPConn); {
+	case tcp != nil:
+		return tcp, nil
+	case ok || conn == nil:
+		return nil, cmerr.New(cmerr.Invalid, cmerr.PhaseTCP, "the TCP connection is nil")
+	}
+	_ = conn.Close()
+	return nil, cmerr.New(cmerr.Invalid, cmerr.PhaseTCP, "a %T cannot carry RDMA: a *net.TCPConn is needed", conn)
+}

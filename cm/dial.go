@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -54,7 +55,7 @@ func (m *Manager) dial(ctx context.Context, address string, p *Params, from *Bin
 	for i, remote := range remotes {
 		spec.Remote, spec.TCPTimeout = remote, shareOfTime(ctx, len(remotes)-i)
 		link, err := m.backend.Connect(ctx, spec)
-		link.Info.Remote, link.Info.Steps.Name = remote, nameTime
+		link.Info.Remote, link.Info.Steps.Name = cmp.Or(link.Info.Remote, remote), nameTime
 		if p.Trace != nil {
 			p.Trace(infoOf(&link), err)
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -175,3 +176,13 @@ func checkHost(host string) error {
 }
 
 func isNumber(s string) bool { return s != "" && strings.Trim(s, "0123456789") == "" }
+
+// Reachable returns those of a name's addresses that have the IP version of
+// source. If there is none, or no source, it returns them all.
+func Reachable(ips []netip.Addr, source netip.Addr) []netip.Addr {
+	same := slices.DeleteFunc(slices.Clone(ips), func(ip netip.Addr) bool { return ip.Is4() != source.Unmap().Is4() })
+	if !source.IsValid() || len(same) == 0 {
+		return ips
+	}
+	return same
+}

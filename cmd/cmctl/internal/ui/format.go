@@ -61,6 +61,14 @@ func Rate(perSecond float64, unit string) string {
 	return scaled(perSecond, " ", " k", " M", " G") + unit
 }
 
+// PerSecond returns a rate of things in full, such as "11800 connections/s".
+func PerSecond(rate float64, things string) string {
+	if rate >= 100 {
+		return fmt.Sprintf("%.0f %s/s", rate, things)
+	}
+	return scaled(rate, " ") + things + "/s"
+}
+
 func scaled(v float64, units ...string) string {
 	i := 0
 	for ; v >= 999.5 && i < len(units)-1; i++ {
@@ -104,9 +112,9 @@ func Bar(share float64, width int) string {
 	return strings.Repeat("█", eighths/8) + []string{"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"}[eighths%8]
 }
 
-// Wrap breaks s at spaces into lines of at most width columns. A longer word
+// wrap breaks s at spaces into lines of at most width columns. A longer word
 // gets a line to itself.
-func Wrap(s string, width int) []string {
+func wrap(s string, width int) []string {
 	var lines []string
 	for word := range strings.SplitSeq(s, " ") {
 		last := len(lines) - 1
@@ -117,4 +125,13 @@ func Wrap(s string, width int) []string {
 		}
 	}
 	return lines
+}
+
+// List joins items with spaces.
+func List[T fmt.Stringer](items []T) string {
+	words := make([]string, len(items))
+	for i, item := range items {
+		words[i] = item.String()
+	}
+	return strings.Join(words, " ")
 }

@@ -71,11 +71,9 @@ func (p *Printer) Linef(format string, args ...any) {
 	}
 }
 
-// Notef is like [Printer.Linef], but writes to stderr.
+// Notef is like [Printer.Linef], but writes to stderr, whatever the output is.
 func (p *Printer) Notef(format string, args ...any) {
-	if !p.json {
-		_ = p.write(p.err, p.err.sprintf(format, args)+"\n") // there is nowhere left to report it
-	}
+	_ = p.write(p.err, p.err.sprintf(format, args)+"\n") // there is nowhere left to report it
 }
 
 // Progress replaces the status line, which any other output erases. It shows
@@ -89,6 +87,21 @@ func (p *Printer) Progress(format string, args ...any) {
 	p.showing = true
 	// Wrapping is off meanwhile, so that one erase clears a line of any length.
 	_, _ = io.WriteString(p.err, eraseLine+"\x1b[?7l"+p.err.sprintf(format, args)+"\x1b[?7h")
+}
+
+// EndProgress erases the status line.
+func (p *Printer) EndProgress() { _ = p.write(p.err, "") }
+
+// Fit breaks text into lines that fit the terminal after an indent. Elsewhere
+// the text stays on one line, for grep.
+func (p *Printer) Fit(text string, indent int) []string {
+	const narrowest = 30
+	if f, ok := p.out.Writer.(*os.File); ok && p.out.terminal {
+		if width, _, err := term.GetSize(int(f.Fd())); err == nil && width-indent >= narrowest {
+			return wrap(Escape(text), width-indent)
+		}
+	}
+	return []string{text}
 }
 
 const eraseLine = "\r\x1b[K"
@@ -123,10 +136,10 @@ func (s stream) sprintf(format string, args []any) string {
 		switch arg := arg.(type) {
 		case Styled:
 			safe[i] = s.paint(arg)
-		case string, error, fmt.Stringer:
-			safe[i] = Escape(fmt.Sprint(arg))
-		default:
+		case int, int64, uint16, uint32, uint64, float64:
 			safe[i] = arg
+		default:
+			safe[i] = Escape(fmt.Sprint(arg))
 		}
 	}
 	return fmt.Sprintf(format, safe...)

@@ -1,0 +1,71 @@
+package doctor
+
+import (
+	"errors"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+)
+
+func phaseOf(err error) cmerr.Phase {
+	if e, ok := errors.AsType[*cmerr.Error](err); ok {
+		return e.Phase
+	}
+	return ""
+}
+
+// explain covers the failures that need no more than their code.
+func (d *Doctor) explain(err error) Problem {
+	p := Problem{Cause: string(cmerr.CodeOf(err)), Text: err.Error(), Advice: Advice(err)}
+	if phaseOf(err) == cmerr.PhaseDaemon && errors.Is(err, cmerr.Permission) {
+		p.Cause = "daemon_permission"
+	}
+	return p
+}
+
+const embedded = "All but conns, watch and neigh flush also work with --embedded."
+
+// Advice says what to try after any failure, without having examined anything.
+func Advice(err error) string {
+	switch code, phase := cmerr.CodeOf(err), phaseOf(err); {
+	case code == cmerr.NoDaemon:
+		return "Start warpcmd, or name its socket with --socket. " + embedded
+	case phase == cmerr.PhaseDaemon && code == cmerr.Permission:
+		return "Join the group that owns the daemon's socket ('ls -l' shows it). " + embedded
+	case phase == cmerr.PhaseDaemon && code != cmerr.Canceled:
+		return "'cmctl conns' shows what the daemon holds, and its log may say more."
+	case phase == cmerr.PhaseName && code == cmerr.Timeout:
+		return slowAdvice[phase]
+	case phase == cmerr.PhaseData && code == cmerr.Timeout:
+		return "Check that the far end is running and has something to send, or raise --timeout."
+	default:
+		return adviceByCode[code]
+	}
+}
+
+var adviceByCode = map[cmerr.Code]string{
+	cmerr.Invalid:     "Check the addresses and flags. 'cmctl ports' lists this host's ports and addresses.",
+	cmerr.NoHost:      "Check the name, or give an IP address.",
+	cmerr.NoRoute:     "Check the address and 'ip route'.",
+	cmerr.Unreachable: "Check that the host and the link to it are up.",
+	cmerr.Refused:     "Start a listener there, or check the port.",
+	cmerr.Rejected:    "The program at the far end declined; its log may say why.",
+	cmerr.Timeout:     "Check that the far end is up, or raise --timeout.",
+	cmerr.Protocol:    "Check that the far end runs the program that this command expects.",
+	cmerr.Terminated:  "Check that the settings of the two ends agree. The far end's log may say more.",
+	cmerr.Reset:       "Check that the far end is still running.",
+	cmerr.Closed:      "The far end's log may say why it left.",
+	cmerr.PortRemoved: "'cmctl ports' lists the ports that exist.",
+	cmerr.InUse:       "'ss -tanp' shows who has the address. Port 0 picks a free port.",
+	cmerr.Permission:  "Ports below 1024 and marks need privileges, and a firewall may forbid the destination.",
+	cmerr.Limit:       "Use less at once, or raise the limit ('ulimit -n' for descriptors).",
+}
+
+var slowAdvice = map[cmerr.Phase]string{
+	cmerr.PhaseDaemon:    "Check this host's load, and the daemon's log.",
+	cmerr.PhaseName:      "Check the name servers in /etc/resolv.conf, or give an IP address.",
+	cmerr.PhaseRoute:     "Check this host's load, and the number of policy rules ('ip rule').",
+	cmerr.PhaseNeighbor:  "A request or its reply was probably lost. Look for drops with 'ip -s link'.",
+	cmerr.PhaseTCP:       "Compare with 'ping': the path is long, congested or losing packets.",
+	cmerr.PhaseHandshake: "If TCP was quick, the server is slow to accept: check its load.",
+	cmerr.PhaseNop:       "Check this host's load.",
+}

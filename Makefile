@@ -28,7 +28,7 @@ generated:
 		diff -ru -x '*.proto' -x '*_test.go' -x doc.go api/warpcm "$$out/api/warpcm"
 
 lint:
-	$(GO) vet -tags interop ./...
+	$(GO) vet -tags interop,soak,scale ./...
 	golangci-lint run ./...
 	buf lint
 	buf format --diff --exit-code
@@ -55,10 +55,10 @@ bench:
 	$(GO) run ./test/bench $(ARGS)
 
 soak: modules
-	$(GO) test -count=1 -timeout 0 -v ./test/soak $(ARGS)
+	$(GO) test -tags soak -count=1 -timeout 0 -v ./test/soak $(ARGS)
 
 scale: modules
-	$(GO) test -count=1 -timeout 30m -v ./test/scale $(ARGS)
+	$(GO) test -tags scale -count=1 -timeout 30m -v ./test/scale $(ARGS)
 
 # Go fuzzes one target at a time.
 fuzz:

@@ -175,6 +175,7 @@ func (b *Backend) adoptBound(s backend.Socket, q resolver.Query) (descriptor, er
 
 // connect makes the TCP connection to h.info.Remote. It gives d to h, or closes it.
 func (b *Backend) connect(ctx context.Context, h *handshake, d descriptor, ipv4 bool, deadPeer time.Duration) error {
+	d.delayACKs()
 	err := unix.Connect(int(d), sockaddr(h.info.Remote, ipv4, h.info.Path.PortIndex))
 	if err != nil && !errors.Is(err, unix.EINPROGRESS) {
 		d.close()

@@ -101,6 +101,7 @@ func (b *Backend) listeningSocket(spec *backend.ListenSpec) (d descriptor, err e
 		d.close()
 		return d, bindError(err, spec.Local)
 	}
+	d.delayACKs() // listen has cleared it
 	return d, nil
 }
 

@@ -27,7 +27,7 @@ const (
 
 // A lobby accepts TCP connections and holds each until its request is whole.
 // One goroutine serves them all from an epoll set, so a connection that stays
-// silent costs a descriptor and under a kilobyte. Only wake may be called from
+// silent costs a descriptor and at most 2 KiB. Only wake may be called from
 // another goroutine.
 type lobby struct {
 	listener *listener

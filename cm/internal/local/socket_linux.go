@@ -102,6 +102,11 @@ func (d descriptor) tune(deadPeer time.Duration) error {
 	return cmp.Or(d.set(unix.IPPROTO_TCP, unix.TCP_NODELAY, 1), d.limitSilence(deadPeer))
 }
 
+// delayACKs lets each ACK of the set-up ride on the frame that follows it, which
+// saves three packets. The request then arrives with the connection, and the
+// listener wakes once. It is only a hint, which TCP drops as it sees fit.
+func (d descriptor) delayACKs() { _ = d.set(unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0) }
+
 // limitSilence sets the dead-peer limit. The user timeout covers data in
 // flight. On an idle connection, keepalive starts to ask halfway to the limit,
 // and the user timeout then replaces its count of probes.

@@ -49,10 +49,8 @@ const (
 	EventType_EVENT_TYPE_PORT_ADDED EventType = 9
 	// A port is gone.
 	EventType_EVENT_TYPE_PORT_REMOVED EventType = 10
-	// A port's hardware address has changed.
-	EventType_EVENT_TYPE_PORT_ADDR_CHANGED EventType = 11
-	// A port's name, state, MTU or IP addresses have changed.
-	EventType_EVENT_TYPE_PORT_CHANGED EventType = 12
+	// A port's name, state, MTU or addresses have changed.
+	EventType_EVENT_TYPE_PORT_CHANGED EventType = 11
 )
 
 // Enum value maps for EventType.
@@ -69,23 +67,21 @@ var (
 		8:  "EVENT_TYPE_DISCONNECTED",
 		9:  "EVENT_TYPE_PORT_ADDED",
 		10: "EVENT_TYPE_PORT_REMOVED",
-		11: "EVENT_TYPE_PORT_ADDR_CHANGED",
-		12: "EVENT_TYPE_PORT_CHANGED",
+		11: "EVENT_TYPE_PORT_CHANGED",
 	}
 	EventType_value = map[string]int32{
-		"EVENT_TYPE_UNSPECIFIED":       0,
-		"EVENT_TYPE_WATCHING":          1,
-		"EVENT_TYPE_MISSED":            2,
-		"EVENT_TYPE_LISTENING":         3,
-		"EVENT_TYPE_LISTENER_CLOSED":   4,
-		"EVENT_TYPE_REQUEST":           5,
-		"EVENT_TYPE_ESTABLISHED":       6,
-		"EVENT_TYPE_FAILED":            7,
-		"EVENT_TYPE_DISCONNECTED":      8,
-		"EVENT_TYPE_PORT_ADDED":        9,
-		"EVENT_TYPE_PORT_REMOVED":      10,
-		"EVENT_TYPE_PORT_ADDR_CHANGED": 11,
-		"EVENT_TYPE_PORT_CHANGED":      12,
+		"EVENT_TYPE_UNSPECIFIED":     0,
+		"EVENT_TYPE_WATCHING":        1,
+		"EVENT_TYPE_MISSED":          2,
+		"EVENT_TYPE_LISTENING":       3,
+		"EVENT_TYPE_LISTENER_CLOSED": 4,
+		"EVENT_TYPE_REQUEST":         5,
+		"EVENT_TYPE_ESTABLISHED":     6,
+		"EVENT_TYPE_FAILED":          7,
+		"EVENT_TYPE_DISCONNECTED":    8,
+		"EVENT_TYPE_PORT_ADDED":      9,
+		"EVENT_TYPE_PORT_REMOVED":    10,
+		"EVENT_TYPE_PORT_CHANGED":    11,
 	}
 )
 
@@ -119,7 +115,8 @@ func (EventType) EnumDescriptor() ([]byte, []int) {
 // Asks for the path to a destination.
 type ResolveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// An IP address, such as "192.0.2.1" or "fe80::1%eth0". The daemon looks up no names.
+	// An IP address, such as "192.0.2.1" or "fe80::1%eth0", or a host name, of
+	// whose addresses the first is used.
 	Destination string `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
 	// An address of this host to send from. Empty leaves the choice to the kernel.
 	Source string `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
@@ -841,7 +838,9 @@ type WatchEventsResponse struct {
 	// The port that it happened to.
 	Port *Port `protobuf:"bytes,5,opt,name=port,proto3" json:"port,omitempty"`
 	// How many events were dropped, for EVENT_TYPE_MISSED.
-	Missed        uint64 `protobuf:"varint,6,opt,name=missed,proto3" json:"missed,omitempty"`
+	Missed uint64 `protobuf:"varint,6,opt,name=missed,proto3" json:"missed,omitempty"`
+	// The port as it was before, for EVENT_TYPE_PORT_CHANGED.
+	OldPort       *Port `protobuf:"bytes,7,opt,name=old_port,json=oldPort,proto3" json:"old_port,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -916,6 +915,13 @@ func (x *WatchEventsResponse) GetMissed() uint64 {
 		return x.Missed
 	}
 	return 0
+}
+
+func (x *WatchEventsResponse) GetOldPort() *Port {
+	if x != nil {
+		return x.OldPort
+	}
+	return nil
 }
 
 // Asks for the ports.
@@ -1523,7 +1529,7 @@ const file_warpcm_v1_service_proto_rawDesc = "" +
 	"\x17ListConnectionsResponse\x127\n" +
 	"\vconnections\x18\x01 \x03(\v2\x15.warpcm.v1.ConnectionR\vconnections\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\"\x14\n" +
-	"\x12WatchEventsRequest\"\xff\x01\n" +
+	"\x12WatchEventsRequest\"\xab\x02\n" +
 	"\x13WatchEventsResponse\x12*\n" +
 	"\x05event\x18\x01 \x01(\x0e2\x14.warpcm.v1.EventTypeR\x05event\x12 \n" +
 	"\ftime_unix_us\x18\x02 \x01(\x03R\n" +
@@ -1533,7 +1539,8 @@ const file_warpcm_v1_service_proto_rawDesc = "" +
 	"connection\x12&\n" +
 	"\x05error\x18\x04 \x01(\v2\x10.warpcm.v1.ErrorR\x05error\x12#\n" +
 	"\x04port\x18\x05 \x01(\v2\x0f.warpcm.v1.PortR\x04port\x12\x16\n" +
-	"\x06missed\x18\x06 \x01(\x04R\x06missed\"\x12\n" +
+	"\x06missed\x18\x06 \x01(\x04R\x06missed\x12*\n" +
+	"\bold_port\x18\a \x01(\v2\x0f.warpcm.v1.PortR\aoldPort\"\x12\n" +
 	"\x10ListPortsRequest\":\n" +
 	"\x11ListPortsResponse\x12%\n" +
 	"\x05ports\x18\x01 \x03(\v2\x0f.warpcm.v1.PortR\x05ports\"\x16\n" +
@@ -1567,7 +1574,7 @@ const file_warpcm_v1_service_proto_rawDesc = "" +
 	"\x05Quota\x12\x12\n" +
 	"\x04flag\x18\x01 \x01(\tR\x04flag\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x03R\x05limit\x12\x12\n" +
-	"\x04used\x18\x03 \x01(\x03R\x04used*\xf0\x02\n" +
+	"\x04used\x18\x03 \x01(\x03R\x04used*\xce\x02\n" +
 	"\tEventType\x12\x1a\n" +
 	"\x16EVENT_TYPE_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13EVENT_TYPE_WATCHING\x10\x01\x12\x15\n" +
@@ -1580,9 +1587,8 @@ const file_warpcm_v1_service_proto_rawDesc = "" +
 	"\x17EVENT_TYPE_DISCONNECTED\x10\b\x12\x19\n" +
 	"\x15EVENT_TYPE_PORT_ADDED\x10\t\x12\x1b\n" +
 	"\x17EVENT_TYPE_PORT_REMOVED\x10\n" +
-	"\x12 \n" +
-	"\x1cEVENT_TYPE_PORT_ADDR_CHANGED\x10\v\x12\x1b\n" +
-	"\x17EVENT_TYPE_PORT_CHANGED\x10\f2\x9d\t\n" +
+	"\x12\x1b\n" +
+	"\x17EVENT_TYPE_PORT_CHANGED\x10\v2\x9d\t\n" +
 	"\x18ConnectionManagerService\x12@\n" +
 	"\aResolve\x12\x19.warpcm.v1.ResolveRequest\x1a\x1a.warpcm.v1.ResolveResponse\x12?\n" +
 	"\x06Listen\x12\x18.warpcm.v1.ListenRequest\x1a\x19.warpcm.v1.ListenResponse0\x01\x12=\n" +
@@ -1674,46 +1680,47 @@ var file_warpcm_v1_service_proto_depIdxs = []int32{
 	26, // 8: warpcm.v1.WatchEventsResponse.connection:type_name -> warpcm.v1.Connection
 	28, // 9: warpcm.v1.WatchEventsResponse.error:type_name -> warpcm.v1.Error
 	29, // 10: warpcm.v1.WatchEventsResponse.port:type_name -> warpcm.v1.Port
-	29, // 11: warpcm.v1.ListPortsResponse.ports:type_name -> warpcm.v1.Port
-	18, // 12: warpcm.v1.ListNeighborsResponse.neighbors:type_name -> warpcm.v1.Neighbor
-	23, // 13: warpcm.v1.GetStatusResponse.quotas:type_name -> warpcm.v1.Quota
-	1,  // 14: warpcm.v1.ConnectionManagerService.Resolve:input_type -> warpcm.v1.ResolveRequest
-	3,  // 15: warpcm.v1.ConnectionManagerService.Listen:input_type -> warpcm.v1.ListenRequest
-	6,  // 16: warpcm.v1.ConnectionManagerService.Reject:input_type -> warpcm.v1.RejectRequest
-	30, // 17: warpcm.v1.ConnectionManagerService.Open:input_type -> warpcm.v1.OpenRequest
-	31, // 18: warpcm.v1.ConnectionManagerService.OpenDomain:input_type -> warpcm.v1.OpenDomainRequest
-	32, // 19: warpcm.v1.ConnectionManagerService.Register:input_type -> warpcm.v1.RegisterRequest
-	33, // 20: warpcm.v1.ConnectionManagerService.Deregister:input_type -> warpcm.v1.DeregisterRequest
-	34, // 21: warpcm.v1.ConnectionManagerService.Load:input_type -> warpcm.v1.LoadRequest
-	35, // 22: warpcm.v1.ConnectionManagerService.Store:input_type -> warpcm.v1.StoreRequest
-	8,  // 23: warpcm.v1.ConnectionManagerService.Disconnect:input_type -> warpcm.v1.DisconnectRequest
-	10, // 24: warpcm.v1.ConnectionManagerService.ListConnections:input_type -> warpcm.v1.ListConnectionsRequest
-	12, // 25: warpcm.v1.ConnectionManagerService.WatchEvents:input_type -> warpcm.v1.WatchEventsRequest
-	14, // 26: warpcm.v1.ConnectionManagerService.ListPorts:input_type -> warpcm.v1.ListPortsRequest
-	16, // 27: warpcm.v1.ConnectionManagerService.ListNeighbors:input_type -> warpcm.v1.ListNeighborsRequest
-	19, // 28: warpcm.v1.ConnectionManagerService.FlushNeighbors:input_type -> warpcm.v1.FlushNeighborsRequest
-	21, // 29: warpcm.v1.ConnectionManagerService.GetStatus:input_type -> warpcm.v1.GetStatusRequest
-	2,  // 30: warpcm.v1.ConnectionManagerService.Resolve:output_type -> warpcm.v1.ResolveResponse
-	4,  // 31: warpcm.v1.ConnectionManagerService.Listen:output_type -> warpcm.v1.ListenResponse
-	7,  // 32: warpcm.v1.ConnectionManagerService.Reject:output_type -> warpcm.v1.RejectResponse
-	36, // 33: warpcm.v1.ConnectionManagerService.Open:output_type -> warpcm.v1.OpenResponse
-	37, // 34: warpcm.v1.ConnectionManagerService.OpenDomain:output_type -> warpcm.v1.OpenDomainResponse
-	38, // 35: warpcm.v1.ConnectionManagerService.Register:output_type -> warpcm.v1.RegisterResponse
-	39, // 36: warpcm.v1.ConnectionManagerService.Deregister:output_type -> warpcm.v1.DeregisterResponse
-	40, // 37: warpcm.v1.ConnectionManagerService.Load:output_type -> warpcm.v1.LoadResponse
-	41, // 38: warpcm.v1.ConnectionManagerService.Store:output_type -> warpcm.v1.StoreResponse
-	9,  // 39: warpcm.v1.ConnectionManagerService.Disconnect:output_type -> warpcm.v1.DisconnectResponse
-	11, // 40: warpcm.v1.ConnectionManagerService.ListConnections:output_type -> warpcm.v1.ListConnectionsResponse
-	13, // 41: warpcm.v1.ConnectionManagerService.WatchEvents:output_type -> warpcm.v1.WatchEventsResponse
-	15, // 42: warpcm.v1.ConnectionManagerService.ListPorts:output_type -> warpcm.v1.ListPortsResponse
-	17, // 43: warpcm.v1.ConnectionManagerService.ListNeighbors:output_type -> warpcm.v1.ListNeighborsResponse
-	20, // 44: warpcm.v1.ConnectionManagerService.FlushNeighbors:output_type -> warpcm.v1.FlushNeighborsResponse
-	22, // 45: warpcm.v1.ConnectionManagerService.GetStatus:output_type -> warpcm.v1.GetStatusResponse
-	30, // [30:46] is the sub-list for method output_type
-	14, // [14:30] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	29, // 11: warpcm.v1.WatchEventsResponse.old_port:type_name -> warpcm.v1.Port
+	29, // 12: warpcm.v1.ListPortsResponse.ports:type_name -> warpcm.v1.Port
+	18, // 13: warpcm.v1.ListNeighborsResponse.neighbors:type_name -> warpcm.v1.Neighbor
+	23, // 14: warpcm.v1.GetStatusResponse.quotas:type_name -> warpcm.v1.Quota
+	1,  // 15: warpcm.v1.ConnectionManagerService.Resolve:input_type -> warpcm.v1.ResolveRequest
+	3,  // 16: warpcm.v1.ConnectionManagerService.Listen:input_type -> warpcm.v1.ListenRequest
+	6,  // 17: warpcm.v1.ConnectionManagerService.Reject:input_type -> warpcm.v1.RejectRequest
+	30, // 18: warpcm.v1.ConnectionManagerService.Open:input_type -> warpcm.v1.OpenRequest
+	31, // 19: warpcm.v1.ConnectionManagerService.OpenDomain:input_type -> warpcm.v1.OpenDomainRequest
+	32, // 20: warpcm.v1.ConnectionManagerService.Register:input_type -> warpcm.v1.RegisterRequest
+	33, // 21: warpcm.v1.ConnectionManagerService.Deregister:input_type -> warpcm.v1.DeregisterRequest
+	34, // 22: warpcm.v1.ConnectionManagerService.Load:input_type -> warpcm.v1.LoadRequest
+	35, // 23: warpcm.v1.ConnectionManagerService.Store:input_type -> warpcm.v1.StoreRequest
+	8,  // 24: warpcm.v1.ConnectionManagerService.Disconnect:input_type -> warpcm.v1.DisconnectRequest
+	10, // 25: warpcm.v1.ConnectionManagerService.ListConnections:input_type -> warpcm.v1.ListConnectionsRequest
+	12, // 26: warpcm.v1.ConnectionManagerService.WatchEvents:input_type -> warpcm.v1.WatchEventsRequest
+	14, // 27: warpcm.v1.ConnectionManagerService.ListPorts:input_type -> warpcm.v1.ListPortsRequest
+	16, // 28: warpcm.v1.ConnectionManagerService.ListNeighbors:input_type -> warpcm.v1.ListNeighborsRequest
+	19, // 29: warpcm.v1.ConnectionManagerService.FlushNeighbors:input_type -> warpcm.v1.FlushNeighborsRequest
+	21, // 30: warpcm.v1.ConnectionManagerService.GetStatus:input_type -> warpcm.v1.GetStatusRequest
+	2,  // 31: warpcm.v1.ConnectionManagerService.Resolve:output_type -> warpcm.v1.ResolveResponse
+	4,  // 32: warpcm.v1.ConnectionManagerService.Listen:output_type -> warpcm.v1.ListenResponse
+	7,  // 33: warpcm.v1.ConnectionManagerService.Reject:output_type -> warpcm.v1.RejectResponse
+	36, // 34: warpcm.v1.ConnectionManagerService.Open:output_type -> warpcm.v1.OpenResponse
+	37, // 35: warpcm.v1.ConnectionManagerService.OpenDomain:output_type -> warpcm.v1.OpenDomainResponse
+	38, // 36: warpcm.v1.ConnectionManagerService.Register:output_type -> warpcm.v1.RegisterResponse
+	39, // 37: warpcm.v1.ConnectionManagerService.Deregister:output_type -> warpcm.v1.DeregisterResponse
+	40, // 38: warpcm.v1.ConnectionManagerService.Load:output_type -> warpcm.v1.LoadResponse
+	41, // 39: warpcm.v1.ConnectionManagerService.Store:output_type -> warpcm.v1.StoreResponse
+	9,  // 40: warpcm.v1.ConnectionManagerService.Disconnect:output_type -> warpcm.v1.DisconnectResponse
+	11, // 41: warpcm.v1.ConnectionManagerService.ListConnections:output_type -> warpcm.v1.ListConnectionsResponse
+	13, // 42: warpcm.v1.ConnectionManagerService.WatchEvents:output_type -> warpcm.v1.WatchEventsResponse
+	15, // 43: warpcm.v1.ConnectionManagerService.ListPorts:output_type -> warpcm.v1.ListPortsResponse
+	17, // 44: warpcm.v1.ConnectionManagerService.ListNeighbors:output_type -> warpcm.v1.ListNeighborsResponse
+	20, // 45: warpcm.v1.ConnectionManagerService.FlushNeighbors:output_type -> warpcm.v1.FlushNeighborsResponse
+	22, // 46: warpcm.v1.ConnectionManagerService.GetStatus:output_type -> warpcm.v1.GetStatusResponse
+	31, // [31:47] is the sub-list for method output_type
+	15, // [15:31] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_warpcm_v1_service_proto_init() }

@@ -1588,7 +1588,7 @@ func (x *Connection) GetStepsUs() *Steps {
 type Connect struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The peer, as "192.0.2.1:7174", "[2001:db8::1]:7174" or "[fe80::1%eth0]:7174".
-	// The daemon looks up no names.
+	// For a host name, ask Resolve first.
 	Remote string `protobuf:"bytes,1,opt,name=remote,proto3" json:"remote,omitempty"`
 	// The local address in the same form, or ":port". Empty, or port 0, leaves
 	// the choice to the kernel.
@@ -1598,7 +1598,10 @@ type Connect struct {
 	// What to bring to the handshake.
 	Offer *Offer `protobuf:"bytes,4,opt,name=offer,proto3" json:"offer,omitempty"`
 	// Microseconds that the set-up may take. 0 means 30 s.
-	TimeoutUs     int64 `protobuf:"varint,5,opt,name=timeout_us,json=timeoutUs,proto3" json:"timeout_us,omitempty"`
+	TimeoutUs int64 `protobuf:"varint,5,opt,name=timeout_us,json=timeoutUs,proto3" json:"timeout_us,omitempty"`
+	// Microseconds of that time that the steps before the MPA handshake may take,
+	// for a caller with other addresses to try. 0 means all of it.
+	TcpTimeoutUs  int64 `protobuf:"varint,6,opt,name=tcp_timeout_us,json=tcpTimeoutUs,proto3" json:"tcp_timeout_us,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1664,6 +1667,13 @@ func (x *Connect) GetOffer() *Offer {
 func (x *Connect) GetTimeoutUs() int64 {
 	if x != nil {
 		return x.TimeoutUs
+	}
+	return 0
+}
+
+func (x *Connect) GetTcpTimeoutUs() int64 {
+	if x != nil {
+		return x.TcpTimeoutUs
 	}
 	return 0
 }
@@ -1848,14 +1858,15 @@ const file_warpcm_v1_types_proto_rawDesc = "" +
 	"\tfell_back\x18\x12 \x01(\bR\bfellBack\x12\x1f\n" +
 	"\vsyn_retries\x18\x13 \x01(\x05R\n" +
 	"synRetries\x12+\n" +
-	"\bsteps_us\x18\x14 \x01(\v2\x10.warpcm.v1.StepsR\astepsUs\"\xb2\x01\n" +
+	"\bsteps_us\x18\x14 \x01(\v2\x10.warpcm.v1.StepsR\astepsUs\"\xd8\x01\n" +
 	"\aConnect\x12\x16\n" +
 	"\x06remote\x18\x01 \x01(\tR\x06remote\x12\x14\n" +
 	"\x05local\x18\x02 \x01(\tR\x05local\x122\n" +
 	"\aoptions\x18\x03 \x01(\v2\x18.warpcm.v1.SocketOptionsR\aoptions\x12&\n" +
 	"\x05offer\x18\x04 \x01(\v2\x10.warpcm.v1.OfferR\x05offer\x12\x1d\n" +
 	"\n" +
-	"timeout_us\x18\x05 \x01(\x03R\ttimeoutUs\"n\n" +
+	"timeout_us\x18\x05 \x01(\x03R\ttimeoutUs\x12$\n" +
+	"\x0etcp_timeout_us\x18\x06 \x01(\x03R\ftcpTimeoutUs\"n\n" +
 	"\x06Accept\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\x04R\trequestId\x12&\n" +

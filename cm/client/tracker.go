@@ -1,0 +1,110 @@
+package client
+
+import (
+	"sync"
+
+	pb "github.com/warpcm/warpcm/api/warpcm/v1"
+	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/cm/internal/rpc"
+	"github.com/warpcm/warpcm/transport"
+)
+
+// A tracker keeps the daemon's list true of one handed-off connection, in
+// whichever session is the latest.
+type tracker struct {
+	backend  *daemonBackend
+	info     backend.Info
+	handover transport.Handover
+
+	mu           sync.Mutex // guards the fields below; taken before a session's
+	session      *session
+	id           uint64 // in session, or 0 until the daemon has given one
+	ended        bool
+	cause        error
+	asked        bool // the daemon has asked for a close
+	onDisconnect func(error)
+}
+
+func (b *daemonBackend) track(s *session, id uint64, link *backend.Link) *tracker {
+	t := &tracker{backend: b, info: link.Info, handover: link.Handover, session: s}
+	t.listed(s, id)
+	b.mu.Lock()
+	b.trackers[t] = struct{}{}
+	latest := b.session
+	b.mu.Unlock()
+	t.restore(latest) // in case the daemon has been replaced already
+	return t
+}
+
+// listed notes the id that the daemon has given the connection in s.
+func (t *tracker) listed(s *session, id uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case t.session != s:
+	case t.ended:
+		s.noteEnded(id, t.cause)
+	default:
+		t.id = id
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.err == nil {
+			s.trackers[id] = t
+		}
+	}
+}
+
+// restore tells s of the connection, unless it knows. The connection does not
+// depend on the outcome.
+func (t *tracker) restore(s *session) {
+	t.mu.Lock()
+	needed := t.session != s && !t.session.live() && !t.ended
+	if needed {
+		t.session, t.id = s, 0
+	}
+	t.mu.Unlock()
+	if !needed {
+		return
+	}
+	m := &pb.AttachRequest{Call: &pb.AttachRequest_Restore{Restore: rpc.Connection(&t.info, &t.handover)}}
+	s.begin(m, nil, func(a answer) {
+		if a.err == nil {
+			t.listed(s, a.GetRestored())
+		}
+	})
+}
+
+func (t *tracker) askToClose() {
+	t.mu.Lock()
+	f := t.onDisconnect
+	t.asked, t.onDisconnect = true, nil
+	t.mu.Unlock()
+	if f != nil {
+		f(nil)
+	}
+}
+
+func (t *tracker) OnDisconnect(f func(cause error)) {
+	t.mu.Lock()
+	asked := t.asked
+	if !asked {
+		t.onDisconnect = f
+	}
+	t.mu.Unlock()
+	if asked {
+		f(nil)
+	}
+}
+
+func (t *tracker) Ended(cause error) {
+	t.backend.mu.Lock()
+	delete(t.backend.trackers, t)
+	t.backend.mu.Unlock()
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.ended, t.cause, t.onDisconnect = true, cause, nil
+	if t.id != 0 {
+		t.session.noteEnded(t.id, cause)
+	}
+}

@@ -1,0 +1,145 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm/internal/rpc"
+)
+
+// A refused caller is kept just long enough to hear why, and only so many are.
+const (
+	refusedLifetime = 5 * time.Second
+	maxRefused      = 256
+)
+
+// A gate decides who may call. As gRPC's transport credentials it identifies
+// each connection's process, and as its interceptors it guards each call.
+type gate struct {
+	s         *Server
+	namespace uint64 // the daemon's network namespace, or 0 to admit any
+	refused   atomic.Int32
+}
+
+func newGate(s *Server, allowOtherNamespaces bool) *gate {
+	g := &gate{s: s}
+	if !allowOtherNamespaces {
+		if g.namespace = namespaceOf(s.socket); g.namespace == 0 {
+			s.log.Warn("this kernel cannot tell a caller's network namespace (Linux 5.14 can), so none is refused for it")
+		}
+	}
+	return g
+}
+
+// ServerHandshake identifies the caller, and takes a connection that is for
+// descriptors away from gRPC.
+func (g *gate) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	conn := raw.(*net.UnixConn)
+	id, err := identify(conn)
+	if err != nil {
+		g.s.log.failure("cannot identify a client", err)
+		return nil, nil, err
+	}
+	c := &caller{identity: id, admin: id.uid == 0 || id.uid == ownUID}
+	client, err := g.admit(conn, c)
+	if err != nil {
+		return nil, nil, err
+	}
+	first, err := peekByte(conn)
+	if err == nil && first != rpc.Preface[0] {
+		return client, c, nil
+	}
+	// A connection for descriptors is part of an Attach call, and counts as that.
+	defer client.release()
+	if err == nil {
+		err = g.s.handoff.join(conn, c)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return nil, nil, credentials.ErrConnDispatched
+}
+
+// admit counts the connection against its user, or sets c.refusal.
+func (g *gate) admit(conn *net.UnixConn, c *caller) (*clientConn, error) {
+	if g.namespace != 0 && namespaceOf(conn) != g.namespace {
+		c.refusal = cmerr.New(cmerr.Permission, cmerr.PhaseDaemon,
+			"the daemon at %s serves another network namespace than the caller's (warpcmd --allow-other-namespaces permits that)", g.s.socket.path)
+	} else {
+		c.refusal = g.s.quotas.take(c.uid, clients, 1)
+	}
+	if c.refusal == nil {
+		return &clientConn{conn, sync.OnceFunc(func() { g.s.quotas.give(c.uid, clients, 1) })}, nil
+	}
+	if g.refused.Add(1) > maxRefused {
+		g.refused.Add(-1)
+		return nil, c.refusal
+	}
+	expiry := time.AfterFunc(refusedLifetime, func() { conn.Close() })
+	return &clientConn{conn, sync.OnceFunc(func() { expiry.Stop(); g.refused.Add(-1) })}, nil
+}
+
+// A clientConn stops being counted when it is closed.
+type clientConn struct {
+	*net.UnixConn
+	release func()
+}
+
+func (c *clientConn) Close() error {
+	c.release()
+	return c.UnixConn.Close()
+}
+
+func (*gate) ClientHandshake(context.Context, string, net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	return nil, nil, errors.ErrUnsupported
+}
+
+func (*gate) Info() credentials.ProtocolInfo {
+	return credentials.ProtocolInfo{SecurityProtocol: "peercred"}
+}
+
+func (g *gate) Clone() credentials.TransportCredentials { return g }
+func (*gate) OverrideServerName(string) error           { return nil }
+
+func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (resp any, err error) {
+	err = g.guard(ctx, info.FullMethod, func() (err error) {
+		resp, err = handler(ctx, req)
+		return err
+	})
+	return resp, err
+}
+
+func (g *gate) stream(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	return g.guard(ss.Context(), info.FullMethod, func() error { return handler(srv, ss) })
+}
+
+// guard runs a call if its caller may make one, and turns its error into a status.
+func (g *gate) guard(ctx context.Context, method string, call func() error) error {
+	c := callerOf(ctx)
+	err := c.refusal
+	if err == nil {
+		if err = g.s.quotas.take(c.uid, calls, 1); err == nil {
+			err = call()
+			g.s.quotas.give(c.uid, calls, 1)
+		}
+	}
+	if _, isStatus := status.FromError(err); isStatus { // success, or gRPC's own error
+		return err
+	}
+	g.s.noteRefusal(c, method, err)
+	if b, err := proto.Marshal(rpc.Error(err)); err == nil {
+		_ = grpc.SetTrailer(ctx, metadata.Pairs(rpc.ErrorTrailer, string(b))) // fails only if the client has gone
+	}
+	return rpc.Status(err).Err()
+}

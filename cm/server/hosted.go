@@ -1,0 +1,265 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"math"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	pb "github.com/warpcm/warpcm/api/warpcm/v1"
+	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/cm/internal/rpc"
+	"github.com/warpcm/warpcm/routing"
+	"github.com/warpcm/warpcm/transport"
+)
+
+// What a hosted connection buffers before it pushes back, and what its user is
+// charged for that.
+const (
+	streamWindow     = 64 << 10 // requests that the daemon has not read
+	earlyBytes       = 64 << 10 // messages that the client has not read
+	freeBuffer       = 64 << 10 // the message on its way, in each direction
+	connectionMemory = streamWindow + earlyBytes + 2*freeBuffer
+)
+
+type openStream = grpc.BidiStreamingServer[pb.OpenRequest, pb.OpenResponse]
+
+// A hosted is a connection whose queue pair is in the daemon. The call's own
+// goroutine delivers the peer's messages, and a second does the client's
+// operations. Each blocks on its destination, and that is the back-pressure.
+type hosted struct {
+	s      *Server
+	uid    uint32
+	stream openStream
+	qp     *transport.QP
+	remote netip.AddrPort
+
+	reason  atomic.Pointer[cmerr.Error] // why the daemon ended it, if it did
+	closing atomic.Bool
+	sendMu  sync.Mutex // serialises stream.Send
+
+	opMu sync.Mutex // held during an operation; guards over
+	over bool       // the call is ending, so no more operations are done
+}
+
+func (v *service) Open(stream openStream) error {
+	h := &hosted{s: v.s, uid: callerOf(stream.Context()).uid, stream: stream}
+	err := h.run()
+	// If this fails the client has gone, or gRPC has told it why.
+	_ = h.send(&pb.OpenResponse{Event: &pb.OpenResponse_Disconnected{Disconnected: &pb.Disconnected{Error: rpc.Error(err)}}})
+	return err
+}
+
+func (h *hosted) run() error {
+	first, err := h.stream.Recv()
+	switch {
+	case errors.Is(err, io.EOF):
+		return invalid("the call ended before its first message, which must be connect or accept")
+	case err != nil:
+		return err
+	case first.Operation == nil:
+		return invalid("the first message is empty, and must be connect or accept")
+	case first.GetConnect() == nil && first.GetAccept() == nil:
+		return outOfOrder("the first message must be connect or accept, not an operation")
+	}
+	if err := h.s.quotas.take(h.uid, hostedMemory, connectionMemory); err != nil {
+		return err
+	}
+	defer h.s.quotas.give(h.uid, hostedMemory, connectionMemory)
+	if err := h.newQP(first); err != nil {
+		return err
+	}
+	// A client that cancels, or dies, resets the connection.
+	abort := func() { h.qp.Abort(ended(h.stream.Context())) }
+	defer h.qp.Abort(errScopeClosed)
+	defer context.AfterFunc(h.stream.Context(), abort)()
+
+	established, err := h.setUp(first)
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(h.s.stopping, func() { h.close(errStopping) })()
+	if err := h.send(&pb.OpenResponse{Event: &pb.OpenResponse_Established{Established: established}}); err != nil {
+		return err
+	}
+	go h.operate()
+	h.deliver()
+
+	h.opMu.Lock()
+	defer h.opMu.Unlock()
+	h.over = true
+	return h.failure()
+}
+
+func (h *hosted) newQP(first *pb.OpenRequest) (err error) {
+	pd := transport.NewPD()
+	if id := first.GetDomainId(); id != 0 {
+		d, err := h.s.memory.domain(h.uid, id)
+		if err != nil {
+			return err
+		}
+		pd = d.pd
+	}
+	size := uint64(first.GetMaxMessageSize())
+	release, err := h.s.quotas.holdBuffer(h.uid, size)
+	if err != nil {
+		return cmerr.Wrap(err, cmerr.PhaseDaemon, "there is no room for a message of max_message_size")
+	}
+	release()
+	h.qp, err = pd.NewQP(transport.QPConfig{EarlyBytes: earlyBytes, MaxMessage: int(min(size, math.MaxInt))})
+	return err
+}
+
+// setUp connects or accepts, and starts the queue pair.
+func (h *hosted) setUp(first *pb.OpenRequest) (*pb.Connection, error) {
+	ctx, stop := until(h.stream.Context(), h.s.stopping)
+	defer stop(nil)
+	var (
+		sc   = &scope{caller: callerOf(ctx)}
+		e    *entry
+		link backend.Link
+		err  error
+	)
+	portRemovals := h.s.portRemovals.Load()
+	if m := first.GetConnect(); m != nil {
+		e, link, err = h.s.connect(ctx, sc, m, nil)
+	} else {
+		e, link, err = h.s.accept(ctx, sc, first.GetAccept())
+	}
+	if err == nil {
+		err = h.s.settle(ctx, e, h.qp.Start(link.Socket, link.Handover))
+	}
+	if err != nil {
+		return nil, err
+	}
+	h.remote = link.Info.Remote
+	r, err := h.s.establish(e, &link, state{kind: pb.Kind_KIND_HOSTED, hosted: h, stop: func(reason error) { go h.close(reason) }})
+	if err != nil {
+		return nil, err
+	}
+	h.qp.AfterEnd(func() { h.s.table.end(e, pb.Kind_KIND_HOSTED, rpc.Failure(h.failure())) })
+
+	// If the port vanished during the set-up, the news came too early.
+	if path := &link.Info.Path; h.s.portRemovals.Load() != portRemovals && path.PortIndex != 0 {
+		ports, err := h.s.backend.Ports(ctx)
+		if err == nil && !slices.ContainsFunc(ports, func(p routing.Port) bool { return p.Index == path.PortIndex }) {
+			h.portRemoved(path.Port)
+		}
+	}
+	return r.message(h.uid), nil
+}
+
+// close closes the connection in order. The first reason that is not nil
+// becomes the call's status.
+func (h *hosted) close(reason error) {
+	if reason != nil {
+		h.reason.CompareAndSwap(nil, rpc.AsError(reason))
+	}
+	if !h.closing.Swap(true) {
+		h.qp.Close() // its outcome is the queue pair's Err
+	}
+}
+
+func (h *hosted) portRemoved(name string) {
+	h.qp.Abort(cmerr.New(cmerr.PortRemoved, cmerr.PhaseData, "the connection to %v is lost: port %s was removed", h.remote, name))
+}
+
+// failure returns why the connection has ended, or nil if all was in order.
+func (h *hosted) failure() error {
+	if reason := h.reason.Load(); reason != nil {
+		return reason
+	}
+	return rpc.Failure(h.qp.Err())
+}
+
+func (h *hosted) send(m *pb.OpenResponse) error {
+	h.sendMu.Lock()
+	defer h.sendMu.Unlock()
+	return h.stream.Send(m)
+}
+
+// deliver passes the peer's messages on until the connection has ended and
+// none is left.
+func (h *hosted) deliver() {
+	for {
+		data, c, err := h.qp.RecvCompletion(h.stream.Context())
+		if err != nil {
+			break
+		}
+		if err := h.deliverOne(data, &c); err != nil {
+			h.close(err)
+			break
+		}
+	}
+	<-h.qp.Done()
+}
+
+func (h *hosted) deliverOne(data []byte, c *transport.Completion) error {
+	release, err := h.s.quotas.holdBuffer(h.uid, uint64(len(data)))
+	if err != nil {
+		return cmerr.Wrap(err, cmerr.PhaseData, "there is no room for a message from %v", h.remote)
+	}
+	defer release()
+	h.s.metrics.received.Add(float64(len(data)))
+	for ; len(data) > maxPart; data = data[maxPart:] {
+		if err := h.sendMessage(&pb.Message{Data: data[:maxPart], More: true}); err != nil {
+			return err
+		}
+	}
+	last := &pb.Message{Data: data, Solicited: c.Solicited, InvalidatedStag: c.Invalidated}
+	if c.Op == transport.RecvImmediate {
+		last.Immediate = &pb.Immediate{Value: c.Immediate}
+	}
+	return h.sendMessage(last)
+}
+
+func (h *hosted) sendMessage(m *pb.Message) error {
+	return h.send(&pb.OpenResponse{Event: &pb.OpenResponse_Message{Message: m}})
+}
+
+// operate does the client's operations until one fails or there are no more,
+// and then closes the connection.
+func (h *hosted) operate() {
+	ops := operations{hosted: h}
+	defer ops.dropParts()
+	for {
+		m, err := h.stream.Recv()
+		if errors.Is(err, io.EOF) {
+			h.close(ops.checkWhole("the client closed its side"))
+			return
+		}
+		if err != nil {
+			return // the call has ended, which resets the connection
+		}
+		if !h.do(&ops, m) {
+			h.close(nil)
+			return
+		}
+	}
+}
+
+// do does one operation, and reports whether there may be more.
+func (h *hosted) do(ops *operations, m *pb.OpenRequest) bool {
+	h.opMu.Lock()
+	defer h.opMu.Unlock()
+	if h.over {
+		return false
+	}
+	err := ops.do(h.stream.Context(), m)
+	if err == nil {
+		return true
+	}
+	if end := h.qp.Err(); end != nil {
+		err = cmp.Or[error](rpc.Failure(end), cmerr.New(cmerr.Closed, cmerr.PhaseData, "the connection to %v is closed", h.remote))
+	}
+	h.reason.CompareAndSwap(nil, cmerr.Wrap(err, cmerr.PhaseData, "operation %d failed", m.GetId()))
+	return false
+}

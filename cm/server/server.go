@@ -1,0 +1,279 @@
+// Package server is the warpcm daemon: the gRPC service that warpcmd runs.
+//
+// It sets up connections for other processes on this host. A Go program then
+// gets the socket and runs the engine itself (package client), and a program in
+// any other language uses a queue pair that is hosted here.
+//
+// Each caller is known by its user id. It sees and touches only what that user
+// owns, within per-user [Limits], and whatever a call holds is freed when the
+// call ends.
+package server
+
+import (
+	"context"
+	"log/slog"
+	"net/netip"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/reflection"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	pb "github.com/warpcm/warpcm/api/warpcm/v1"
+	"github.com/warpcm/warpcm/cm/internal/local"
+	"github.com/warpcm/warpcm/cm/internal/rpc"
+	"github.com/warpcm/warpcm/resolver"
+)
+
+// Config holds a daemon's settings. The zero Config is the default.
+type Config struct {
+	// Socket is the path of the Unix socket, which gets mode 0660. Empty means
+	// [DefaultSocket]. Its directory is made if only that is missing. A socket
+	// on which nothing listens is replaced, and any other file is an error.
+	Socket string
+	// Group is the name or number of the group that may use the socket. Empty
+	// means the process's own.
+	Group string
+	// AllowOtherNamespaces serves callers from other network namespaces, which
+	// thereby get connections in the daemon's.
+	AllowOtherNamespaces bool
+
+	// MetricsAddr is the TCP address on which to serve Prometheus metrics, at
+	// /metrics. Empty means none.
+	MetricsAddr string
+	// Logger gets the daemon's log, which never holds private data or messages.
+	// Nil means no log.
+	Logger *slog.Logger
+
+	Limits   Limits
+	Resolver resolver.Config
+}
+
+const (
+	// maxRequest fits 4 MiB of data with the fields around it.
+	maxRequest = 4<<20 + 4<<10
+	// maxPart is the most data in one response, well within what any gRPC
+	// client takes by default.
+	maxPart = 1 << 20
+
+	// greetingTimeout is how long a client may take over anything that its
+	// program has no part in: its first bytes, or a descriptor that it announced.
+	greetingTimeout = 10 * time.Second
+	// farewellTimeout is how long clients have to read their last messages.
+	farewellTimeout = 500 * time.Millisecond
+)
+
+// A Server is a running daemon.
+type Server struct {
+	backend *local.Backend
+	socket  *socketFile
+	grpc    *grpc.Server
+	health  *health.Server
+	log     *logger
+	metrics *metrics
+
+	gate    *gate
+	quotas  *quotas
+	table   *table
+	memory  *memory
+	events  *events
+	handoff *handoffService
+
+	portRemovals atomic.Uint64 // how many ports have vanished so far
+
+	// A stop has two stages. When stopping ends, no more work is taken and the
+	// connections close. When stopped ends, the watchers and domains that
+	// served those connections go too.
+	stopping, stopped   context.Context
+	beginStop, endCalls context.CancelCauseFunc
+	serving             sync.WaitGroup
+	closeSocket, close  func() error
+}
+
+var errStopping = cmerr.New(cmerr.NoDaemon, cmerr.PhaseDaemon, "the daemon is stopping")
+
+// Start starts a daemon for this process's network namespace. Its socket takes
+// calls from the moment that it exists. The caller must call [Server.Shutdown]
+// or [Server.Close].
+func Start(cfg Config) (_ *Server, err error) {
+	if cfg.Socket == "" {
+		if cfg.Socket, err = DefaultSocket(); err != nil {
+			return nil, err
+		}
+	}
+	s := &Server{log: newLogger(cfg.Logger), events: newEvents(), health: health.NewServer()}
+	if s.quotas, err = newQuotas(cfg.Limits); err != nil {
+		return nil, err
+	}
+	if s.backend, err = local.Open(cfg.Resolver); err != nil {
+		return nil, err
+	}
+	s.table = newTable(s.quotas, s.report)
+	s.memory = newMemory(s.quotas, s.table.newID)
+	if s.metrics, err = startMetrics(cfg.MetricsAddr, s); err != nil {
+		s.backend.Close()
+		return nil, err
+	}
+	if s.socket, err = listenSocket(cfg.Socket, cfg.Group); err != nil {
+		s.metrics.close()
+		s.backend.Close()
+		return nil, err
+	}
+	s.serve(&cfg)
+	return s, nil
+}
+
+func (s *Server) serve(cfg *Config) {
+	s.stopping, s.beginStop = context.WithCancelCause(context.Background())
+	s.stopped, s.endCalls = context.WithCancelCause(context.Background())
+	s.closeSocket, s.close = sync.OnceValue(s.socket.Close), sync.OnceValue(s.release)
+	s.socket.onError = func(err error) { s.log.failure("cannot accept a client", err) }
+	s.backend.WatchPorts(s.portChanged)
+
+	s.handoff = &handoffService{s: s, waiting: map[token]*attachment{}}
+	s.gate = newGate(s, cfg.AllowOtherNamespaces)
+	s.grpc = grpc.NewServer(
+		grpc.Creds(s.gate),
+		grpc.UnaryInterceptor(s.gate.unary),
+		grpc.StreamInterceptor(s.gate.stream),
+		grpc.ConnectionTimeout(greetingTimeout),
+		grpc.MaxRecvMsgSize(maxRequest),
+		grpc.MaxHeaderListSize(16<<10),
+		// Past this bound a client queues calls itself, so ours must come first.
+		grpc.MaxConcurrentStreams(uint32(min(2*s.quotas.limits[calls], 1<<30))),
+		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.StaticConnWindowSize(rpc.ConnWindow),
+		grpc.WaitForHandlers(true),
+	)
+	pb.RegisterConnectionManagerServiceServer(s.grpc, &service{s: s})
+	pb.RegisterHandoffServiceServer(s.grpc, s.handoff)
+	for name := range s.grpc.GetServiceInfo() {
+		s.health.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
+	}
+	grpc_health_v1.RegisterHealthServer(s.grpc, s.health)
+	reflection.Register(s.grpc)
+
+	caps := s.backend.Resolver().Capabilities()
+	attrs := []any{"socket", cfg.Socket, "pid", os.Getpid(), "cap_net_raw", caps.NetRaw, "cap_net_admin", caps.NetAdmin, "cap_chown", caps.Chown}
+	if s.metrics.addr.IsValid() {
+		attrs = append(attrs, "metrics", s.metrics.addr.String())
+	}
+	s.log.Info("listening", attrs...)
+	s.serving.Go(func() { _ = s.grpc.Serve(onceCloser{s.socket, s.closeSocket}) }) // it ends only when the socket is closed
+}
+
+// onceCloser lets both gRPC and the server close the socket.
+type onceCloser struct {
+	*socketFile
+	close func() error
+}
+
+func (c onceCloser) Close() error { return c.close() }
+
+// Socket returns the path of the daemon's socket.
+func (s *Server) Socket() string { return s.socket.path }
+
+// MetricsAddr returns the address that serves metrics, with the port that was
+// picked, or the zero AddrPort if there is none.
+func (s *Server) MetricsAddr() netip.AddrPort { return s.metrics.addr }
+
+// Shutdown stops the daemon gracefully. It removes the socket, closes the
+// listeners, rejects the unanswered requests, fails the set-ups, and closes the
+// hosted connections in order. If ctx ends first it resets those that are left,
+// and returns an error that says so. Handed-off connections carry on.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.stopTakingWork()
+	err := s.table.awaitEmpty(ctx)
+	s.endCalls(errStopping)
+	cutOff := time.AfterFunc(farewellTimeout, s.grpc.Stop)
+	defer cutOff.Stop()
+	defer context.AfterFunc(ctx, s.grpc.Stop)()
+	s.grpc.GracefulStop()
+	if closeErr := s.close(); err == nil {
+		err = closeErr
+	}
+	return err
+}
+
+// Close stops the daemon at once and resets its hosted connections. Handed-off
+// connections carry on. It may be called more than once, and during Shutdown.
+func (s *Server) Close() error { return s.close() }
+
+func (s *Server) stopTakingWork() {
+	_ = s.closeSocket() // close reports its result
+	s.health.Shutdown()
+	s.beginStop(errStopping)
+}
+
+func (s *Server) release() error {
+	s.table.stopReporting()
+	err := s.closeSocket()
+	s.grpc.Stop()
+	s.beginStop(errStopping)
+	s.endCalls(errStopping)
+	s.serving.Wait()
+	s.metrics.close()
+	s.memory.close()
+	s.backend.Close()
+	s.log.Info("stopped")
+	return err
+}
+
+// portChanged tells the watchers, and ends the hosted connections of a port
+// that has vanished. TCP alone would wait for the dead-peer limit.
+func (s *Server) portChanged(e resolver.PortEvent) {
+	s.events.publish(rpc.PortEvent(e))
+	if e.Change != resolver.PortRemoved {
+		return
+	}
+	s.portRemovals.Add(1)
+	for _, h := range s.table.hostedOn(e.Port.Index) {
+		go h.portRemoved(e.Port.Name)
+	}
+}
+
+// until returns a context that ends with parent, or with limit and its cause.
+func until(parent, limit context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(parent)
+	if limit.Err() != nil {
+		cancel(context.Cause(limit))
+	}
+	stop := context.AfterFunc(limit, func() { cancel(context.Cause(limit)) })
+	return ctx, func(cause error) { stop(); cancel(cause) }
+}
+
+// explain replaces the cancellation err with the reason that the daemon gave
+// for ending ctx, if it gave one.
+func explain(ctx context.Context, err error) error {
+	if reason, ok := context.Cause(ctx).(*cmerr.Error); ok && cmerr.CodeOf(err) == cmerr.Canceled { //nolint:errorlint // causes are never wrapped
+		return reason
+	}
+	return err
+}
+
+// ended returns why ctx has ended.
+func ended(ctx context.Context) error {
+	return explain(ctx, cmerr.Wrap(ctx.Err(), cmerr.PhaseDaemon, "the client's call has ended"))
+}
+
+func invalid(format string, args ...any) error {
+	return cmerr.New(cmerr.Invalid, cmerr.PhaseDaemon, format, args...)
+}
+
+func outOfOrder(format string, args ...any) error {
+	e := cmerr.New(cmerr.Invalid, cmerr.PhaseDaemon, format, args...)
+	e.Err = rpc.ErrOutOfOrder
+	return e
+}
+
+// notFound is the same for an id that does not exist and for another user's.
+func notFound(what string, id uint64) error {
+	e := cmerr.New(cmerr.Invalid, cmerr.PhaseDaemon, "this user has no %s with id %d: it has ended, or never existed", what, id)
+	e.Err = rpc.ErrNotFound
+	return e
+}

@@ -1,0 +1,288 @@
+package server
+
+import (
+	"context"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	pb "github.com/warpcm/warpcm/api/warpcm/v1"
+	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/cm/internal/rpc"
+	"github.com/warpcm/warpcm/transport"
+)
+
+// This file holds the set-up that hosted and handed-off connections share. Each
+// function that is given a socket owns it, and closes it on failure.
+
+func closeSocket(s backend.Socket) {
+	if s != nil {
+		s.Close()
+	}
+}
+
+// bounded limits a set-up to its timeout, and returns a way to stop it sooner.
+func bounded(ctx context.Context, timeout time.Duration) (context.Context, func(error)) {
+	ctx, stop := context.WithCancelCause(ctx)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	return ctx, func(reason error) { stop(reason); cancel() }
+}
+
+// connect makes a connection. Its entry is CONNECTING, for the caller to establish.
+func (s *Server) connect(ctx context.Context, sc *scope, m *pb.Connect, bound backend.Socket) (*entry, backend.Link, error) {
+	var d rpc.Decoder
+	spec, timeout := d.Connect(m), d.Timeout(m.GetTimeoutUs(), backend.DefaultSetupTimeout)
+	spec.Bound = bound
+	err := d.Err()
+	if err == nil {
+		err = sc.authorize(portToClaim(spec.Local, bound), &spec.SocketOptions)
+	}
+	if err != nil {
+		closeSocket(bound)
+		return nil, backend.Link{}, err
+	}
+	return s.setUp(ctx, sc, spec.Remote, bound, timeout, func(ctx context.Context) (backend.Link, error) {
+		return s.backend.Connect(ctx, spec)
+	})
+}
+
+// portToClaim returns the port that the daemon would bind, or 0.
+func portToClaim(local netip.AddrPort, bound backend.Socket) uint16 {
+	if bound != nil {
+		return 0
+	}
+	return local.Port()
+}
+
+// initiate is connect on a connected socket.
+func (s *Server) initiate(ctx context.Context, sc *scope, m *pb.Initiate, socket backend.Socket) (*entry, backend.Link, error) {
+	var d rpc.Decoder
+	offer, timeout := d.Offer(m.GetOffer()), d.Timeout(m.GetTimeoutUs(), backend.DefaultSetupTimeout)
+	if d.Err() != nil {
+		closeSocket(socket)
+		return nil, backend.Link{}, d.Err()
+	}
+	return s.setUp(ctx, sc, netip.AddrPort{}, socket, timeout, func(ctx context.Context) (backend.Link, error) {
+		return s.backend.Initiate(ctx, socket, offer)
+	})
+}
+
+// setUp runs work, which takes the socket, as a new entry.
+func (s *Server) setUp(ctx context.Context, sc *scope, remote netip.AddrPort, socket backend.Socket, timeout time.Duration,
+	work func(context.Context) (backend.Link, error),
+) (*entry, backend.Link, error) {
+	ctx, stop := bounded(ctx, timeout)
+	defer stop(nil)
+	e, err := s.table.add(sc, state{kind: pb.Kind_KIND_CONNECTING, info: backend.Info{Remote: remote}, stop: stop})
+	if err != nil {
+		closeSocket(socket)
+		return nil, backend.Link{}, err
+	}
+	link, err := work(ctx)
+	return e, link, s.settle(ctx, e, err)
+}
+
+// settle ends e if its set-up has failed with err, and returns the failure.
+func (s *Server) settle(ctx context.Context, e *entry, err error) error {
+	if err != nil {
+		err = explain(ctx, err)
+		s.table.end(e, pb.Kind_KIND_CONNECTING, err)
+	}
+	return err
+}
+
+// accept answers a request with yes. Its entry is CONNECTING, for the caller to establish.
+func (s *Server) accept(ctx context.Context, sc *scope, m *pb.Accept) (*entry, backend.Link, error) {
+	var d rpc.Decoder
+	offer, timeout := d.Offer(m.GetOffer()), d.Timeout(m.GetTimeoutUs(), backend.DefaultSetupTimeout)
+	if d.Err() != nil {
+		return nil, backend.Link{}, d.Err()
+	}
+	ctx, stop := bounded(ctx, timeout)
+	defer stop(nil)
+	e, request, err := s.table.claim(sc, m.GetRequestId(), &offer, stop)
+	if err != nil {
+		return nil, backend.Link{}, err
+	}
+	link, err := request.Accept(ctx, offer)
+	return e, link, s.settle(ctx, e, err)
+}
+
+// establish makes a CONNECTING entry a connection, whose kind and means of
+// stopping are in st.
+func (s *Server) establish(e *entry, link *backend.Link, st state) (record, error) {
+	st.info, st.handover = link.Info, link.Handover
+	r, err := s.table.become(e, st, pb.EventType_EVENT_TYPE_ESTABLISHED)
+	if err != nil {
+		s.table.end(e, pb.Kind_KIND_CONNECTING, err)
+	}
+	return r, err
+}
+
+// reject answers a request with no.
+func (s *Server) reject(c *caller, m *pb.RejectRequest) error {
+	var d rpc.Decoder
+	offer := d.Offer(m.GetOffer())
+	if d.Err() != nil {
+		return d.Err()
+	}
+	e, request, err := s.table.claim(&scope{caller: c}, m.GetRequestId(), &offer, func(error) {})
+	if err != nil {
+		return err
+	}
+	outcome := request.Reject(offer)
+	if err = outcome; outcome == nil {
+		outcome = cmerr.New(cmerr.Rejected, cmerr.PhaseHandshake, "this side rejected the request from %v", request.Info().Remote)
+	}
+	s.table.end(e, pb.Kind_KIND_CONNECTING, outcome)
+	return err
+}
+
+// respond awaits a request on a connected socket, and gives it to deliver.
+func (s *Server) respond(ctx context.Context, sc *scope, m *pb.Respond, socket backend.Socket, deliver func(*pb.Connection)) error {
+	var d rpc.Decoder
+	timeout := d.Timeout(m.GetTimeoutUs(), backend.DefaultSetupTimeout)
+	if d.Err() != nil {
+		closeSocket(socket)
+		return d.Err()
+	}
+	var request backend.Request
+	e, _, err := s.setUp(ctx, sc, netip.AddrPort{}, socket, timeout, func(ctx context.Context) (_ backend.Link, err error) {
+		request, err = s.backend.Respond(ctx, socket)
+		return backend.Link{}, err
+	})
+	if err != nil {
+		return err
+	}
+	return s.present(sc, e, request, deliver)
+}
+
+// present makes a CONNECTING entry a request, and gives it to deliver.
+func (s *Server) present(sc *scope, e *entry, request backend.Request, deliver func(*pb.Connection)) error {
+	// The client is told before the entry goes, so that an answer that crosses
+	// the notice fails with the true cause, and not as an unknown id.
+	expire := func(cause error) {
+		if sc.notify != nil {
+			sc.notify(&pb.AttachResponse{Event: &pb.AttachResponse_Expired{Expired: &pb.Ended{Id: e.id, Error: rpc.Error(cause)}}})
+		}
+		s.table.end(e, pb.Kind_KIND_REQUEST, cause)
+	}
+	info := request.Info()
+	r, err := s.table.become(e, state{
+		kind:     pb.Kind_KIND_REQUEST,
+		info:     backend.Info{Local: info.Local, Remote: info.Remote, Peer: info.Peer},
+		handover: transport.Handover{Passive: true},
+		request:  request,
+		stop: func(reason error) {
+			if request.Reject(backend.Offer{}) == nil { // otherwise it has been answered, or has expired
+				go expire(reason)
+			}
+		},
+	}, pb.EventType_EVENT_TYPE_REQUEST)
+	if err != nil {
+		_ = request.Reject(backend.Offer{})
+		s.table.end(e, pb.Kind_KIND_CONNECTING, err)
+		return err
+	}
+	deliver(r.message(sc.uid))
+	request.OnExpiry(func(cause error) { go expire(cause) })
+	return nil
+}
+
+// A listenerClient is told what happens to a listener. The first two may block.
+type listenerClient struct {
+	listening func(*pb.Listening)
+	request   func(*pb.Connection)
+	dropped   func(remote netip.AddrPort, err error) // or nil
+}
+
+// listen runs a listener until it or ctx ends, and returns why. By then the
+// address is free again.
+func (s *Server) listen(ctx context.Context, sc *scope, m *pb.ListenRequest, bound backend.Socket, client listenerClient) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	e, l, err := s.openListener(ctx, sc, m, bound, stop, client.dropped)
+	if err != nil {
+		return err
+	}
+	// The client may be too slow to let the loop below notice the end of ctx.
+	var once sync.Once
+	finish := func(failure error) {
+		once.Do(func() {
+			l.Close()
+			s.table.end(e, pb.Kind_KIND_LISTENER, failure)
+		})
+	}
+	context.AfterFunc(ctx, func() { finish(nil) })
+	defer finish(nil)
+
+	st := state{kind: pb.Kind_KIND_LISTENER, info: backend.Info{Local: l.Addr()}, stop: stop}
+	if _, err := s.table.become(e, st, pb.EventType_EVENT_TYPE_LISTENING); err != nil {
+		return err
+	}
+	client.listening(&pb.Listening{Id: e.id, Local: rpc.AddrPort(l.Addr()), TcpPort: uint32(l.Addr().Port())})
+	for {
+		request, err := l.Next(ctx)
+		switch {
+		case err == nil:
+			s.admit(sc, request, client)
+		case ctx.Err() != nil:
+			return ended(ctx)
+		default:
+			finish(err)
+			return err
+		}
+	}
+}
+
+func (s *Server) openListener(ctx context.Context, sc *scope, m *pb.ListenRequest, bound backend.Socket,
+	stop func(error), dropped func(netip.AddrPort, error),
+) (*entry, backend.Listener, error) {
+	var d rpc.Decoder
+	spec := d.ListenRequest(m)
+	spec.Bound = bound
+	spec.OnFailure = func(remote netip.AddrPort, err error) {
+		r := record{owner: sc.identity, since: time.Now(), state: state{kind: pb.Kind_KIND_CONNECTING}}
+		r.info.Remote, r.handover.Passive = remote, true
+		s.report(pb.EventType_EVENT_TYPE_FAILED, &r, err)
+		if dropped != nil {
+			dropped(remote, err)
+		}
+	}
+	var e *entry
+	err := d.Err()
+	if err == nil {
+		err = sc.authorize(portToClaim(spec.Local, bound), &spec.SocketOptions)
+	}
+	if err == nil {
+		e, err = s.table.add(sc, state{kind: pb.Kind_KIND_LISTENER, info: backend.Info{Local: spec.Local}, stop: stop})
+	}
+	if err != nil {
+		closeSocket(bound)
+		return nil, nil, err
+	}
+	l, err := s.backend.Listen(ctx, spec)
+	if err != nil {
+		err = explain(ctx, err)
+		s.table.end(e, pb.Kind_KIND_LISTENER, err)
+	}
+	return e, l, err
+}
+
+// admit passes a listener's request on, or rejects it if its user has no room.
+func (s *Server) admit(sc *scope, request backend.Request, client listenerClient) {
+	remote := request.Info().Remote
+	st := state{kind: pb.Kind_KIND_CONNECTING, info: backend.Info{Remote: remote}, stop: func(error) {}}
+	e, err := s.table.add(sc, st)
+	if err == nil {
+		_ = s.present(sc, e, request, client.request) // it fails only as the call ends
+		return
+	}
+	_ = request.Reject(backend.Offer{})
+	err = cmerr.Wrap(err, cmerr.PhaseDaemon, "the request from %v was rejected", remote)
+	s.report(pb.EventType_EVENT_TYPE_FAILED, &record{owner: sc.identity, since: time.Now(), state: st}, err)
+	if client.dropped != nil {
+		client.dropped(remote, err)
+	}
+}

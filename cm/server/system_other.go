@@ -1,0 +1,18 @@
+//go:build !linux
+
+package server
+
+import (
+	"net"
+	"runtime"
+	"syscall"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+)
+
+var errNotLinux error = cmerr.New(cmerr.Invalid, cmerr.PhaseDaemon, "the daemon needs Linux, and this is %s", runtime.GOOS)
+
+func listenSocket(string, string) (*socketFile, error) { return nil, errNotLinux }
+func identify(*net.UnixConn) (identity, error)         { return identity{}, errNotLinux }
+func peekByte(*net.UnixConn) (byte, error)             { return 0, errNotLinux }
+func namespaceOf(syscall.Conn) uint64                  { return 0 }

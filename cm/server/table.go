@@ -1,0 +1,301 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	pb "github.com/warpcm/warpcm/api/warpcm/v1"
+	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/cm/internal/rpc"
+	"github.com/warpcm/warpcm/transport"
+)
+
+// A scope is one streaming call, as the holder of entries.
+type scope struct {
+	*caller
+	notify func(*pb.AttachResponse) // sends a notice to a Go client, and may block; or nil
+
+	// The table's lock guards these.
+	entries map[uint64]*entry
+	closed  bool
+}
+
+// An entry is a listener, request or connection. Its kind changes so:
+//
+//	LISTENER ─────────────────────────────────────────┐
+//	REQUEST ⇄ CONNECTING ─→ HOSTED or HANDED_OFF ─────┴─→ ended
+//
+// An entry may start as any kind but HOSTED, and end from any.
+type entry struct {
+	id    uint64
+	since time.Time
+	done  chan struct{} // closed when it has ended
+
+	// The table's lock guards these.
+	scope *scope
+	state
+}
+
+// A state is the part of an entry that changes with its kind.
+type state struct {
+	kind     pb.Kind
+	info     backend.Info
+	handover transport.Handover
+	request  backend.Request // for a request
+	hosted   *hosted         // for a hosted connection
+
+	// stop begins an orderly end of the entry, for the given reason. It must
+	// not block.
+	stop func(reason error)
+}
+
+func (e *entry) resource() resource {
+	if e.kind == pb.Kind_KIND_LISTENER {
+		return listeners
+	}
+	return connections
+}
+
+// A record is a copy of an entry, which needs no lock.
+type record struct {
+	id    uint64
+	since time.Time
+	owner identity
+	state
+}
+
+func (e *entry) record() record { return record{e.id, e.since, e.scope.identity, e.state} }
+
+// message describes r for a user. Only the owner is shown private data.
+func (r *record) message(uid uint32) *pb.Connection {
+	m := rpc.Connection(&r.info, &r.handover)
+	m.Id, m.Kind, m.SinceUnixUs = r.id, r.kind, r.since.UnixMicro()
+	m.Uid, m.Pid = r.owner.uid, int32(r.owner.pid)
+	if m.Peer != nil && uid != r.owner.uid {
+		m.Peer.PrivateData = nil
+	}
+	return m
+}
+
+// A table holds every entry of the daemon, and counts it against its user.
+type table struct {
+	quotas *quotas
+	lastID atomic.Uint64
+
+	// report is told of each event after it has happened, without the lock.
+	report func(pb.EventType, *record, error)
+	silent atomic.Bool
+
+	mu      sync.Mutex // guards entries, and what entries and scopes say it does
+	entries map[uint64]*entry
+}
+
+func newTable(q *quotas, report func(pb.EventType, *record, error)) *table {
+	return &table{quotas: q, report: report, entries: map[uint64]*entry{}}
+}
+
+// newID returns an id that names nothing else in this daemon.
+func (t *table) newID() uint64 { return t.lastID.Add(1) }
+
+var errScopeClosed = cmerr.New(cmerr.Canceled, cmerr.PhaseDaemon, "the client's call has ended")
+
+// add makes an entry in sc, if its user has room for one.
+func (t *table) add(sc *scope, st state) (*entry, error) {
+	e := &entry{id: t.newID(), since: time.Now(), done: make(chan struct{}), state: st}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if sc.closed {
+		return nil, errScopeClosed
+	}
+	if err := t.quotas.take(sc.uid, e.resource(), 1); err != nil {
+		return nil, err
+	}
+	t.entries[e.id] = e
+	e.moveTo(sc)
+	return e, nil
+}
+
+func (e *entry) moveTo(sc *scope) {
+	if e.scope != nil {
+		delete(e.scope.entries, e.id)
+	}
+	if sc.entries == nil {
+		sc.entries = map[uint64]*entry{}
+	}
+	e.scope, sc.entries[e.id] = sc, e
+}
+
+// become gives e a new state and reports the event. If e's scope has closed
+// meanwhile it fails, and the caller must end e.
+func (t *table) become(e *entry, st state, event pb.EventType) (record, error) {
+	t.mu.Lock()
+	if e.scope.closed {
+		t.mu.Unlock()
+		return record{}, errScopeClosed
+	}
+	e.state = st
+	r := e.record()
+	t.mu.Unlock()
+	t.report(event, &r, nil)
+	return r, nil
+}
+
+// claim takes the request with this id into sc, to be answered with offer. From
+// then on stop is what stops it. An offer that cannot be sent claims nothing.
+func (t *table) claim(sc *scope, id uint64, offer *backend.Offer, stop func(error)) (*entry, backend.Request, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e := t.entries[id]
+	switch {
+	case sc.closed:
+		return nil, nil, errScopeClosed
+	case e == nil || e.scope.uid != sc.uid:
+		return nil, nil, notFound("request", id)
+	case e.kind != pb.Kind_KIND_REQUEST:
+		return nil, nil, outOfOrder("id %d is not an unanswered request: its kind is %s", id, kinds.Name(e.kind))
+	}
+	if err := offer.Check(e.info.Peer.Enhanced); err != nil {
+		return nil, nil, err
+	}
+	request := e.request
+	e.state = state{kind: pb.Kind_KIND_CONNECTING, info: e.info, handover: e.handover, stop: stop}
+	e.moveTo(sc)
+	return e, request, nil
+}
+
+// end removes e, if it is still there and of the given kind, and reports that
+// with the failure, which is nil for an orderly end.
+func (t *table) end(e *entry, kind pb.Kind, failure error) {
+	t.mu.Lock()
+	if t.entries[e.id] != e || e.kind != kind {
+		t.mu.Unlock()
+		return
+	}
+	delete(t.entries, e.id)
+	delete(e.scope.entries, e.id)
+	t.quotas.give(e.scope.uid, e.resource(), 1)
+	r := e.record()
+	t.mu.Unlock()
+	defer close(e.done)
+
+	event := pb.EventType_EVENT_TYPE_FAILED
+	switch kind {
+	case pb.Kind_KIND_LISTENER:
+		event = pb.EventType_EVENT_TYPE_LISTENER_CLOSED
+	case pb.Kind_KIND_HOSTED, pb.Kind_KIND_HANDED_OFF:
+		event = pb.EventType_EVENT_TYPE_DISCONNECTED
+	}
+	outlivesUs := kind == pb.Kind_KIND_HANDED_OFF && cmerr.CodeOf(failure) == cmerr.NoDaemon
+	if !outlivesUs && !t.silent.Load() {
+		t.report(event, &r, failure)
+	}
+}
+
+// stopReporting hides the ends that closing the daemon is about to cause.
+func (t *table) stopReporting() { t.silent.Store(true) }
+
+// find returns the entry with this id, and its state, if keep accepts the scope.
+func (t *table) find(id uint64, keep func(*scope) bool) (*entry, state) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if e := t.entries[id]; e != nil && keep(e.scope) {
+		return e, e.state
+	}
+	return nil, state{}
+}
+
+// closeScope stops all that sc holds, and lets it take nothing more. Handed-off
+// connections are not the daemon's to stop, and are only forgotten.
+func (t *table) closeScope(sc *scope, reason error) {
+	t.mu.Lock()
+	sc.closed = true
+	var stops []func(error)
+	for _, e := range sc.entries {
+		if e.kind == pb.Kind_KIND_HANDED_OFF {
+			stops = append(stops, func(reason error) { t.end(e, pb.Kind_KIND_HANDED_OFF, reason) })
+		} else {
+			stops = append(stops, e.stop)
+		}
+	}
+	t.mu.Unlock()
+	for _, stop := range stops {
+		stop(reason)
+	}
+}
+
+// page returns the first n entries after an id that c may see, and whether
+// there are more.
+func (t *table) page(c *caller, after uint64, n int) (page []record, more bool) {
+	t.mu.Lock()
+	var visible []*entry
+	for _, e := range t.entries {
+		if e.id > after && c.sees(e.scope.uid) {
+			visible = append(visible, e)
+		}
+	}
+	t.mu.Unlock()
+	slices.SortFunc(visible, func(a, b *entry) int { return cmp.Compare(a.id, b.id) })
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return rpc.Map(visible[:min(n, len(visible))], (*entry).record), len(visible) > n
+}
+
+// hostedOn returns the hosted connections whose packets leave by a port.
+func (t *table) hostedOn(portIndex int) (list []*hosted) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, e := range t.entries {
+		if e.hosted != nil && e.info.Path.PortIndex == portIndex {
+			list = append(list, e.hosted)
+		}
+	}
+	return list
+}
+
+// count returns the number of entries of each kind.
+func (t *table) count() map[pb.Kind]int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	counts := map[pb.Kind]int{}
+	for _, e := range t.entries {
+		counts[e.kind]++
+	}
+	return counts
+}
+
+// awaitEmpty waits until the present entries have ended.
+func (t *table) awaitEmpty(ctx context.Context) error {
+	t.mu.Lock()
+	entries := slices.Collect(maps.Values(t.entries))
+	t.mu.Unlock()
+	for _, e := range entries {
+		select {
+		case <-e.done:
+		case <-ctx.Done():
+			if n := t.count()[pb.Kind_KIND_HOSTED]; n > 0 {
+				return cmerr.Wrap(ctx.Err(), cmerr.PhaseDaemon, "%d hosted connections had not closed in order and were reset", n)
+			}
+			return nil
+		}
+	}
+	return nil
+}
+
+// listenersOf returns the listeners that sc still holds.
+func (t *table) listenersOf(sc *scope) (list []*entry) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, e := range sc.entries {
+		if e.kind == pb.Kind_KIND_LISTENER {
+			list = append(list, e)
+		}
+	}
+	return list
+}

@@ -1,0 +1,97 @@
+// Warpcmd is the warpcm daemon. It resolves addresses and sets up RDMA (iWARP)
+// connections for the programs on this host, and hosts the queue pairs of those
+// that are not written in Go. See docs/operations.md.
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm/server"
+)
+
+func main() {
+	// A log reader that goes away must not take the daemon with it.
+	signal.Ignore(syscall.SIGPIPE)
+	os.Exit(run(os.Args[1:], os.Stdout, os.Stderr))
+}
+
+// run returns the exit status: 0 after a stop, 1 on failure, 2 for wrong usage.
+func run(args []string, stdout, stderr io.Writer) int {
+	var (
+		o      options
+		status int
+	)
+	cmd := &cobra.Command{
+		Use:   "warpcmd",
+		Short: "Set up RDMA (iWARP) connections for the programs on this host",
+		Long: `Warpcmd sets up RDMA (iWARP) connections for the programs on this host, which
+call it over gRPC on a Unix socket. It runs in the foreground, logs to standard
+error, and stops gracefully on SIGTERM or SIGINT, or at once on a second signal.
+
+Every flag can also be set in the environment: --max-listeners is
+WARPCM_MAX_LISTENERS. A flag wins over its variable.`,
+		Args:          cobra.NoArgs,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := applyEnvironment(cmd.Flags()); err != nil {
+				return err
+			}
+			o.server.Logger = o.logger(stderr)
+			if err := serve(&o); err != nil {
+				o.server.Logger.Error("cannot start", "code", string(cmerr.CodeOf(err)), "error", err)
+				status = 1
+			}
+			return nil
+		},
+	}
+	o.define(cmd.Flags())
+	cmd.SetArgs(args)
+	cmd.SetOut(stdout)
+	cmd.SetErr(stderr)
+	if err := cmd.Execute(); err != nil {
+		fmt.Fprintf(stderr, "warpcmd: %v\nRun \"warpcmd --help\" for usage.\n", err)
+		return 2
+	}
+	return status
+}
+
+// serve runs the daemon until a signal comes.
+func serve(o *options) error {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
+	defer signal.Stop(signals)
+
+	s, err := server.Start(o.server)
+	if err != nil {
+		return err
+	}
+	log := o.server.Logger
+	if err := notifyReady(); err != nil {
+		log.Warn("cannot tell systemd that the daemon is ready", "error", err)
+	}
+	log.Info("stopping", "signal", (<-signals).String())
+
+	ctx, cancel := context.WithTimeout(context.Background(), o.stopTimeout)
+	defer cancel()
+	go func() {
+		select {
+		case <-signals:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	if err := s.Shutdown(ctx); err != nil {
+		log.Warn("the stop was not orderly", "error", err)
+	}
+	return nil
+}

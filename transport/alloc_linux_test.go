@@ -20,7 +20,7 @@ func TestWarmOperationsAllocateNothing(t *testing.T) {
 	labtest.Check(t, err)
 	spare, err := b.Register(small, RemoteRead)
 	labtest.Check(t, err)
-	remote := mr.Remote()
+	remote, list := mr.Remote(), [][]byte{small, small}
 
 	for name, op := range map[string]func(){
 		"Send and Recv": func() {
@@ -44,7 +44,7 @@ func TestWarmOperationsAllocateNothing(t *testing.T) {
 			const run = 16
 			for range run {
 				labtest.Check(t, d.PostRecv(RecvWR{Buf: sink}))
-				labtest.Check(t, c.PostSend(SendWR{Bufs: [][]byte{small, small}, Flags: Inline}))
+				labtest.Check(t, c.PostSend(SendWR{Bufs: list, Flags: Inline}))
 			}
 			for done := 0; done < 2*run; {
 				n, err := cq.Wait(ctx, out)

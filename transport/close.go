@@ -152,7 +152,7 @@ func (qp *QP) limitClose() {
 	}
 	limit := qp.config.CloseTimeout
 	qp.ending.timer = time.AfterFunc(limit, qp.locked(func() {
-		qp.giveUp(cmerr.New(cmerr.Timeout, cmerr.PhaseData, "closing: queued work did not complete within %v", limit))
+		qp.giveUp(qp.failure(cmerr.Timeout, "closing: queued work did not complete within %v", limit))
 	}))
 }
 

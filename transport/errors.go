@@ -41,6 +41,15 @@ func invalid(format string, args ...any) *cmerr.Error {
 	return cmerr.New(cmerr.Invalid, cmerr.PhaseData, format, args...)
 }
 
+// failure returns an error that ends the connection, naming the peer if it is known.
+func (qp *QP) failure(code cmerr.Code, format string, args ...any) *cmerr.Error {
+	err := cmerr.New(code, cmerr.PhaseData, format, args...)
+	if qp.peer.IsValid() {
+		err.Message = fmt.Sprintf("%v: %s", qp.peer, err.Message)
+	}
+	return err
+}
+
 // interrupted returns the error of a call whose context has ended.
 func interrupted(ctx context.Context, doing string) *cmerr.Error {
 	return cmerr.Wrap(ctx.Err(), cmerr.PhaseData, "%s", doing)

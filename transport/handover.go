@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/warpcm/warpcm/internal/wire"
@@ -9,6 +10,8 @@ import (
 // A Handover is what the engine must know of a socket whose MPA handshake is
 // over. Package cm makes one for each connection.
 type Handover struct {
+	Peer netip.AddrPort // for error messages only; optional
+
 	Passive    bool // this side sent the reply
 	CRC        bool // FPDUs carry a CRC, in both directions
 	MarkersIn  bool // the peer sends markers

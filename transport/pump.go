@@ -1,18 +1,24 @@
 package transport
 
 import (
+	"cmp"
+	"errors"
 	"io"
 	"sync"
+	"time"
 )
 
-// pumpSize is how much a pump reads at a time.
-const pumpSize = 64 << 10
+const (
+	pumpSize  = 64 << 10               // how much a pump reads at a time
+	pumpGrace = 250 * time.Millisecond // for a failed write to return
+)
 
 // A pump is the portable link. It makes any blocking stream look like a socket
 // that never blocks, with a goroutine for each direction.
 type pump struct {
-	conn io.ReadWriteCloser
-	qp   *QP
+	conn    io.ReadWriteCloser
+	qp      *QP
+	writing chan struct{} // full during a write
 
 	mu       sync.Mutex // guards the fields below; taken after the QP's lock
 	changed  sync.Cond
@@ -31,7 +37,7 @@ func newPump(conn io.ReadWriteCloser, qp *QP) *pump {
 	if tcp, ok := conn.(interface{ SetNoDelay(bool) error }); ok {
 		_ = tcp.SetNoDelay(true) // a dead socket fails its first read
 	}
-	p := &pump{conn: conn, qp: qp}
+	p := &pump{conn: conn, qp: qp, writing: make(chan struct{}, 1)}
 	p.changed.L = &p.mu
 	go p.pumpIn()
 	go p.pumpOut()
@@ -43,18 +49,36 @@ func (p *pump) pumpIn() {
 	p.run(readable, func() bool { return len(p.in) > 0 || p.inErr != nil }, func() {
 		p.mu.Unlock()
 		n, err := p.conn.Read(buf)
+		if errors.Is(err, io.EOF) {
+			err = p.explainEOF()
+		}
 		p.mu.Lock()
 		p.in, p.inErr = buf[:n], err
 	})
+}
+
+// explainEOF returns the error that a write got in place of the read, or io.EOF:
+// a socket reports its error only once.
+func (p *pump) explainEOF() error {
+	select {
+	case p.writing <- struct{}{}:
+		<-p.writing
+	case <-time.After(pumpGrace): // a write that still blocks has got no error
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return cmp.Or(p.outErr, io.EOF)
 }
 
 func (p *pump) pumpOut() {
 	p.run(writable, func() bool { return p.outDone || p.out == nil }, func() {
 		out := p.out.b
 		p.mu.Unlock()
+		p.writing <- struct{}{}
 		_, err := p.conn.Write(out)
 		p.mu.Lock()
 		p.outDone, p.outErr = true, err
+		<-p.writing
 	})
 }
 

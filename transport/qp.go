@@ -3,6 +3,7 @@ package transport
 import (
 	"io"
 	"math/bits"
+	"net/netip"
 	"strconv"
 	"sync"
 	"time"
@@ -69,6 +70,7 @@ type QP struct {
 	free sync.Cond // signalled when rx.busy or tx.busy is cleared
 
 	state   State
+	peer    netip.AddrPort
 	link    link    // nil before Start and once the socket is closed
 	source  *source // what a blocking call waits on; nil if it can only sleep
 	opening opening
@@ -128,7 +130,7 @@ func (qp *QP) Start(conn io.ReadWriteCloser, h Handover) error {
 		return cmerr.Wrap(err, cmerr.PhaseData, "handing the socket to the engine")
 	}
 
-	qp.state = Connected
+	qp.state, qp.peer = Connected, h.Peer
 	qp.tx.stream = wire.Stream{CRC: h.CRC, Markers: h.MarkersOut, Offset: h.Sent.Offset}
 	qp.rx.stream = wire.Stream{CRC: h.CRC, Markers: h.MarkersIn, Offset: h.Received.Offset}
 	qp.tx.msn, qp.rx.msn = h.Sent.lastMSNs(), h.Received.lastMSNs()

@@ -256,16 +256,20 @@ func (qp *QP) resume() {
 func (qp *QP) inputEnded(err error) {
 	rx := &qp.rx
 	rx.eof = true
+	// The kernel reports an error only once, and a write may be the one to get it.
+	for qp.tx.busy {
+		qp.free.Wait()
+	}
 	if errors.Is(err, io.EOF) && qp.tx.err != nil {
-		err = qp.tx.err // the kernel reports an error once, and the write got it
+		err = qp.tx.err
 	}
 	switch {
 	// EPIPE means that our own output drew a reset after the peer's FIN.
 	case !errors.Is(err, io.EOF) && !errors.Is(err, syscall.EPIPE) && !errors.Is(err, io.ErrClosedPipe):
-		qp.end(broken(err), dropOutput)
+		qp.end(qp.broken(err), dropOutput)
 	case qp.ending.cause != nil: // the FIN that a graceful end waits for
 	case len(rx.rest()) > 0 || rx.midWrite || qp.rq.offset > 0:
-		qp.end(cmerr.New(cmerr.Reset, cmerr.PhaseData, "the peer closed the connection in the middle of a message"), dropOutput)
+		qp.end(qp.failure(cmerr.Reset, "the peer closed the connection in the middle of a message"), dropOutput)
 	default:
 		qp.end(errPeerClosed, dropOutput)
 	}
@@ -273,11 +277,11 @@ func (qp *QP) inputEnded(err error) {
 
 // broken explains a socket error. TCP reports an ICMP error only when it gives
 // up retransmitting, so those mean a timeout too.
-func broken(err error) *cmerr.Error {
+func (qp *QP) broken(err error) *cmerr.Error {
 	switch cmerr.CodeOf(err) {
 	case cmerr.Timeout, cmerr.Unreachable, cmerr.NoRoute:
-		return cmerr.New(cmerr.Timeout, cmerr.PhaseData, "the peer stopped answering: %w", err)
+		return qp.failure(cmerr.Timeout, "the peer stopped answering: %w", err)
 	default:
-		return cmerr.New(cmerr.Reset, cmerr.PhaseData, "the connection broke: %w", err)
+		return qp.failure(cmerr.Reset, "the connection broke: %w", err)
 	}
 }

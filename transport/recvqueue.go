@@ -152,7 +152,7 @@ func (qp *QP) adopt(early *recvWork) *recvWork {
 func (qp *QP) overflow(r *recvWork, n int, segment []byte) {
 	err := cmerr.New(cmerr.Limit, cmerr.PhaseData, "a message of at least %d bytes met a receive of %d", n, r.data.len)
 	if qp.ending.cause == nil {
-		err = terminateError(wire.TooLong, "%v", err)
+		err = qp.terminateError(wire.TooLong, "%v", err)
 		qp.sendTerminate(err, wire.TooLong, segment)
 	}
 	r.fail(err)

@@ -10,7 +10,7 @@ import (
 // terminate ends the connection for a fault of the peer's. The offending
 // segment is nil if it could not be unframed.
 func (qp *QP) terminate(cause wire.Cause, segment []byte) {
-	qp.sendTerminate(terminateError(cause, "the peer sent %s", describe(segment)), cause, segment)
+	qp.sendTerminate(qp.terminateError(cause, "the peer sent %s", describe(segment)), cause, segment)
 }
 
 // sendTerminate ends the QP with err, and tells the peer unless it has ended
@@ -23,19 +23,19 @@ func (qp *QP) sendTerminate(err *cmerr.Error, cause wire.Cause, segment []byte) 
 }
 
 // terminateError returns the error for a Terminate that this side sends.
-func terminateError(cause wire.Cause, format string, args ...any) *cmerr.Error {
+func (qp *QP) terminateError(cause wire.Cause, format string, args ...any) *cmerr.Error {
 	sent := cause.Terminate(false)
-	err := cmerr.New(cmerr.Terminated, cmerr.PhaseData, "ended the connection with Terminate %v: %s", sent, fmt.Sprintf(format, args...))
+	err := qp.failure(cmerr.Terminated, "this side ended the connection with Terminate %v: %s", sent, fmt.Sprintf(format, args...))
 	err.Terminate = sent
 	return err
 }
 
 // terminated ends the connection for the peer's Terminate, which is never answered.
 func (qp *QP) terminated(payload []byte) {
-	err := cmerr.New(cmerr.Terminated, cmerr.PhaseData, "the peer ended the connection with a Terminate that gives no cause")
+	err := qp.failure(cmerr.Terminated, "the peer ended the connection with a Terminate that gives no cause")
 	if cause, ok := wire.ParseTerminate(payload); ok {
+		err = qp.failure(cmerr.Terminated, "the peer ended the connection with Terminate %v", cause.Terminate(true))
 		err.Terminate = cause.Terminate(true)
-		err.Message = fmt.Sprintf("the peer ended the connection with Terminate %v", err.Terminate)
 	}
 	qp.end(err, dropOutput)
 }

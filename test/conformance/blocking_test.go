@@ -278,6 +278,19 @@ func TestBlockingCallsStayOffTheCQ(t *testing.T) {
 	})
 }
 
+// The message has arrived whole before a receive turns out to be too short.
+func TestEarlyMessageTooLongTerminates(t *testing.T) {
+	onEachPath(t, func(t *testing.T, p path) {
+		r := blocking(t, nil, transport.QPConfig{}).script(p, established())
+		message := sp.Send(1, junk(9))
+		r.send(message)
+		r.settle()
+		_, err := r.qp.Recv(bounded(t), guarded(t, 8))
+		wantCause(t, err, sp.Cause{1, 2, 5}, false)
+		wantHeaders(t, r.terminated(sp.Cause{1, 2, 5}), &message, false)
+	})
+}
+
 func TestMessageOverLimitTerminates(t *testing.T) {
 	onEachPath(t, func(t *testing.T, p path) {
 		r := blocking(t, nil, transport.QPConfig{MaxMessage: 1000}).script(p, established())

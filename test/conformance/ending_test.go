@@ -205,6 +205,19 @@ func TestTruncatedStreamIsNoOrderlyClose(t *testing.T) {
 	})
 }
 
+// The stream has no half-close, so closing it is all that the engine can do.
+func TestSendThenCloseOnPipe(t *testing.T) {
+	t.Parallel()
+	a, b := blocking(t, nil, transport.QPConfig{}), blocking(t, nil, transport.QPConfig{})
+	near, far := net.Pipe()
+	ctx, data := bounded(t), pattern(3, 1<<20)
+	must(t, errors.Join(a.qp.Start(near, established()), b.qp.Start(far, established()), a.qp.Send(ctx, data), a.qp.Close()))
+	got, err := b.qp.RecvMessage(ctx)
+	must(t, err)
+	wantBytes(t, "message", got, data)
+	wantErr(t, "the peer", b.ended(), io.EOF)
+}
+
 func TestAbortResets(t *testing.T) {
 	t.Parallel()
 	a, b := pair(t, socketPath, blocking)

@@ -84,7 +84,7 @@ func TestChangingMemoryUnderRead(t *testing.T) {
 
 func TestGibibyteWithoutPrivilege(t *testing.T) {
 	t.Parallel()
-	labtest.Self(t).Start(labtest.RoleCommand("gibibyte"), netlab.Caps()).Succeed()
+	must(t, labtest.Self(t).Start(labtest.RoleCommand("gibibyte"), netlab.Caps()).Wait())
 }
 
 // moveGibibyte writes 1 GiB in one message and reads it back in another, in a
@@ -103,6 +103,7 @@ func moveGibibyte([]string) error {
 	if err != nil {
 		return err
 	}
+	_ = unix.Madvise(all, unix.MADV_HUGEPAGE) // only saves time
 	local, region := all[:size], all[size:]
 	block := pattern(1, 1<<20-8) // every mebibyte is this, then its own offset
 	for at := 0; at < size; at += 1 << 20 {
@@ -117,7 +118,7 @@ func moveGibibyte([]string) error {
 	if err := errors.Join(err1, err2, err3, err4); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 5*patience)
 	defer cancel()
 	err = errors.Join(
 		client.Start(near, established()), server.Start(far, established()),

@@ -370,7 +370,7 @@ func TestNoReceiveTerminates(t *testing.T) {
 
 			sender, receiver := blocking(t, nil, transport.QPConfig{}), posting(t, nil, transport.QPConfig{RecvWait: wait})
 			join(p, sender, receiver)
-			must(t, sender.qp.Send(bounded(t), junk(8)))
+			_ = sender.qp.Send(bounded(t), junk(8)) // the Terminate may overtake its completion
 			wantCause(t, sender.ended(), sp.Cause{1, 2, 2}, true)
 			wantCause(t, receiver.ended(), sp.Cause{1, 2, 2}, false)
 		}

@@ -218,6 +218,7 @@ var untaggedOffences = []offence{
 
 	{"ImmediateShort", malformed, func(*target) sp.Segment { return sp.Untagged(sp.OpImmediate, 0, 1, junk(7)) }},
 	{"ImmediateLong", malformed, func(*target) sp.Segment { return sp.Untagged(sp.OpImmediate, 0, 1, junk(9)) }},
+	{"ImmediateGoesOn", malformed, func(*target) sp.Segment { return with(sp.Immediate(1, 0), func(s *sp.Segment) { s.Last = false }) }},
 	{"AtomicUnknownSTag", []sp.Cause{{0, 1, 0}}, func(g *target) sp.Segment { return addTo(g.open()^0x10000, 0) }},
 	{"AtomicAtEnd", []sp.Cause{{0, 1, 1}}, func(g *target) sp.Segment { return addTo(g.open(), targetSize) }},
 	{"AtomicWithoutRight", []sp.Cause{{0, 1, 2}}, func(g *target) sp.Segment {
@@ -307,6 +308,7 @@ func TestTerminateMidMessage(t *testing.T) {
 		}{
 			"TooLong": {func(s *sp.Segment) { s.Payload = junk(33) }, []sp.Cause{{1, 2, 5}}},
 			"Hole":    {func(s *sp.Segment) { s.MO++ }, []sp.Cause{{1, 2, 4}}},
+			"Opcode":  {func(s *sp.Segment) { s.Opcode = sp.OpSendSolicited }, []sp.Cause{{0, 2, 6}}},
 			"NextMSN": {func(s *sp.Segment) { s.MSN++ }, []sp.Cause{{1, 2, 3}, {1, 2, 2}}},
 		} {
 			t.Run(name, func(t *testing.T) {

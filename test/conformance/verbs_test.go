@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"testing"
@@ -60,6 +61,14 @@ func TestChainNamesFirstBadRequest(t *testing.T) {
 			{Op: transport.Write, Buf: junk(9), Remote: anywhere.Slice(0, 8)},
 			{Op: transport.Read, Buf: junk(9), Remote: anywhere.Slice(0, 8)},
 			{Op: transport.FetchAdd, Remote: anywhere.Slice(0, 7)},
+			{Op: transport.FetchAdd, Remote: anywhere.Slice(4, 8)},
+			{Op: transport.Write, Buf: junk(1), Remote: anywhere.Slice(-1, 8)},
+			{Op: transport.Send, Flags: 0x80},
+			{Op: transport.Send, Bufs: make([][]byte, transport.MaxBufs+1)},
+			{Op: transport.Send, Flags: transport.Inline, Buf: junk(transport.MaxInline + 1)},
+			{Op: transport.Read, Flags: transport.Inline, Buf: junk(1), Remote: anywhere},
+			{Op: transport.Immediate, Buf: junk(1)},
+			{Op: transport.LocalInvalidate, STag: register(t, blocking(t, r.pd, transport.QPConfig{}).qp, junk(1), allAccess).Remote().STag},
 		} {
 			good := transport.SendWR{ID: 1, Op: transport.Send, Buf: []byte("before")}
 			wantPostError(t, r.qp.PostSend(good, bad, transport.SendWR{Op: transport.Send}, bad), 1, cmerr.Invalid)
@@ -154,6 +163,26 @@ func TestNotifyLosesNoWakeUp(t *testing.T) {
 			}
 			must(t, one[0].Err)
 		}
+	})
+}
+
+func TestWaitEnds(t *testing.T) {
+	onEachPath(t, func(t *testing.T, p path) {
+		r, one := newRig(t, p), make([]transport.Completion, 1)
+		ctx, cancel := context.WithTimeout(t.Context(), lull)
+		defer cancel()
+		_, err := r.cq.Wait(ctx, one)
+		wantErr(t, "Wait past its deadline", err, context.DeadlineExceeded)
+
+		waited := background(func() error { _, err := r.cq.Wait(t.Context(), one); return err })
+		r.settle()
+		must(t, r.cq.Close())
+		wantErr(t, "Wait on a closed CQ", await(t, "Wait", waited), cmerr.Closed)
+
+		r.postRecv(1, 0) // the connection lives on, and loses no completion
+		r.send(sp.Send(1, nil))
+		r.settle()
+		r.expect(transport.Completion{ID: 1, Op: transport.Recv})
 	})
 }
 

@@ -166,9 +166,9 @@ func (s *stream) confirm(count int64) {
 // absorbSends is the server's side of a stream of Sends.
 func (s *session) absorbSends() error {
 	var count int64
-	free := make([]transport.RecvWR, s.window())
-	for i := range free {
-		free[i].Buf = s.buffer(int64(i))
+	var free []transport.RecvWR
+	for i := range int64(s.window()) {
+		free = append(free, transport.RecvWR{Buf: s.buffer(i)})
 	}
 	for {
 		if err := s.qp.PostRecv(free...); err != nil {

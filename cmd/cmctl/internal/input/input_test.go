@@ -27,7 +27,7 @@ func check[T any](t *testing.T, read func(string) (T, error), format string, cas
 
 func TestSize(t *testing.T) {
 	check(t, Size, "%d", map[string]string{
-		"4096": "4096", "4k": "4096", "4K": "4096", "4KiB": "4096", "4kb": "4096", " 4 KiB ": "4096",
+		"4096": "4096", "4k": "4096", "4K": "4096", "4KiB": "4096", "4kb": "4096", "  4 KiB  ": "4096",
 		"1M": "1048576", "1m": "1048576", "1.5k": "1536", "64B": "64", "0": "0", "0X1F": "31", "1G": "1073741824",
 		"": "!a size is a number", "k": "!a size is a number", "1.2.3": "!a size is a number",
 		"-1": "!negative", "4q": `!unknown unit "q"`, "1e3": "!unknown unit", "1.5": "!whole number",

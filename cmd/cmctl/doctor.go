@@ -1,0 +1,152 @@
+package main
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm"
+	"github.com/warpcm/warpcm/cm/client"
+	"github.com/warpcm/warpcm/cmd/cmctl/internal/doctor"
+	"github.com/warpcm/warpcm/cmd/cmctl/internal/input"
+	"github.com/warpcm/warpcm/cmd/cmctl/internal/ui"
+)
+
+func (a *app) doctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor HOST[:PORT]",
+		Short: "Find out why a connection fails or is slow",
+		Long: `Take the steps of a connection one at a time: daemon, name, route and port,
+neighbour, TCP, the MPA handshake and the nop. Stop at the first fault, and say
+how to mend it. Warnings alone exit 0.
+
+With a PORT it makes one real connection and closes it. Without, it stops after
+the neighbour.`,
+		Example: `  cmctl doctor node2:7174
+  cmctl doctor 192.0.2.2 --dev eth1`,
+		Args: arguments(1, 1, "one host, such as node2 or node2:7174"),
+	}
+	flags := addConnFlags(cmd).withPrivateData(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		target, err := input.Host(args[0])
+		if err == nil && target.HasPort {
+			target, err = input.Remote(args[0])
+		}
+		if err != nil {
+			return usageError{err}
+		}
+		params, err := flags.active()
+		if err != nil {
+			return err
+		}
+		return a.examine(cmd.Context(), &doctor.Doctor{Target: target, Params: params, From: flags.from})
+	}
+	return cmd
+}
+
+func (a *app) examine(ctx context.Context, d *doctor.Doctor) error {
+	var warnings int
+	var last cmerr.Phase
+	d.Timeout, d.Embedded, d.Open = a.timeout, a.embedded, a.openForDoctor
+	d.Report = func(f doctor.Finding) {
+		a.printFinding(f)
+		a.out.Progress("%s", ui.Dim("      trying the next step..."))
+		warnings, last = warnings+len(f.Problems), f.Step
+	}
+	healthy, err := d.Run(ctx)
+	if err != nil {
+		return err
+	} else if !healthy {
+		a.out.Linef("\n%s", ui.Bad("The fault is in the "+string(last)+" step."))
+		return errReported
+	}
+	verdict := "Connections to " + d.Target.String() + " work"
+	if !d.Target.HasPort {
+		verdict = "The way to " + d.Target.Host + " is clear up to the next hop"
+	}
+	if warnings > 0 {
+		a.out.Linef("\n%s", ui.Warn(verdict+", with "+ui.Count(warnings, "warning")+"."))
+	} else {
+		a.out.Linef("\n%s", ui.Good(verdict+"."))
+	}
+	if !d.Target.HasPort {
+		d.Target.Port = 7174
+		a.out.Linef("Give a port, as in %v, to try TCP, the handshake and the nop too.", d.Target)
+	}
+	return nil
+}
+
+func (a *app) openForDoctor(ctx context.Context) (*cm.Manager, *doctor.Daemon, error) {
+	var running *doctor.Daemon
+	if !a.embedded {
+		admin, err := daemon(ctx, a, client.OpenAdmin)
+		if err == nil {
+			defer admin.Close()
+			var status client.Status
+			status, err = admin.Status(ctx)
+			running = &doctor.Daemon{Socket: admin.Socket(), Capabilities: status.Capabilities}
+		}
+		if err != nil && !a.mayEmbed(err) {
+			return nil, nil, err
+		}
+	}
+	m, err := a.open(ctx)
+	return m, running, err
+}
+
+// A stepObject is the JSON form of a step of doctor or of the demo.
+type stepObject struct {
+	Step    cmerr.Phase   `json:"step"`
+	Status  doctor.Status `json:"status"`
+	Elapsed int64         `json:"elapsed_us"`
+	Advice  string        `json:"advice"`
+	Detail  string        `json:"detail"`
+	Causes  []string      `json:"causes,omitempty"`
+	Error   *errorObject  `json:"error,omitempty"`
+}
+
+func (a *app) printFinding(f doctor.Finding) {
+	o := stepObject{Step: f.Step, Status: f.Status, Elapsed: ui.Micros(f.Elapsed), Error: describe(f.Err)}
+	var details, advice []string
+	if f.Detail != "" {
+		details = append(details, f.Detail)
+	}
+	for _, p := range f.Problems {
+		details, advice, o.Causes = append(details, p.Text), append(advice, p.Advice), append(o.Causes, p.Cause)
+	}
+	o.Detail, o.Advice = strings.Join(details, "; "), strings.Join(advice, " ")
+	a.out.Object(o)
+
+	a.printStep(f.Status, string(f.Step), f.Elapsed, details[0])
+	for i, p := range f.Problems {
+		if i > 0 || f.Detail != "" {
+			a.printIndented(ui.Warn, p.Text)
+		}
+		a.printIndented(ui.Bold, p.Advice)
+	}
+}
+
+// stepIndent is the width of the columns before a step's text.
+const stepIndent = 26
+
+func (a *app) printStep(status doctor.Status, name string, elapsed time.Duration, text string) {
+	mark := map[doctor.Status]ui.Styled{doctor.OK: ui.Good("ok"), doctor.Warn: ui.Warn("warn"), doctor.Fail: ui.Bad("FAIL")}[status]
+	took := "-"
+	if elapsed > 0 {
+		took = ui.Duration(elapsed)
+	}
+	lines := a.out.Fit(text, stepIndent)
+	a.out.Linef("%-4s  %-9s  %7s  %s", mark, name, ui.Dim(took), lines[0])
+	for _, line := range lines[1:] {
+		a.out.Linef("%*s%s", stepIndent, "", line)
+	}
+}
+
+func (a *app) printIndented(style func(string) ui.Styled, text string) {
+	for _, line := range a.out.Fit(text, stepIndent) {
+		a.out.Linef("%*s%s", stepIndent, "", style(line))
+	}
+}

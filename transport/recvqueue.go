@@ -16,7 +16,7 @@ type recvWork struct {
 	early bool
 
 	result Completion  // Len counts the bytes so far
-	header wire.Header // of the latest segment
+	header wire.Header // of the latest segment, whose payload ends the bytes so far
 	waiter *waiter     // the blocking call, or nil
 }
 
@@ -135,7 +135,7 @@ func (qp *QP) adopt(early *recvWork) *recvWork {
 	r := qp.rq.posted.pop()
 	if !r.fits(early.result.Len) {
 		qp.dropEarly()
-		qp.overflow(r, early.result.Len, early.header.Append(nil))
+		qp.overflow(r, early.result.Len, append(early.header.Append(nil), early.held.bytes()[early.header.Offset:]...))
 		return nil
 	}
 	if r.own {

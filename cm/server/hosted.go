@@ -44,7 +44,13 @@ type hosted struct {
 
 	reason  atomic.Pointer[cmerr.Error] // why the daemon ended it, if it did
 	closing atomic.Bool
+	closeQP sync.Once
 	sendMu  sync.Mutex // serialises stream.Send
+
+	// Closing drops the messages that the queue pair holds, so after the
+	// client's last operation it waits until taken has reached arrived.
+	finishing      atomic.Bool
+	arrived, taken atomic.Uint64
 
 	opMu sync.Mutex // held during an operation; guards over
 	over bool       // the call is ending, so no more operations are done
@@ -77,10 +83,9 @@ func (h *hosted) run() error {
 	if err := h.newQP(first); err != nil {
 		return err
 	}
-	// A client that cancels, or dies, resets the connection.
-	abort := func() { h.qp.Abort(ended(h.stream.Context())) }
-	defer h.qp.Abort(errScopeClosed)
-	defer context.AfterFunc(h.stream.Context(), abort)()
+	// A client that cancels, or dies, resets the connection. So does returning
+	// early; after an orderly end there is nothing left to reset.
+	context.AfterFunc(h.stream.Context(), func() { h.qp.Abort(ended(h.stream.Context())) })
 
 	established, err := h.setUp(first)
 	if err != nil {
@@ -92,6 +97,7 @@ func (h *hosted) run() error {
 	}
 	go h.operate()
 	h.deliver()
+	h.close(nil)
 
 	h.opMu.Lock()
 	defer h.opMu.Unlock()
@@ -145,7 +151,12 @@ func (h *hosted) setUp(first *pb.OpenRequest) (*pb.Connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	h.qp.AfterEnd(func() { h.s.table.end(e, pb.Kind_KIND_HOSTED, rpc.Failure(h.failure())) })
+	h.qp.AfterEnd(func() {
+		if h.closing.Load() {
+			h.close(nil) // what was sent may still be on its way
+		}
+		h.s.table.end(e, pb.Kind_KIND_HOSTED, rpc.Failure(h.failure()))
+	})
 
 	// If the port vanished during the set-up, the news came too early.
 	if path := &link.Info.Path; h.s.portRemovals.Load() != portRemovals && path.PortIndex != 0 {
@@ -157,14 +168,30 @@ func (h *hosted) setUp(first *pb.OpenRequest) (*pb.Connection, error) {
 	return r.message(h.uid), nil
 }
 
-// close closes the connection in order. The first reason that is not nil
-// becomes the call's status.
-func (h *hosted) close(reason error) {
+// note keeps the first reason that is not nil, which becomes the call's status.
+func (h *hosted) note(reason error) {
 	if reason != nil {
 		h.reason.CompareAndSwap(nil, rpc.AsError(reason))
 	}
-	if !h.closing.Swap(true) {
-		h.qp.Close() // its outcome is the queue pair's Err
+}
+
+// close closes the connection in order, and waits until its socket is closed.
+func (h *hosted) close(reason error) {
+	h.note(reason)
+	h.closing.Store(true)
+	h.closeQP.Do(func() { h.qp.Close() }) // its outcome is the queue pair's Err
+}
+
+// finish closes the connection once the messages that have arrived are delivered.
+func (h *hosted) finish() {
+	h.arrived.Store(h.qp.Stats().Received.Sends)
+	h.finishing.Store(true)
+	h.closeIfFinished()
+}
+
+func (h *hosted) closeIfFinished() {
+	if h.finishing.Load() && h.taken.Load() >= h.arrived.Load() {
+		h.close(nil)
 	}
 }
 
@@ -194,10 +221,12 @@ func (h *hosted) deliver() {
 		if err != nil {
 			break
 		}
+		h.taken.Add(1)
 		if err := h.deliverOne(data, &c); err != nil {
 			h.close(err)
 			break
 		}
+		h.closeIfFinished()
 	}
 	<-h.qp.Done()
 }
@@ -233,14 +262,15 @@ func (h *hosted) operate() {
 	for {
 		m, err := h.stream.Recv()
 		if errors.Is(err, io.EOF) {
-			h.close(ops.checkWhole("the client closed its side"))
+			h.note(ops.checkWhole("the client closed its side"))
+			h.finish()
 			return
 		}
 		if err != nil {
 			return // the call has ended, which resets the connection
 		}
 		if !h.do(&ops, m) {
-			h.close(nil)
+			h.finish()
 			return
 		}
 	}
@@ -260,6 +290,6 @@ func (h *hosted) do(ops *operations, m *pb.OpenRequest) bool {
 	if end := h.qp.Err(); end != nil {
 		err = cmp.Or[error](rpc.Failure(end), cmerr.New(cmerr.Closed, cmerr.PhaseData, "the connection to %v is closed", h.remote))
 	}
-	h.reason.CompareAndSwap(nil, cmerr.Wrap(err, cmerr.PhaseData, "operation %d failed", m.GetId()))
+	h.note(cmerr.Wrap(err, cmerr.PhaseData, "operation %d failed", m.GetId()))
 	return false
 }

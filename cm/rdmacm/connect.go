@@ -1,0 +1,160 @@
+package rdmacm
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm"
+)
+
+var (
+	callConnect    = call{"Connect", cmerr.PhaseTCP, []state{routeResolved}}
+	callAccept     = call{"Accept", cmerr.PhaseHandshake, []state{requested}}
+	callReject     = call{"Reject", cmerr.PhaseHandshake, []state{requested}}
+	callDisconnect = call{"Disconnect", cmerr.PhaseData, []state{connecting, connected, ended}}
+)
+
+// Connect connects to the address that was resolved. It ends in
+// [EventEstablished], after which either side may send, or in [EventRejected],
+// [EventUnreachable] or [EventConnectError]. A nil param asks for [MaxDepth]
+// in both directions.
+//
+// Parameters that cannot be sent give an EventConnectError with cmerr.Invalid.
+// That one is not final: nothing has happened, and the call may be repeated.
+func (id *ID) Connect(param *ConnParam) error {
+	op, err := id.begin(callConnect, connecting)
+	if err != nil {
+		return err
+	}
+	if param == nil {
+		param = &ConnParam{ResponderResources: MaxDepth, InitiatorDepth: MaxDepth}
+	}
+	binding, address := locked(id, &id.binding), id.PeerAddr().String()
+	return op.establish(param, func(ctx context.Context, p cm.Params) (*cm.Conn, error) {
+		return binding.Dial(ctx, address, p)
+	})
+}
+
+// Accept accepts a request, and ends as [ID.Connect] does. It is called on the
+// request's ID, not the listener's. A nil param grants the depths that the peer
+// asked for. A request that has waited for 30 seconds has been rejected, and
+// accepting it ends in [EventUnreachable].
+func (id *ID) Accept(param *ConnParam) error {
+	op, err := id.begin(callAccept, connecting)
+	if err != nil {
+		return err
+	}
+	request := locked(id, &id.request)
+	if param == nil {
+		param = new(fromPeer(request.Peer()))
+		param.PrivateData = nil
+	}
+	return op.establish(param, request.Accept)
+}
+
+// establish runs either side's set-up.
+func (op operation) establish(param *ConnParam, setUp func(context.Context, cm.Params) (*cm.Conn, error)) error {
+	id := op.id
+	p := id.params(op.settings, param)
+	return op.run(func() func() (state, Event) {
+		ctx, cancel := id.within(op.settings.timeout)
+		defer cancel()
+		conn, err := setUp(ctx, p)
+		return func() (state, Event) {
+			switch {
+			case errors.Is(err, cmerr.Invalid):
+				id.hangUp = false
+				return op.before, Event{Type: EventConnectError, Err: err}
+			case err != nil:
+				return ended, Event{Type: setupFailure(err), Err: err, Param: refusal(err)}
+			}
+			if p.QP == nil {
+				id.qp = conn.QP()
+			}
+			id.adopt(conn)
+			return connected, Event{Type: EventEstablished, Param: fromPeer(conn.Info().Peer)}
+		}
+	})
+}
+
+// refusal returns what the peer sent with its reject, if err is one.
+func refusal(err error) ConnParam {
+	e, ok := errors.AsType[*cmerr.Error](err)
+	if !ok || e.Reject == nil {
+		return ConnParam{}
+	}
+	r := e.Reject
+	return fromPeer(cm.Peer{PrivateData: r.PrivateData, Enhanced: r.Enhanced, IRD: r.IRD, ORD: r.ORD})
+}
+
+// adopt makes conn the ID's connection. The caller holds id.mu, so the final
+// event cannot overtake EventEstablished.
+func (id *ID) adopt(conn *cm.Conn) {
+	id.conn, id.local, id.peer = conn, conn.LocalAddr(), conn.RemoteAddr()
+	id.answered()
+	id.attach(portOf(conn.Info().Path))
+	conn.QP().AfterEnd(func() {
+		id.mu.Lock()
+		defer id.mu.Unlock()
+		switch err := conn.Err(); {
+		case errors.Is(err, cmerr.PortRemoved):
+			id.fail(EventDeviceRemoval, err)
+		case errors.Is(err, cmerr.Closed), err == io.EOF: //nolint:errorlint // only a bare EOF is an orderly close
+			id.fail(EventDisconnected, nil)
+		default:
+			id.fail(EventDisconnected, err)
+		}
+	})
+	if id.hangUp {
+		go conn.Close()
+	}
+}
+
+// Reject refuses a request, and gives the peer privateData with its
+// [EventRejected]. It leads to no event here; the ID is then to be destroyed.
+// If privateData is too long, the request stays unanswered.
+func (id *ID) Reject(privateData []byte) error {
+	op, err := id.begin(callReject, busy)
+	if err != nil {
+		return err
+	}
+	request := locked(id, &id.request)
+	return op.do(func() func() (state, Event) {
+		err := request.RejectWith(cm.Params{PrivateData: privateData, LongPrivateData: op.settings.params.LongPrivateData})
+		return func() (state, Event) {
+			if errors.Is(err, cmerr.Invalid) {
+				return requested, Event{Err: err}
+			}
+			id.answered()
+			return ended, Event{Err: err}
+		}
+	})
+}
+
+// Disconnect closes the connection in order: what has been posted is sent, and
+// the receives are flushed. Each side then gets one [EventDisconnected]. In
+// blocking mode, Disconnect waits for the peer's close.
+//
+// The other side need not call it, but may, as may either side again. During
+// Connect or Accept it returns at once, and takes effect when they succeed.
+func (id *ID) Disconnect() error {
+	id.mu.Lock()
+	if err := id.check(callDisconnect); err != nil {
+		id.mu.Unlock()
+		return err
+	}
+	conn, blocking, again := id.conn, id.blocking, id.hangUp
+	id.hangUp = true
+	id.mu.Unlock()
+
+	switch {
+	case conn == nil:
+	case blocking:
+		return conn.Close()
+	case !again:
+		go conn.Close()
+	}
+	return nil
+}

@@ -1,0 +1,60 @@
+package rdmacm
+
+import (
+	"net/netip"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/resolver"
+)
+
+// A port is the network interface that plays the part of an ID's device. The
+// zero port is none.
+type port struct {
+	index int
+	name  string
+}
+
+func portOf(path resolver.Path) port { return port{path.PortIndex, path.Port} }
+
+// Device returns the name of the network port that the ID uses, such as
+// "eth0". It is empty while the ID has no address, or only a wildcard.
+func (id *ID) Device() string { return locked(id, &id.port).name }
+
+// owner returns the port that has the local address addr. A wildcard has none.
+func (id *ID) owner(addr netip.Addr) (port, error) {
+	if !addr.IsValid() || addr.IsUnspecified() {
+		return port{}, nil
+	}
+	path, err := id.m.Resolve(id.life, addr, resolver.Query{})
+	return portOf(path), err
+}
+
+// attach makes p the ID's device. The caller holds id.mu.
+func (id *ID) attach(p port) {
+	if p.index == 0 {
+		return
+	}
+	id.port = p
+	if id.unwatch == nil {
+		id.unwatch = id.m.WatchPorts(id.portChanged)
+	}
+}
+
+func (id *ID) portChanged(ev resolver.PortEvent) {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	if ev.Port.Index != id.port.index || id.state >= ended {
+		return
+	}
+	id.port.name = ev.Port.Name
+	switch {
+	case ev.Change == resolver.PortRemoved && id.state != connected:
+		// The manager ends a connection itself, and the event follows the flush.
+		id.fail(EventDeviceRemoval, cmerr.New(cmerr.PortRemoved, cmerr.PhaseRoute,
+			"port %q, which %v used, has been removed", ev.Port.Name, id.local))
+	case ev.Change == resolver.PortChanged && ev.Port.HardwareAddr != ev.Old.HardwareAddr:
+		if id.channel.room() == nil {
+			id.channel.push(Event{Type: EventAddrChange, ID: id})
+		}
+	}
+}

@@ -31,6 +31,7 @@ func (m *Manager) establish(ctx context.Context, link *backend.Link, p *Params, 
 	if err != nil {
 		_ = link.Socket.Close()
 	} else {
+		link.Handover.Peer = link.Info.Remote
 		err = c.qp.Start(link.Socket, link.Handover)
 	}
 	if err != nil {

@@ -3,6 +3,7 @@ package cm_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"strconv"
@@ -121,6 +122,53 @@ func TestEachStepHasItsOwnError(t *testing.T) {
 		r.fails(dial(r.within(1500*time.Millisecond), "192.0.2.2:7174"), cmerr.Timeout, cmerr.PhaseTCP, "firewall")
 		if traced.SYNRetries == 0 || traced.Steps.TCP < time.Second {
 			r.Errorf("%+v", traced)
+		}
+	})
+}
+
+// dialAndPrint prints how a Dial to args[0] goes, given args[1] of time.
+func dialAndPrint(args []string) error {
+	limit, err := time.ParseDuration(args[1])
+	if err != nil {
+		return err
+	}
+	m, err := cm.Open(cm.Config{})
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	c, err := m.Dial(ctx, args[0], cm.Params{})
+	if e, ok := errors.AsType[*cmerr.Error](err); ok {
+		fmt.Printf("%s/%s", e.Code, e.Phase)
+	} else {
+		fmt.Print(c.Info().Path.HardwareAddr)
+	}
+	return nil
+}
+
+// Without capabilities the kernel asks for the neighbour, during TCP's connect.
+func TestStepsWithoutPrivilege(t *testing.T) {
+	t.Parallel()
+	labtest.Run(t, func(t *testing.T, self *labtest.Host) {
+		peer := labtest.NewHost(t, "peer")
+		labtest.Pair(self, peer, 1500)
+		startServer(peer)
+		peer.Nft(`table inet t { chain in { type filter hook input priority 0; tcp dport 7175 drop; }; }`)
+		started := map[string]*labtest.Process{}
+		for want, args := range map[string][]string{
+			"02:00:00:00:00:02":    {"192.0.2.2:7174", "1m"},
+			"unreachable/neighbor": {"192.0.2.8:7174", "1m"},
+			"timeout/neighbor":     {"192.0.2.9:7174", "1s"},
+			"timeout/tcp":          {"[2001:db8::2]:7175", "2s"},
+		} {
+			started[want] = self.Start(labtest.RoleCommand("dial", args...), netlab.Caps())
+		}
+		for want, p := range started {
+			if got := p.Succeed(); got != want {
+				t.Errorf("got %s, want %s", got, want)
+			}
 		}
 	})
 }

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// NoReads, as an IRD or ORD, allows no RDMA Reads or atomics.
+	// NoReads is the IRD or ORD that allows no RDMA Reads or atomics.
 	NoReads = backend.NoReads
 	// MaxReads is the largest IRD or ORD, 16382.
 	MaxReads = backend.MaxReads

@@ -23,10 +23,11 @@ var backends = []struct {
 	open func(testing.TB) *cm.Manager
 }{
 	{"local", openLocal},
+	{"daemon", openThroughDaemon},
 }
 
 func TestMain(m *testing.M) {
-	labtest.Roles(map[string]func([]string) error{"serve": serve})
+	labtest.Roles(map[string]func([]string) error{"serve": serve, "daemon": daemon, "dial": dialAndPrint})
 	labtest.Main(m)
 }
 

@@ -112,7 +112,7 @@ func FuzzParseMPAFrame(f *testing.F) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for n := range len(out) {
+		for n := range out {
 			if _, need, err := ParseMPAFrame(in[:n], reply); err != nil || need == 0 || n+need > len(out) {
 				t.Fatalf("after %d of %d bytes: need %d, error %v", n, len(out), need, err)
 			}

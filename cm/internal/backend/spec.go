@@ -25,7 +25,7 @@ const (
 )
 
 const (
-	// NoReads, as an IRD or ORD, allows no RDMA Reads.
+	// NoReads is the IRD or ORD that allows no RDMA Reads.
 	NoReads = -1
 	// MaxReads is the largest IRD or ORD. The field has 14 bits, and all ones
 	// has a meaning of its own (RFC 6581, section 9.1).

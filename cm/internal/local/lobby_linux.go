@@ -27,7 +27,7 @@ const (
 
 // A lobby accepts TCP connections and holds each until its request is whole.
 // One goroutine serves them all from an epoll set, so a connection that stays
-// silent costs a descriptor and at most 2 KiB. Only wake may be called from
+// silent costs a descriptor and about a kilobyte. Only wake may be called from
 // another goroutine.
 type lobby struct {
 	listener *listener
@@ -48,9 +48,9 @@ type lobby struct {
 
 // A guest is a connection whose request is not yet whole.
 type guest struct {
+	machine
 	socket  descriptor
 	arrived time.Time
-	request *request
 	place   *list.Element // in lobby.order; nil until it has had to wait
 }
 
@@ -181,10 +181,9 @@ func (y *lobby) accept() {
 		return
 	}
 	y.starved = false
-	g := &guest{socket: descriptor(fd), arrived: time.Now(), request: &request{backend: y.listener.backend}}
-	h := &g.request.handshake
-	h.remote = y.listener.backend.addrOf(sa)
-	h.step(event{trigger: respond, offer: &backend.Offer{MaxRevision: spec.MaxRevision}})
+	g := &guest{socket: descriptor(fd), arrived: time.Now()}
+	g.remote = y.listener.backend.addrOf(sa)
+	g.step(event{trigger: respond, offer: &backend.Offer{MaxRevision: spec.MaxRevision}})
 	if y.serve(g) {
 		return
 	}
@@ -222,22 +221,22 @@ func (g *guest) age() time.Duration {
 // evict drops g, unless a last look finds its request whole.
 func (y *lobby) evict(g *guest, cause error) {
 	if !y.serve(g) {
-		g.request.handshake.step(event{trigger: abandon, err: cause})
+		g.step(event{trigger: abandon, err: cause})
 		y.seeOut(g)
 	}
 }
 
 // serve reads what g has sent, and reports whether it has left the lobby.
 func (y *lobby) serve(g *guest) bool {
-	for h := &g.request.handshake; h.state == awaitRequest; {
-		buf := h.space()
+	for g.state == awaitRequest {
+		buf := g.space()
 		switch n, err := unix.Read(int(g.socket), buf); {
 		case errors.Is(err, unix.EAGAIN):
 			return false
 		case n > 0:
-			h.step(event{trigger: received, data: buf[:n]})
+			g.step(event{trigger: received, data: buf[:n]})
 		default:
-			h.step(event{trigger: broken, err: cmp.Or(err, io.EOF)})
+			g.step(event{trigger: broken, err: cmp.Or(err, io.EOF)})
 		}
 	}
 	y.seeOut(g)
@@ -251,24 +250,22 @@ func (y *lobby) seeOut(g *guest) {
 		y.order.Remove(g.place)
 		delete(y.guests, g.socket)
 	}
-	l, h := y.listener, &g.request.handshake
-	err := h.err
+	err := g.err
 	if err == nil {
-		err = y.describe(g)
+		err = y.admit(g)
 	}
 	if err != nil {
 		g.socket.discardInput()
 		g.socket.close()
-		y.report(h.remote, err)
-		return
+		y.report(g.remote, err)
 	}
-	h.socket = g.socket.file()
-	l.offer(g.request)
 }
 
-// describe finds the addresses and the path of a guest whose request is whole.
-func (y *lobby) describe(g *guest) (err error) {
-	b, h := y.listener.backend, &g.request.handshake
+// admit makes a request of a guest, with its addresses and path, and queues it.
+func (y *lobby) admit(g *guest) (err error) {
+	b := y.listener.backend
+	r := &request{backend: b, handshake: handshake{machine: g.machine}}
+	h := &r.handshake
 	h.info.Local, h.info.Remote = y.listener.addr, h.remote
 	h.info.Steps.Handshake = time.Since(g.arrived)
 	if h.info.Local.Addr().IsUnspecified() {
@@ -281,7 +278,9 @@ func (y *lobby) describe(g *guest) (err error) {
 	if err != nil {
 		return cmerr.Wrap(err, cmerr.PhaseTCP, "cannot take the connection from %v", h.remote)
 	}
-	b.confirm(&g.request.task, &h.info, y.query)
+	b.confirm(&r.task, &h.info, y.query)
+	h.socket = g.socket.file()
+	y.listener.offer(r)
 	return nil
 }
 

@@ -1,0 +1,98 @@
+//go:build linux
+
+// Package load holds the benchmark's workloads, each written once for raw TCP
+// and once for warpcm's public API, and the process that runs one end of them.
+package load
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// A Stack is what carries a workload.
+type Stack string
+
+// The stacks. The last three are programs of their own, which this package
+// does not run.
+const (
+	TCP       Stack = "tcp"    // package net
+	Warpcm    Stack = "warpcm" // cm.Open
+	Daemon    Stack = "daemon" // client.Open, with a daemon on each host
+	Hosted    Stack = "hosted" // the client's QP is in a daemon, and is driven over gRPC
+	Cmctl     Stack = "cmctl"
+	UCX       Stack = "ucx"
+	Libfabric Stack = "libfabric"
+)
+
+// A Kind is the shape of a workload.
+type Kind string
+
+// The kinds, and what counts as one operation in each.
+const (
+	Latency Kind = "latency" // a round trip, one at a time
+	Stream  Kind = "stream"  // a message that has arrived, with many in flight
+	Connect Kind = "connect" // a connection that the client has seen the server close
+	Idle    Kind = "idle"    // a connection that has been used and now rests
+)
+
+// An Op is how a message travels.
+type Op string
+
+// The operations. The zero Op is a Send, or a plain write on raw TCP.
+const (
+	Send  Op = ""
+	Write Op = "write"
+	Read  Op = "read"
+)
+
+// A Spec names one workload on one stack. It is comparable.
+type Spec struct {
+	Stack    Stack
+	Kind     Kind
+	Op       Op
+	Size     int // of a message
+	Parallel int // Connect: how many at once
+	QPs      int // Latency, Idle: how many connections; zero means one
+
+	Calls       bool // blocking calls on the default QP, in place of a CQ
+	Busy        bool // a CQ that polls
+	NoCRC       bool
+	NoCache     bool // ask the kernel's tables for every connect
+	AlwaysProbe bool
+}
+
+// String returns a name that can also be a file's.
+func (s Spec) String() string {
+	words := []string{string(s.Stack), string(s.Kind)}
+	add := func(set bool, word any) {
+		if set {
+			words = append(words, fmt.Sprint(word))
+		}
+	}
+	add(s.Op != Send, s.Op)
+	add(s.Size > 0, s.Size)
+	add(s.Parallel > 0, s.Parallel)
+	add(s.QPs > 0, fmt.Sprint(s.QPs, "qps"))
+	add(s.Calls, "calls")
+	add(s.Busy, "busy")
+	add(s.NoCRC, "nocrc")
+	add(s.NoCache, "nocache")
+	add(s.AlwaysProbe, "probe")
+	return strings.Join(words, "-")
+}
+
+// A Sample is the result of one timed run.
+type Sample struct {
+	Ops     int64
+	Elapsed time.Duration
+	P99     time.Duration // of the round trips; zero if unknown
+
+	CPU    time.Duration // user and system time
+	Allocs uint64
+	Memory int64 // Idle: growth of the heap and stacks since before the first connection
+}
+
+// A driver is a client that is ready. It works for at least d, waits for
+// what is in flight, and returns the number of operations.
+type driver func(d time.Duration) (int64, error)

@@ -1,0 +1,142 @@
+//go:build linux
+
+package load
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+)
+
+// A raw stream of messages below coalesceBelow goes through a buffer of
+// coalesceSize at each end, so that they share system calls as warpcm's do.
+// Longer ones are written from and read into their own memory.
+const (
+	coalesceBelow = 64 << 10
+	coalesceSize  = 256 << 10
+)
+
+func (e *end) listenTCP() (addr string, serve func() error, err error) {
+	var config net.ListenConfig
+	config.SetMultipathTCP(false) // Go's default would slow every accept
+	l, err := config.Listen(e.ctx, "tcp", e.Addr)
+	if err != nil {
+		return "", nil, err
+	}
+	return l.Addr().String(), func() error {
+		defer l.Close()
+		for {
+			conn, err := l.Accept()
+			if err != nil {
+				return err
+			}
+			switch e.Kind {
+			case Latency:
+				return errors.Join(e.echoTCP(conn), conn.Close())
+			case Stream:
+				return errors.Join(e.absorbTCP(conn), conn.Close())
+			}
+			conn.Close()
+		}
+	}, nil
+}
+
+func (e *end) echoTCP(conn net.Conn) error {
+	for n := int64(0); ; n++ {
+		buf := e.buffer(n)
+		if _, err := io.ReadFull(conn, buf); err != nil {
+			return err
+		}
+		if _, err := conn.Write(buf); err != nil {
+			return err
+		}
+	}
+}
+
+func (e *end) absorbTCP(conn net.Conn) error {
+	var r io.Reader = conn
+	if e.size < coalesceBelow {
+		r = bufio.NewReaderSize(conn, coalesceSize)
+	}
+	answer := make([]byte, countSize)
+	for n := int64(0); ; n++ {
+		buf := e.buffer(n)
+		if _, err := io.ReadFull(r, buf); err != nil {
+			return err
+		}
+		last, err := e.checkStream(n, buf)
+		if last {
+			_, err = conn.Write(putCount(answer, n+1))
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (e *end) dialTCP() (driver, error) {
+	addr, err := netip.ParseAddrPort(e.Addr)
+	if err != nil {
+		return nil, err
+	}
+	server := net.TCPAddrFromAddrPort(addr)
+	if e.Kind == Connect {
+		return e.churn(func() error { return connectTCP(server) }), nil
+	}
+	conn, err := net.DialTCP("tcp", nil, server)
+	if err != nil {
+		return nil, err
+	}
+	if e.Kind == Stream {
+		return e.streamTCP(conn), nil
+	}
+	return e.pingPong(func(n int64) ([]byte, error) {
+		if _, err := conn.Write(e.message(n)); err != nil {
+			return nil, err
+		}
+		_, err := io.ReadFull(conn, e.buffer(n))
+		return e.buffer(n), err
+	}), nil
+}
+
+func (e *end) streamTCP(conn net.Conn) driver {
+	var w io.Writer = conn
+	buffered := bufio.NewWriterSize(conn, coalesceSize)
+	if e.size < coalesceBelow {
+		w = buffered
+	}
+	answer := make([]byte, countSize)
+	return e.stream(true, func(_ int64, msg []byte) error {
+		_, err := w.Write(msg)
+		return err
+	}, func(count int64) error {
+		if err := buffered.Flush(); err != nil {
+			return err
+		}
+		if _, err := io.ReadFull(conn, answer); err != nil {
+			return err
+		}
+		return confirmed(answer, count)
+	})
+}
+
+func connectTCP(server *net.TCPAddr) error {
+	conn, err := net.DialTCP("tcp", nil, server)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, err = conn.Read(make([]byte, 1))
+	return closedInOrder(err)
+}
+
+// closedInOrder takes the result of the receive that awaits the server's close.
+func closedInOrder(err error) error {
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return fmt.Errorf("the server was to close the connection, but receiving gave: %v", err)
+}

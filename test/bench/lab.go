@@ -1,0 +1,143 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/warpcm/warpcm/internal/netlab"
+	"github.com/warpcm/warpcm/test/bench/internal/load"
+)
+
+const (
+	device   = "eth0"
+	clientIP = "192.0.2.1"
+	serverIP = "192.0.2.2"
+
+	// congestion is the control that every contender gets. Under BBR raw TCP is
+	// slower on a veth, which would flatter the ratios.
+	congestion = "reno"
+
+	// patience bounds each wait for a process, beyond the length of a sample.
+	patience = 2 * time.Minute
+)
+
+// A lab is two hosts joined by a veth.
+type lab struct {
+	options
+	mtu            int
+	client, server *netlab.Host
+	port           int // the last that was given to another program
+}
+
+// A contender runs one spec. Its processes last until close, where they can.
+type contender interface {
+	sample() (load.Sample, error)
+	close()
+}
+
+func newLab(o options, mtu int) (_ *lab, err error) {
+	l := &lab{options: o, mtu: mtu, port: 20000}
+	if l.client, err = netlab.NewHost("client"); err != nil {
+		return nil, err
+	}
+	if l.server, err = netlab.NewHost("server"); err != nil {
+		l.client.Close()
+		return nil, err
+	}
+	port := func(ip string) netlab.Port { return netlab.Port{Name: device, Addrs: []string{ip + "/24"}, MTU: mtu} }
+	err = errors.Join(
+		l.client.Sysctl("net.ipv4.tcp_congestion_control", congestion),
+		l.server.Sysctl("net.ipv4.tcp_congestion_control", congestion),
+		netlab.Veth(l.client, port(clientIP), l.server, port(serverIP)),
+	)
+	if err != nil {
+		l.close()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *lab) close() {
+	l.client.Close()
+	l.server.Close()
+}
+
+func (l *lab) start(spec load.Spec) (contender, error) {
+	if _, ok := programs[spec.Stack]; ok {
+		return l.startProgram(spec)
+	}
+	return l.startTeam(spec)
+}
+
+// profilePath returns the file for a process's CPU profile, or "" for none.
+func (l *lab) profilePath(spec load.Spec, process string) string {
+	if l.profiles == "" {
+		return ""
+	}
+	return filepath.Join(l.profiles, fmt.Sprintf("%v-mtu%d.%s.pprof", spec, l.mtu, process))
+}
+
+// results holds the samples of each spec. Those of one heat were taken in
+// turns, so the ones with the same index form a pair.
+type results map[load.Spec][]load.Sample
+
+// race runs one heat. Every other round goes backwards, so that no contender
+// always follows the same one.
+func (l *lab) race(specs []load.Spec, into results) error {
+	contenders := make([]contender, len(specs))
+	for i, spec := range specs {
+		c, err := l.start(spec)
+		if err != nil {
+			return fmt.Errorf("starting %v at MTU %d: %w", spec, l.mtu, err)
+		}
+		defer c.close()
+		contenders[i] = c
+	}
+	for round := range l.pairs {
+		for i := range specs {
+			if round%2 == 1 {
+				i = len(specs) - 1 - i
+			}
+			s, err := contenders[i].sample()
+			if err == nil && (s.Ops <= 0 || s.Elapsed <= 0) {
+				err = fmt.Errorf("it reports %d operations in %v", s.Ops, s.Elapsed)
+			}
+			if err != nil {
+				return fmt.Errorf("running %v at MTU %d: %w", specs[i], l.mtu, err)
+			}
+			into[specs[i]] = append(into[specs[i]], s)
+		}
+	}
+	return nil
+}
+
+// heats groups the specs that are compared with each other, in order of first
+// appearance and without repeats.
+func heats(specs []load.Spec) [][]load.Spec {
+	var (
+		all   [][]load.Spec
+		index = map[load.Spec]int{}
+		seen  = map[load.Spec]bool{}
+	)
+	for _, s := range specs {
+		if seen[s] {
+			continue
+		}
+		seen[s] = true
+		key := heatOf(s)
+		if _, ok := index[key]; !ok {
+			index[key] = len(all)
+			all = append(all, nil)
+		}
+		all[index[key]] = append(all[index[key]], s)
+	}
+	return all
+}
+
+func heatOf(s load.Spec) load.Spec {
+	return load.Spec{Kind: s.Kind, Size: s.Size, Parallel: s.Parallel, QPs: min(s.QPs, 1)}
+}

@@ -1,0 +1,169 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/warpcm/warpcm/test/bench/internal/load"
+)
+
+const (
+	small = 64
+	large = 1 << 20
+
+	// targetMTU is the MTU at which the targets apply and the charts are drawn.
+	targetMTU = 1500
+)
+
+// A row is one line of the report: a figure of ours, as a ratio to the same
+// figure of another spec unless that is zero.
+type row struct {
+	name, title string
+	metric      metric
+	ours, other load.Spec
+	target      target
+}
+
+// A target bounds a row's median. The zero target is none.
+type target struct {
+	relation string
+	bound    float64
+}
+
+func atMost(bound float64) target  { return target{"≤", bound} }
+func atLeast(bound float64) target { return target{"≥", bound} }
+func above(bound float64) target   { return target{">", bound} }
+func below(bound float64) target   { return target{"<", bound} }
+
+func (t target) holds(v float64) bool {
+	switch t.relation {
+	case "≤":
+		return v <= t.bound
+	case "≥":
+		return v >= t.bound
+	case ">":
+		return v > t.bound
+	}
+	return v < t.bound
+}
+
+func (t target) String() string { return t.relation + " " + strconv.FormatFloat(t.bound, 'f', -1, 64) }
+
+func latency(stack load.Stack, size int) load.Spec {
+	return load.Spec{Stack: stack, Kind: load.Latency, Size: size}
+}
+
+func stream(stack load.Stack, op load.Op, size int) load.Spec {
+	return load.Spec{Stack: stack, Kind: load.Stream, Op: op, Size: size}
+}
+
+func connects(stack load.Stack, parallel int) load.Spec {
+	return load.Spec{Stack: stack, Kind: load.Connect, Parallel: parallel}
+}
+
+func busy(s load.Spec) load.Spec       { s.Busy = true; return s }
+func calls(s load.Spec) load.Spec      { s.Calls = true; return s }
+func noCRC(s load.Spec) load.Spec      { s.NoCRC = true; return s }
+func noCache(s load.Spec) load.Spec    { s.NoCache = true; return s }
+func probing(s load.Spec) load.Spec    { s.AlwaysProbe = true; return s }
+func reading(s load.Spec) load.Spec    { s.Op = load.Read; return s }
+func qps(s load.Spec, n int) load.Spec { s.QPs = n; return s }
+
+// allRows returns every row, in the order of the report.
+func allRows() []row {
+	var (
+		rows      []row
+		none      target
+		nobody    load.Spec
+		ping      = latency(load.Warpcm, small)
+		rawPing   = latency(load.TCP, small)
+		read      = reading(calls(ping))
+		pipelined = stream(load.Warpcm, load.Send, small)
+		rawBulk   = stream(load.TCP, load.Send, large)
+		idle      = load.Spec{Stack: load.Warpcm, Kind: load.Idle, Size: 64 << 10, QPs: 1000, Calls: true}
+		ops       = []struct {
+			op          load.Op
+			name, title string
+		}{{load.Write, "write", "Write"}, {load.Read, "read", "Read"}, {load.Send, "send", "Send"}}
+	)
+	add := func(name, title string, m metric, ours, other load.Spec, t target) {
+		rows = append(rows, row{name, title, m, ours, other, t})
+	}
+
+	add("lat/cq", "64 B Send latency, blocking on a CQ", halfTrip, ping, rawPing, atMost(1.2))
+	add("lat/calls", "64 B Send latency, blocking calls", halfTrip, calls(ping), rawPing, atMost(1.2))
+	add("lat/read", "64 B Read from an application that sleeps", roundTrip, read, rawPing, atMost(1.3))
+	add("lat/busy/ucx", "64 B Send latency, busy polling", halfTrip, busy(ping), latency(load.UCX, small), atMost(1))
+	add("lat/busy/libfabric", "64 B Send latency, busy polling", halfTrip, busy(ping), latency(load.Libfabric, small), atMost(1))
+	for _, o := range ops {
+		add("bw/"+o.name+"/crc", "1 MiB "+o.title+", CRC on", bandwidth, stream(load.Warpcm, o.op, large), rawBulk, atLeast(0.5))
+	}
+	for _, o := range ops {
+		ours, title := noCRC(stream(load.Warpcm, o.op, large)), "1 MiB "+o.title+", CRC off"
+		add("bw/"+o.name+"/nocrc", title, bandwidth, ours, rawBulk, atLeast(0.65))
+		add("bw/"+o.name+"/ucx", title, bandwidth, ours, stream(load.UCX, o.op, large), above(1))
+	}
+	add("bw/cmctl", "1 MiB Write, CRC on, by cmctl bench bw", bandwidth, stream(load.Cmctl, load.Write, large), rawBulk, atLeast(0.35))
+	add("rate/ucx", "64 B pipelined Sends", messageRate, pipelined, stream(load.UCX, load.Send, small), atLeast(20))
+	add("rate/tcp", "64 B pipelined Sends", messageRate, pipelined, stream(load.TCP, load.Send, small), none)
+
+	for _, n := range []int{1, 16} {
+		name, at := fmt.Sprintf("conn/%d/", n), fmt.Sprintf(", %d at once", n)
+		ours, raw := connects(load.Warpcm, n), connects(load.TCP, n)
+		add(name+"cache", "Connections in process"+at, connectRate, ours, raw, atLeast(0.65))
+		add(name+"kernel", "Connections without the cache"+at, connectRate, noCache(ours), raw, none)
+		add(name+"probe", "Connections with a probe for each"+at, connectRate, probing(ours), raw, none)
+		add(name+"daemons", "Connections through two daemons"+at, connectRate, connects(load.Daemon, n), raw, map[int]target{16: atLeast(0.25)}[n])
+	}
+
+	// The runtime itself allocates now and then, as when it starts a thread.
+	nothing := below(0.01)
+	add("allocs/cq", "Allocations per round trip on a CQ", allocsPerOp, ping, nobody, nothing)
+	add("allocs/calls", "Allocations per round trip of blocking calls", allocsPerOp, calls(ping), nobody, nothing)
+	add("allocs/busy", "Allocations per round trip, busy polling", allocsPerOp, busy(ping), nobody, nothing)
+	add("allocs/read", "Allocations per 64 B Read", allocsPerOp, read, nobody, nothing)
+	add("allocs/pipelined", "Allocations per pipelined Send", allocsPerOp, pipelined, nobody, nothing)
+	for _, o := range ops {
+		add("allocs/bulk/"+o.name, "Allocations per 1 MiB "+o.title, allocsPerOp, stream(load.Warpcm, o.op, large), nobody, nothing)
+	}
+	add("idle/memory", "Heap and stacks of an idle connection", memoryEach, idle, nobody, atMost(16))
+	add("idle/cpu", "CPU of 1,000 idle connections", cpuShare, idle, nobody, below(0.1))
+	add("qps/1000", "Latency on one CQ over 1,000 QPs", halfTrip, qps(ping, 1000), qps(ping, 10), atMost(1.5))
+	add("qps/10000", "Latency on one CQ over 10,000 QPs", halfTrip, qps(ping, 10000), qps(ping, 10), atMost(1.5))
+
+	add("p99/cq", "99th percentile, 64 B Send on a CQ", halfTrip99, ping, rawPing, none)
+	add("p99/calls", "99th percentile, 64 B Send by blocking calls", halfTrip99, calls(ping), rawPing, none)
+	add("p99/read", "99th percentile, 64 B Read", roundTrip99, read, rawPing, none)
+	add("p99/busy", "99th percentile, 64 B Send, busy polling", halfTrip99, busy(ping), latency(load.UCX, small), none)
+	for _, o := range ops {
+		ours := stream(load.Warpcm, o.op, large)
+		add("cpu/"+o.name+"/crc", "CPU time, 1 MiB "+o.title+", CRC on", cpuPerGB, ours, rawBulk, none)
+		add("cpu/"+o.name+"/nocrc", "CPU time, 1 MiB "+o.title+", CRC off", cpuPerGB, noCRC(ours), rawBulk, none)
+	}
+	add("hosted/lat", "Hosted over gRPC: 64 B Send latency", halfTrip, latency(load.Hosted, small), rawPing, none)
+	add("hosted/bw", "Hosted over gRPC: 1 MiB Send", bandwidth, stream(load.Hosted, load.Send, large), rawBulk, none)
+	add("hosted/rate", "Hosted over gRPC: 64 B pipelined Sends", messageRate, stream(load.Hosted, load.Send, small), stream(load.UCX, load.Send, small), none)
+	return rows
+}
+
+func (r row) specs() []load.Spec {
+	if r.other == (load.Spec{}) {
+		return []load.Spec{r.ours}
+	}
+	return []load.Spec{r.other, r.ours}
+}
+
+// label names a spec that ours is compared with.
+func label(s load.Spec) string {
+	switch s.Stack {
+	case load.TCP:
+		return "raw TCP"
+	case load.UCX:
+		return "UCX"
+	case load.Warpcm:
+		return fmt.Sprint(s.QPs, " QPs")
+	}
+	return string(s.Stack)
+}

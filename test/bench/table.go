@@ -1,0 +1,115 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+// An outcome is a row as it was measured at one MTU.
+type outcome struct {
+	row
+	mtu         int
+	ours, other float64 // medians
+	score       summary // of the ratios of the pairs, or of ours if nobody is compared
+}
+
+func (r row) judge(mtu int, res results) outcome {
+	values := res.values(r.ours, r.metric)
+	o := outcome{row: r, mtu: mtu, ours: summarize(values).median}
+	if others := res.values(r.other, r.metric); others != nil {
+		o.other = summarize(others).median
+		for i := range values {
+			values[i] /= others[i]
+		}
+	}
+	o.score = summarize(values)
+	if mtu != targetMTU {
+		o.target = target{}
+	}
+	return o
+}
+
+func (o outcome) hasTarget() bool { return o.target != target{} }
+func (o outcome) missed() bool    { return o.hasTarget() && !o.target.holds(o.score.median) }
+
+var columns = []string{"Row", "Measure", "warpcm", "Beside", "Ratio", "Quartiles", "Target", "Holds"}
+
+func (o outcome) cells() []string {
+	withUnit := func(v float64) string { return strings.TrimSpace(figure(v) + " " + o.metric.unit) }
+	cells := []string{o.name, o.title, withUnit(o.ours), "", "", figure(o.score.low) + " to " + figure(o.score.high), "", ""}
+	if len(o.specs()) > 1 {
+		cells[3], cells[4] = label(o.row.other)+" "+withUnit(o.other), figure(o.score.median)
+	}
+	if o.hasTarget() {
+		cells[6], cells[7] = o.target.String(), "yes"
+	}
+	if o.missed() {
+		cells[7] = "NO"
+	}
+	return cells
+}
+
+// A section is one table of the report.
+type section struct {
+	name, title string
+	outcomes    []outcome
+}
+
+// sections sorts outcomes into tables: those with a target, the others at that
+// MTU, and each other MTU.
+func sections(outcomes []outcome) []section {
+	var all []section
+	index := map[string]int{}
+	for _, o := range outcomes {
+		s := section{name: fmt.Sprint("mtu", o.mtu), title: fmt.Sprintf("MTU %d, without a target", o.mtu)}
+		if o.hasTarget() {
+			s = section{name: "targets", title: fmt.Sprintf("MTU %d, targets", o.mtu)}
+		}
+		if _, ok := index[s.name]; !ok {
+			index[s.name] = len(all)
+			all = append(all, s)
+		}
+		i := index[s.name]
+		all[i].outcomes = append(all[i].outcomes, o)
+	}
+	return all
+}
+
+func (s section) table() string {
+	lines := [][]string{columns}
+	for _, o := range s.outcomes {
+		lines = append(lines, o.cells())
+	}
+	return markdown(lines)
+}
+
+// markdown returns a table whose first line is its heading, aligned so that it
+// reads well in a terminal too. A column that has only a heading is left out.
+func markdown(lines [][]string) string {
+	widths := make([]int, len(lines[0]))
+	for _, line := range lines[1:] {
+		for i, cell := range line {
+			if cell != "" {
+				widths[i] = max(widths[i], utf8.RuneCountInString(cell), utf8.RuneCountInString(lines[0][i]))
+			}
+		}
+	}
+	rule := make([]string, len(widths))
+	for i, width := range widths {
+		rule[i] = strings.Repeat("-", width)
+	}
+	var b strings.Builder
+	for _, line := range slices.Concat(lines[:1], [][]string{rule}, lines[1:]) {
+		for i, cell := range line {
+			if widths[i] > 0 {
+				fmt.Fprintf(&b, "| %-*s ", widths[i], cell)
+			}
+		}
+		b.WriteString("|\n")
+	}
+	return b.String()
+}

@@ -30,7 +30,7 @@ type lab struct {
 	options
 	mtu            int
 	client, server *netlab.Host
-	port           int // the last that was given to another program
+	last           int // of unique
 }
 
 // A contender runs one spec. Its processes last until close, where they can.
@@ -40,7 +40,7 @@ type contender interface {
 }
 
 func newLab(o options, mtu int) (_ *lab, err error) {
-	l := &lab{options: o, mtu: mtu, port: 20000}
+	l := &lab{options: o, mtu: mtu, last: 20000}
 	if l.client, err = netlab.NewHost("client"); err != nil {
 		return nil, err
 	}
@@ -64,6 +64,12 @@ func newLab(o options, mtu int) (_ *lab, err error) {
 func (l *lab) close() {
 	l.client.Close()
 	l.server.Close()
+}
+
+// unique returns a new number, which is also a free port.
+func (l *lab) unique() int {
+	l.last++
+	return l.last
 }
 
 func (l *lab) start(spec load.Spec) (contender, error) {
@@ -140,4 +146,14 @@ func heats(specs []load.Spec) [][]load.Spec {
 
 func heatOf(s load.Spec) load.Spec {
 	return load.Spec{Kind: s.Kind, Size: s.Size, Parallel: s.Parallel, QPs: min(s.QPs, 1)}
+}
+
+func describeHeat(s load.Spec) string {
+	switch {
+	case s.Kind == load.Connect:
+		return fmt.Sprintf("connections, %d at once", s.Parallel)
+	case s.QPs > 0:
+		return fmt.Sprintf("%s, many QPs", s.Kind)
+	}
+	return fmt.Sprintf("%s, %s", s.Kind, sizeLabel(s.Size))
 }

@@ -34,7 +34,7 @@ const (
 	scratchEnv = "WARPCM_BENCH_SCRATCH"
 
 	defaultPairs    = 11
-	defaultDuration = 200 * time.Millisecond
+	defaultDuration = 150 * time.Millisecond
 )
 
 var defaultMTUs = []int{targetMTU, 9000}

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os/exec"
@@ -111,9 +112,21 @@ func (p plan) measure(mtu int, progress io.Writer) (results, error) {
 		if err := l.race(specs, res); err != nil {
 			return nil, err
 		}
-		fmt.Fprintf(progress, "MTU %d, heat %d of %d: %v and %d more, %.0f s\n", mtu, i+1, len(all), specs[0], len(specs)-1, time.Since(start).Seconds())
+		fmt.Fprintf(progress, "MTU %d, heat %d of %d (%s) took %.0f s\n", mtu, i+1, len(all), describeHeat(specs[0]), time.Since(start).Seconds())
 	}
 	return res, nil
+}
+
+// record adds what was measured at one MTU to r.
+func (p plan) record(r *report, mtu int, res results) {
+	for _, row := range p.rows {
+		r.outcomes = append(r.outcomes, row.judge(mtu, res))
+	}
+	if mtu == targetMTU {
+		for _, s := range p.sweeps {
+			r.plots = append(r.plots, s.plot(res))
+		}
+	}
 }
 
 func (p plan) execute(out, progress io.Writer) error {
@@ -126,14 +139,7 @@ func (p plan) execute(out, progress io.Writer) error {
 		if err != nil {
 			return err
 		}
-		for _, row := range p.rows {
-			r.outcomes = append(r.outcomes, row.judge(mtu, res))
-		}
-		if mtu == targetMTU {
-			for _, s := range p.sweeps {
-				r.plots = append(r.plots, s.plot(res))
-			}
-		}
+		p.record(&r, mtu, res)
 	}
 	r.print(out)
 
@@ -146,7 +152,7 @@ func (p plan) execute(out, progress io.Writer) error {
 		fmt.Fprintf(progress, "Wrote %s and its charts.\n", p.docs)
 	}
 	if p.strict && (len(p.skipped) > 0 || slices.ContainsFunc(r.outcomes, outcome.missed)) {
-		return fmt.Errorf("not every target was shown to hold")
+		return errors.New("not every target was shown to hold")
 	}
 	return nil
 }

@@ -125,16 +125,16 @@ func lastNumbers(output string, width int, columns ...int) ([]float64, error) {
 type outsider struct {
 	program
 	lab  *lab
-	path string
 	next trial
 }
 
-// startProgram makes two runs that only find out how many operations fill a sample.
+// startProgram prepares a program. A peer can only be told a number of
+// operations, so it first makes two runs to find how many fill a sample.
 func (l *lab) startProgram(spec load.Spec) (contender, error) {
 	const firstOps = 20
 	o := &outsider{program: programs[spec.Stack], lab: l, next: trial{Spec: spec, ops: firstOps, duration: l.duration}}
-	if o.path = o.name; spec.Stack == load.Cmctl {
-		o.path = filepath.Join(l.scratch, o.name)
+	if spec.Stack == load.Cmctl {
+		o.name = filepath.Join(l.scratch, o.name)
 		return o, nil
 	}
 	for range 2 {
@@ -145,22 +145,18 @@ func (l *lab) startProgram(spec load.Spec) (contender, error) {
 	return o, nil
 }
 
-func (l *lab) nextPort() string {
-	l.port++
-	return strconv.Itoa(l.port)
-}
-
 func (o *outsider) sample() (load.Sample, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience+o.next.duration)
 	defer cancel()
-	o.next.port = o.lab.nextPort()
+	port := o.lab.unique()
+	o.next.port = strconv.Itoa(port)
 	serverArgs, clientArgs := o.args(o.next)
 	server, err := o.start(o.lab.server, serverArgs)
 	if err != nil {
 		return load.Sample{}, err
 	}
 	defer server.Kill()
-	if err := awaitListener(ctx, server, o.lab.port); err != nil {
+	if err := awaitListener(ctx, server, port); err != nil {
 		return load.Sample{}, blame(server, err)
 	}
 	client, err := o.start(o.lab.client, clientArgs)
@@ -181,7 +177,7 @@ func (o *outsider) sample() (load.Sample, error) {
 }
 
 func (o *outsider) start(host *netlab.Host, args []string) (*netlab.Process, error) {
-	cmd := exec.Command(o.path, args...)
+	cmd := exec.Command(o.name, args...)
 	cmd.Env = append(cmd.Environ(), o.env...)
 	return host.Start(cmd, netlab.Sysfs())
 }

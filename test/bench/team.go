@@ -22,7 +22,7 @@ const jobEnv = "WARPCM_BENCH_JOB"
 
 // idleStretch lengthens an idle sample, so that the CPU time of starting and
 // ending it is small beside what it looks for.
-const idleStretch = 3
+const idleStretch = 6
 
 func work(encoded string) error {
 	var job load.Job
@@ -122,14 +122,14 @@ func (l *lab) startTeam(spec load.Spec) (contender, error) {
 	if spec.Kind == load.Idle {
 		job.Duration *= idleStretch
 	}
-	id := l.nextPort()
+	id := l.unique()
 	for _, p := range parts {
 		name := p.host.Name
 		if p.role == load.AsDaemon {
 			name += "-daemon"
 		}
 		job.Role, job.Profile = p.role, l.profilePath(spec, name)
-		job.Socket = filepath.Join(l.scratch, fmt.Sprintf("%d-%s-%s", l.mtu, id, p.host.Name))
+		job.Socket = filepath.Join(l.scratch, fmt.Sprintf("%d-%d-%s", l.mtu, id, p.host.Name))
 		w, err := startWorker(p.host, name, job)
 		if err != nil {
 			return nil, t.explain(err)

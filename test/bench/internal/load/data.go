@@ -35,7 +35,7 @@ const (
 // Messages are overlapping slices of one random text, so making one is free.
 type data struct {
 	size   int
-	window int // messages in flight, and buffers in the ring
+	window int // messages in flight, and buffers in the ring; a power of two
 	text   []byte
 	ring   []byte
 }
@@ -43,7 +43,9 @@ type data struct {
 func newData(s Spec) *data {
 	d := &data{size: s.Size, window: 2, text: make([]byte, s.Size+shifts*cacheLine)}
 	if s.Kind == Stream {
-		d.window = min(max(windowBytes/s.Size, 2), maxWindow)
+		for d.window < maxWindow && d.window*d.size < windowBytes {
+			d.window *= 2
+		}
 	}
 	d.ring = make([]byte, d.window*d.size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(d.text) // never fails

@@ -2,6 +2,7 @@ package scriptpeer
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 )
@@ -117,7 +118,7 @@ func bit[T byte | uint16](set bool, n int) T {
 
 // midway keeps an end of input inside a frame from looking like a clean one.
 func midway(err error) error {
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF
 	}
 	return err

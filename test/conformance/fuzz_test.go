@@ -91,7 +91,7 @@ func FuzzReceive(f *testing.F) {
 		})
 		for terminated := false; ; {
 			s, err := g.peer.Recv()
-			if _, broken := errors.AsType[*net.OpError](err); broken || err == io.EOF {
+			if _, broken := errors.AsType[*net.OpError](err); broken || errors.Is(err, io.EOF) {
 				break
 			}
 			must(t, err)

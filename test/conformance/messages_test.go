@@ -142,16 +142,16 @@ func TestEmptyMessagesIn(t *testing.T) {
 	})
 }
 
-// A sender may end a message with an empty segment, and may put other messages
-// between the segments of one (RFC 5041, section 5.3).
+// The engine also takes messages that end with an empty segment, and segments of
+// a Write, a Send and a Read Response in turn.
 func TestInterleavedAndEmptySegments(t *testing.T) {
 	onEachPath(t, func(t *testing.T, p path) {
-		r, data := newRig(t, p), pattern(3, 64)
+		r, longer := newRig(t, p), pattern(3, 65) // the last byte makes a third segment
+		data := longer[:64]
 		mr := register(t, r.pd, guarded(t, 64), allAccess)
 		buf, sink := r.postRecv(1, 64), guarded(t, 64)
 		r.post(transport.SendWR{ID: 2, Op: transport.Read, Buf: sink, Remote: anywhere})
 
-		longer := append(data[:64:64], 0)
 		send, write, response := sp.Send(1, longer).Split(32), sp.Write(mr.Remote().STag, 0, longer).Split(32), r.hearRead(1).Response(longer).Split(32)
 		send[2].Payload, write[2].Payload, response[2].Payload = nil, nil, nil
 		for i := range 3 {

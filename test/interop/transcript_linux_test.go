@@ -8,6 +8,7 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -64,9 +65,9 @@ func readMessage(r io.Reader, opening bool) ([]byte, error) {
 	if !opening {
 		n += -(n+2)&3 + crcSize
 	}
-	b = append(b, make([]byte, n)...)
-	_, err := io.ReadFull(r, b[len(b)-n:])
-	return b, err
+	rest := make([]byte, n)
+	_, err := io.ReadFull(r, rest)
+	return slices.Concat(b, rest), err
 }
 
 // A transcript holds a connection's messages in the order in which warpcm's

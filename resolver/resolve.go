@@ -2,6 +2,7 @@ package resolver
 
 import (
 	"context"
+	"math/rand/v2"
 	"net/netip"
 	"syscall"
 	"time"
@@ -9,6 +10,9 @@ import (
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/routing"
 )
+
+// Linux's default ip_local_port_range.
+const firstEphemeralPort, ephemeralPorts = 32768, 28232
 
 // Resolve returns the whole path to dst. It blocks only if neither the cache
 // nor the kernel knows the next hop, and takes a stale kernel entry as it is.
@@ -35,6 +39,10 @@ func (r *Resolver) Resolve(ctx context.Context, dst netip.Addr, q Query) (path P
 //
 // It probes an unknown next hop only if it can give the kernel the answer.
 // Otherwise the connect asks, and the path has no Origin or HardwareAddr.
+//
+// If the path is Predicted, the socket must get its port when it is bound, so
+// do not set IP_BIND_ADDRESS_NO_PORT. The kernel would route it before picking
+// the port, and [Resolver.Confirm] could not tell where it went.
 func (r *Resolver) Prepare(ctx context.Context, dst netip.Addr, q Query) (path Path, err error) {
 	r.monitor.Sync()
 	err = r.resolve(ctx, &path, dst, q, true)
@@ -57,6 +65,17 @@ func (r *Resolver) takeSteps(ctx context.Context, path *Path, dst netip.Addr, q 
 		return cmerr.Wrap(err, cmerr.PhaseRoute, "resolving %v", dst)
 	}
 	rt, routeTime, err := r.route(dst, q)
+	if err == nil && connecting && rt.multipath {
+		// The kernel prefers the next hop that has the socket's source, so one
+		// cached source would put every connection on one link.
+		if q.SourcePort == 0 {
+			q.SourcePort = firstEphemeralPort + rand.N[uint16](ephemeralPorts)
+		}
+		rt, routeTime, err = r.routeOfFlow(dst, q)
+		if err == nil {
+			rt.path.Predicted = true
+		}
+	}
 	if err != nil {
 		return err
 	}
@@ -157,10 +176,13 @@ func (r *Resolver) Route(dst netip.Addr, q Query) (Path, error) {
 // Predicted stays set where even the ports do not tell what the kernel chose.
 func (r *Resolver) Confirm(prepared Path, local, remote netip.AddrPort, q Query) (Path, error) {
 	r.monitor.Sync()
-	// IPv6 routes a connect before it picks the source port, and not again.
-	routedEarly := prepared.Destination.Is6() && q.SourcePort == 0
 	q.Source, q.SourcePort, q.DestinationPort = local.Addr(), local.Port(), remote.Port()
-	rt, routeTime, err := r.connectedRoute(remote.Addr(), q, routedEarly)
+	rt, routeTime, err := r.route(remote.Addr(), q)
+	if err == nil && rt.multipath {
+		if rt, routeTime, err = r.routeOfFlow(remote.Addr(), q); err == nil {
+			rt.path.Predicted = rt.inexact || !r.kernel.HashesByPorts(remote.Addr())
+		}
+	}
 	if err != nil {
 		return Path{}, err
 	}

@@ -1,6 +1,7 @@
 package resolver
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/routing"
 )
 
@@ -64,39 +66,53 @@ func (r *Resolver) route(dst netip.Addr, q Query) (*route, time.Duration, error)
 // Linux refuses a rule whose range includes it.
 const unmatchedPort = 0xffff
 
-// connectedRoute returns the route of a connection whose query is complete.
-// routedEarly says that the kernel may have routed it without its source port.
-func (r *Resolver) connectedRoute(dst netip.Addr, q Query, routedEarly bool) (*route, time.Duration, error) {
-	rt, routeTime, err := r.route(dst, q)
-	if err != nil {
-		return nil, 0, err
-	}
+// routeOfFlow asks the kernel which of several next hops one flow takes.
+func (r *Resolver) routeOfFlow(dst netip.Addr, q Query) (*route, time.Duration, error) {
+	start := time.Now()
 	rules, err := r.rules.get(r.kernel)
 	if err != nil {
 		return nil, 0, err
 	}
-	if rt.multipath {
-		start := time.Now()
-		if rt, err = r.askRoute(dst, q, rules); err != nil {
-			return nil, 0, err
-		}
-		rt.path.Predicted = rt.inexact || !r.kernel.HashesByPorts(dst)
-		routeTime += time.Since(start)
+	rt, err := r.askRoute(dst, q, rules)
+	return rt, time.Since(start), err
+}
+
+// askKernel returns the kernel's route for a socket that is set up as q says.
+func (r *Resolver) askKernel(dst netip.Addr, q Query, rules *routing.Rules) (routing.Route, error) {
+	if q.HasUID = q.HasUID && r.caps.Chown && canOwnSocket(q.UID); !q.HasUID {
+		q.UID = uint32(os.Geteuid())
 	}
-	_ = routedEarly
-	return rt, routeTime, nil
+	flow := routing.Flow{
+		Destination: dst, Source: q.Source, Device: q.Device, Mark: q.Mark, UID: q.UID, TOS: q.TOS,
+		SourcePort: q.SourcePort, DestinationPort: q.DestinationPort,
+	}
+	rehearse := func(dst netip.Addr) (source netip.Addr, err error) {
+		err = r.netns.do(func() (err error) { source, err = rehearseConnect(dst, q); return err })
+		return source, err
+	}
+	anySource := !q.Source.IsValid() || q.Source.IsUnspecified()
+
+	answer, err := r.kernel.Route(flow)
+	if errors.Is(err, cmerr.NoRoute) && anySource && dst.Unmap().Is6() && !dst.IsLinkLocalUnicast() {
+		// Where only routes for particular sources lead to dst, an IPv6 connect
+		// picks a source and tries again. Netlink cannot say which it picks.
+		if source, rehearsalErr := rehearse(dst); rehearsalErr == nil && !source.IsLinkLocalUnicast() {
+			flow.Source = source
+			answer, err = r.kernel.Route(flow)
+		}
+	}
+	if err == nil && answer.Inexact && rules.BySource(dst) && q.Device != "" {
+		q.Source = answer.Source
+		if _, err := rehearse(answer.Destination); errors.Is(err, cmerr.NoRoute) {
+			return routing.Route{}, err
+		}
+	}
+	return answer, err
 }
 
 // askRoute asks the kernel, and returns a route that nobody else holds yet.
 func (r *Resolver) askRoute(dst netip.Addr, q Query, rules *routing.Rules) (*route, error) {
-	uid := uint32(os.Geteuid())
-	if q.HasUID && r.caps.Chown && canOwnSocket(q.UID) {
-		uid = q.UID
-	}
-	answer, err := r.kernel.Route(routing.Flow{
-		Destination: dst, Source: q.Source, Device: q.Device, Mark: q.Mark, UID: uid, TOS: q.TOS,
-		SourcePort: q.SourcePort, DestinationPort: q.DestinationPort,
-	})
+	answer, err := r.askKernel(dst, q, rules)
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +125,7 @@ func (r *Resolver) askRoute(dst netip.Addr, q Query, rules *routing.Rules) (*rou
 		port:      port,
 		hop:       hop{port.Index, answer.NextHop.WithZone("")},
 		multipath: answer.Multipath,
-		inexact:   answer.SourceIgnored && rules.BySource(dst),
+		inexact:   answer.Inexact && rules.BySource(dst),
 	}
 	switch {
 	case answer.Local:

@@ -3,6 +3,7 @@ package resolver
 import (
 	"errors"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -55,7 +56,8 @@ func withSocket(family, kind, protocol int, use func(fd int) error) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(use(fd), unix.Close(fd))
+	defer unix.Close(fd)
+	return use(fd)
 }
 
 // hasNetRaw tries the capability, since holding it in one user namespace says
@@ -75,6 +77,40 @@ func canOwnSocket(uid uint32) bool {
 	const unchanged = ^uint32(0) // what -1 means to fchown
 	err := withSocket(unix.AF_UNIX, unix.SOCK_DGRAM, 0, func(fd int) error { return unix.Fchown(fd, int(uid), -1) })
 	return uid != unchanged && !errors.Is(err, unix.EINVAL)
+}
+
+// rehearseConnect has the kernel route an IPv6 TCP connect, and returns its
+// source. It sends nothing: with Fast Open, the SYN waits for data to carry.
+// If the routing tables refuse the connect, the error is cmerr.NoRoute.
+func rehearseConnect(dst netip.Addr, q Query) (source netip.Addr, err error) {
+	err = withSocket(unix.AF_INET6, unix.SOCK_STREAM, 0, func(fd int) error {
+		local := &unix.SockaddrInet6{Port: int(q.SourcePort)}
+		if q.Source.Is6() {
+			local.Addr = q.Source.As16()
+		}
+		if err := errors.Join(
+			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_FASTOPEN_CONNECT, 1),
+			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_FASTOPEN_NO_COOKIE, 1),
+			unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1),
+			unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1),
+			applyQuery(uintptr(fd), q),
+			unix.Bind(fd, local),
+		); err != nil {
+			return err
+		}
+		switch err := unix.Connect(fd, &unix.SockaddrInet6{Addr: dst.As16(), Port: int(q.DestinationPort)}); {
+		case slices.Contains([]error{unix.ENETUNREACH, unix.EHOSTUNREACH, unix.EACCES, unix.EINVAL}, err):
+			return cmerr.New(cmerr.NoRoute, cmerr.PhaseRoute, "no route to %v from %v through %s: a rule for that source refuses it: %w", dst, q.Source, q.Device, err)
+		case err != nil:
+			return err
+		}
+		name, err := unix.Getsockname(fd)
+		if name, ok := name.(*unix.SockaddrInet6); ok {
+			source = netip.AddrFrom16(name.Addr)
+		}
+		return err
+	})
+	return source, err
 }
 
 // provokeKernel makes the kernel resolve the route's next hop with no

@@ -2,7 +2,10 @@
 
 package resolver
 
-import "errors"
+import (
+	"errors"
+	"net/netip"
+)
 
 // New fails on this system before it reaches any of these.
 
@@ -17,3 +20,7 @@ func provokeKernel(*route) error      { return errors.ErrUnsupported }
 func hasNetRaw() bool                 { return false }
 func hasChown() bool                  { return false }
 func canOwnSocket(uint32) bool        { return false }
+
+func rehearseConnect(netip.Addr, Query) (netip.Addr, error) {
+	return netip.Addr{}, errors.ErrUnsupported
+}

@@ -28,6 +28,9 @@ type answer struct {
 	mtu       int
 	multipath bool   // only in an entry
 	nexthopID uint32 // only in an entry
+
+	table, metric uint32
+	to, from      netip.Prefix // what an entry covers; invalid for everything
 }
 
 func (k *Kernel) ask(l lookup) (answer, error) {
@@ -69,6 +72,10 @@ func decodeRoute(b []byte) (answer, error) {
 		gateway:   attrs.addr(unix.RTA_GATEWAY),
 		mtu:       attrs.nested(unix.RTA_METRICS).int(unix.RTAX_MTU),
 		nexthopID: attrs.uint32(rtaNexthopID),
+		table:     attrs.uint32(unix.RTA_TABLE),
+		metric:    attrs.uint32(unix.RTA_PRIORITY),
+		to:        netip.PrefixFrom(attrs.addr(unix.RTA_DST), int(header[1])),
+		from:      netip.PrefixFrom(attrs.addr(unix.RTA_SRC), int(header[2])),
 	}
 	// A gateway of the other family is a struct rtvia: the family, then the address.
 	if via := attrs[unix.RTA_VIA]; len(via) > 2 {

@@ -36,10 +36,10 @@ type Route struct {
 	Local     bool // the destination is an address of this host
 	Multipath bool // the kernel spreads flows over several next hops, and this is one
 
-	// SourceIgnored reports that rules which select by source had no part in
-	// the answer. Netlink cannot ask for an IPv6 route that is held to a
-	// device and has a source, when a better route uses another device.
-	SourceIgnored bool
+	// Inexact reports that the answer may have missed a rule that selects by
+	// source. Netlink cannot ask for an IPv6 route that has a source and is held
+	// to a device, if a better route uses another device.
+	Inexact bool
 }
 
 var limitedBroadcast = netip.AddrFrom4([4]byte{255, 255, 255, 255})

@@ -39,15 +39,6 @@ func (k *Kernel) Route(f Flow) (Route, error) {
 
 	// Rules that select by source can move the flow once it has one.
 	r, err := k.follow(l, device)
-	if err != nil && f.Destination.Is6() && l.portIndex != 0 && !errors.Is(err, unix.ENETUNREACH) {
-		// The kernel holds an IPv6 socket to its device, passing over other
-		// ports' routes and those that refuse. It does so for a look-up only
-		// if that has no source.
-		sourceless := l
-		sourceless.Source = netip.Addr{}
-		r, err = k.follow(sourceless, device)
-		r.SourceIgnored = true
-	}
 	if err != nil {
 		return Route{}, explain(err, l, device)
 	}
@@ -141,28 +132,34 @@ func (k *Kernel) chooseSource(l lookup, device Port) (lookup, error) {
 var errOtherPort = errors.New("the route uses another port")
 
 // follow looks a flow up, and returns all of its route but the source.
-func (k *Kernel) follow(l lookup, device Port) (Route, error) {
-	path, err := k.ask(l)
+func (k *Kernel) follow(l lookup, device Port) (r Route, err error) {
+	var path answer
+	if l.Destination.Is6() && l.portIndex != 0 && device.Kind != "vrf" {
+		path, r.Inexact, err = k.askHeld(l)
+	} else {
+		path, err = k.ask(l)
+	}
 	if err != nil {
 		return Route{}, err
 	}
 	if kind, ok := notUnicast[path.kind]; ok {
 		return Route{}, notAHost(l.Destination, kind)
 	}
-	l.entry = true
-	entry, err := k.ask(l)
-	if err != nil {
-		if l.portIndex != 0 && errors.Is(err, unix.EHOSTUNREACH) {
-			err = errOtherPort // given a device and no route, IPv4 made up an on-link path
+	entry := path
+	if !r.Inexact {
+		l.entry = true
+		if entry, err = k.ask(l); l.portIndex != 0 && errors.Is(err, unix.EHOSTUNREACH) {
+			return Route{}, errOtherPort // given a device and no route, IPv4 made up an on-link path
+		} else if err != nil {
+			return Route{}, err
 		}
+	}
+
+	if r.Port, err = k.portAt(path.portIndex); err != nil {
 		return Route{}, err
 	}
-	port, err := k.portAt(path.portIndex)
-	if err != nil {
-		return Route{}, err
-	}
-	r := Route{Port: port, MTU: cmp.Or(path.mtu, port.MTU), Local: path.kind == unix.RTN_LOCAL}
-	if r.Local && entry.portIndex != 0 && entry.portIndex != port.Index {
+	r.MTU, r.Local = cmp.Or(path.mtu, r.Port.MTU), path.kind == unix.RTN_LOCAL
+	if r.Local && entry.portIndex != 0 && entry.portIndex != r.Port.Index {
 		// The path goes over loopback; the entry names the address's port.
 		if r.Port, err = k.portAt(entry.portIndex); err != nil {
 			return Route{}, err

@@ -8,7 +8,7 @@ import "net/netip"
 type Rules struct{ v4, v6 selectors }
 
 type selectors struct {
-	source                        bool
+	sourceTables                  []uint32 // where the rules that select by source lead; 0 for one that refuses
 	sourcePorts, destinationPorts portRanges
 }
 
@@ -20,7 +20,7 @@ func (r *Rules) of(dst netip.Addr) *selectors {
 }
 
 // BySource reports whether a rule of dst's family selects by source address.
-func (r *Rules) BySource(dst netip.Addr) bool { return r.of(dst).source }
+func (r *Rules) BySource(dst netip.Addr) bool { return len(r.of(dst).sourceTables) > 0 }
 
 // BySourcePort reports whether a rule of dst's family selects by source port.
 func (r *Rules) BySourcePort(dst netip.Addr) bool { return len(r.of(dst).sourcePorts) > 0 }

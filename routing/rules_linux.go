@@ -28,7 +28,7 @@ func (k *Kernel) Rules() (*Rules, error) {
 		if r.family == unix.AF_INET {
 			s = &rules.v4
 		}
-		s.source = s.source || r.source
+		s.sourceTables = append(s.sourceTables, r.sourceTables...)
 		s.sourcePorts = append(s.sourcePorts, r.sourcePorts...)
 		s.destinationPorts = append(s.destinationPorts, r.destinationPorts...)
 	}
@@ -48,11 +48,13 @@ func decodeRule(b []byte) (rule, error) {
 	if !isIP(header[0]) {
 		return rule{}, errOtherFamily
 	}
-	return rule{header[0], selectors{
-		source:           header[2] != 0, // the length of the source prefix
-		sourcePorts:      decodePortRange(attrs[unix.FRA_SPORT_RANGE], attrs[fraSourcePortMask]),
-		destinationPorts: decodePortRange(attrs[unix.FRA_DPORT_RANGE], attrs[fraDestinationPortMask]),
-	}}, nil
+	r := rule{family: header[0]}
+	r.sourcePorts = decodePortRange(attrs[unix.FRA_SPORT_RANGE], attrs[fraSourcePortMask])
+	r.destinationPorts = decodePortRange(attrs[unix.FRA_DPORT_RANGE], attrs[fraDestinationPortMask])
+	if sourceBits := header[2]; sourceBits != 0 {
+		r.sourceTables = []uint32{attrs.uint32(unix.FRA_TABLE)}
+	}
+	return r, nil
 }
 
 func decodePortRange(bounds, mask []byte) portRanges {

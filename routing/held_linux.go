@@ -1,0 +1,73 @@
+package routing
+
+import (
+	"cmp"
+	"errors"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+// askHeld answers an IPv6 look-up as for a socket that is bound to the
+// look-up's port, and reports whether the kernel's own answer for it differs.
+//
+// The kernel holds such a socket to its port: it passes over other ports'
+// routes, and those that refuse. It does the same for a look-up only if that
+// has no source, so the truth lies between two answers.
+func (k *Kernel) askHeld(l lookup) (a answer, inexact bool, err error) {
+	loose, looseErr := k.ask(l)
+	sourceless := l
+	sourceless.Source = netip.Addr{}
+	held, heldErr := k.ask(sourceless)
+
+	onPort := looseErr == nil && (loose.kind != unix.RTN_UNICAST || loose.portIndex == l.portIndex)
+	if onPort && (heldErr != nil || held.table == loose.table) {
+		return loose, false, nil
+	}
+	rules, err := k.Rules()
+	if err != nil {
+		return answer{}, false, err
+	}
+	tables := rules.v6.sourceTables
+	bySource := looseErr == nil && slices.Contains(tables, loose.table)
+	switch {
+	case onPort && bySource:
+		return loose, false, nil
+	case bySource && heldErr == nil:
+		tables = []uint32{loose.table}
+	case bySource:
+		tables = append([]uint32{loose.table}, tables...)
+	case heldErr == nil || len(tables) == 0:
+		return held, true, heldErr
+	}
+	if a, err = k.searchByPort(l, tables); errors.Is(err, errOtherPort) {
+		return held, true, heldErr
+	}
+	return a, true, err
+}
+
+// searchByPort finds the best route through the look-up's port in the first of
+// the tables that has one. Only a dump can search a given table.
+func (k *Kernel) searchByPort(l lookup, tables []uint32) (answer, error) {
+	entries, err := dump(k, unix.RTM_GETROUTE, &nl.RtMsg{RtMsg: unix.RtMsg{Family: unix.AF_INET6}}, decodeRoute)
+	if err != nil {
+		return answer{}, err
+	}
+	covers := func(p netip.Prefix, addr netip.Addr) bool { return !p.IsValid() || p.Contains(addr.WithZone("")) }
+	entries = slices.DeleteFunc(entries, func(e answer) bool {
+		return !slices.Contains(tables, e.table) || e.portIndex != l.portIndex || e.kind != unix.RTN_UNICAST ||
+			!covers(e.to, l.Destination) || !covers(e.from, l.Source)
+	})
+	if len(entries) == 0 {
+		return answer{}, errOtherPort
+	}
+	return slices.MinFunc(entries, func(a, b answer) int {
+		return cmp.Or(
+			cmp.Compare(slices.Index(tables, a.table), slices.Index(tables, b.table)),
+			cmp.Compare(b.to.Bits(), a.to.Bits()),
+			cmp.Compare(b.from.Bits(), a.from.Bits()),
+			cmp.Compare(a.metric, b.metric))
+	}), nil
+}

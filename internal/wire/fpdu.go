@@ -3,10 +3,7 @@
 // beyond growing the buffer that it appends to.
 package wire
 
-import (
-	"encoding/binary"
-	"hash/crc32"
-)
+import "encoding/binary"
 
 // Bounds on the largest ULPDU that a sender may frame (RFC 5044, section 3).
 const (
@@ -25,10 +22,6 @@ const (
 	markerInterval = 512
 	maxUnmarked    = lengthLen + 0xffff + 3 + crcLen
 )
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-func checksum(b []byte) uint32 { return crc32.Update(0, castagnoli, b) }
 
 // MULPDU returns the largest ULPDU whose FPDU fits a TCP segment of emss bytes
 // (RFC 5044, section 4.5).

@@ -1,0 +1,49 @@
+//go:build !purego
+
+#include "textflag.h"
+
+// func checksumInThirds(b []byte, words int, shiftOne, shiftTwo uint32) uint32
+TEXT ·checksumInThirds(SB), NOSPLIT, $0-44
+	MOVQ b_base+0(FP), SI
+	MOVQ b_len+8(FP), DI
+	ADDQ SI, DI           // the end of b
+	MOVQ words+24(FP), DX
+	SHLQ $3, DX           // the size of a third
+	LEAQ (SI)(DX*1), R8   // the end of the first
+	MOVL $0xffffffff, AX
+	XORL BX, BX
+	XORL CX, CX
+
+thirds:
+	CRC32Q (SI), AX
+	CRC32Q (SI)(DX*1), BX
+	CRC32Q (SI)(DX*2), CX
+	ADDQ   $8, SI
+	CMPQ   SI, R8
+	JB     thirds
+
+	// Move the first sum across two thirds and the second across one.
+	MOVQ      AX, X0
+	MOVL      shiftTwo+36(FP), X1
+	PCLMULQDQ $0, X1, X0
+	MOVQ      BX, X2
+	MOVL      shiftOne+32(FP), X3
+	PCLMULQDQ $0, X3, X2
+	PXOR      X2, X0
+	MOVQ      X0, BX
+	XORL      AX, AX
+	CRC32Q    BX, AX
+	XORL      CX, AX
+	LEAQ      (SI)(DX*2), SI
+
+rest:
+	CMPQ   SI, DI
+	JAE    done
+	CRC32L (SI), AX
+	ADDQ   $4, SI
+	JMP    rest
+
+done:
+	NOTL AX
+	MOVL AX, ret+40(FP)
+	RET

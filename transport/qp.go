@@ -175,10 +175,8 @@ func (qp *QP) MULPDU() int {
 	if qp.link == nil {
 		return 0
 	}
-	return qp.mulpdu()
+	return wire.MULPDU(qp.link.mss(), qp.tx.stream.Markers)
 }
-
-func (qp *QP) mulpdu() int { return wire.MULPDU(qp.link.mss(), qp.tx.stream.Markers) }
 
 // ready does the work that the socket has become ready for. If another
 // goroutine is at it, ready waits its turn: to return would only make the

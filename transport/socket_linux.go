@@ -97,7 +97,7 @@ func again(err error) error {
 
 func (s *socket) mss() int {
 	mss, err := unix.GetsockoptInt(s.fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG)
-	if err != nil {
+	if err != nil || mss <= 0 {
 		return fallbackMSS
 	}
 	return mss

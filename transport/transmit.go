@@ -23,6 +23,7 @@ type transmitter struct {
 	flushed int     // bytes of staging that are written
 	fpdu    int     // where the open FPDU starts in staging
 	mulpdu  int     // for this batch; 0 until a segment needs it
+	limit   int     // no FPDU starts beyond this much staging
 	written uint64  // bytes written since Start
 
 	midMessage bool   // the current message has more segments
@@ -101,7 +102,7 @@ func (tx *transmitter) dropStaging() {
 // The peer's requests and our own take turns, a message at a time.
 func (qp *QP) stage() bool {
 	tx := &qp.tx
-	tx.mulpdu = 0
+	tx.mulpdu, tx.limit = 0, batchSize
 	for !tx.full() && qp.ending.cause == nil && !qp.opening.held {
 		w, owed := qp.sq.next(), qp.serving.requests.len > 0
 		if !tx.midMessage {
@@ -230,7 +231,19 @@ func (qp *QP) stageSmall(h wire.Header, payload []byte) {
 	qp.sealSegment(&h, len(payload))
 }
 
-func (tx *transmitter) full() bool { return len(tx.staging.bytes()) >= batchSize }
+func (tx *transmitter) full() bool { return len(tx.staging.bytes()) > tx.limit }
+
+// offloadSize is the most payload that Linux hands a driver as one packet, to be
+// split into segments there.
+const offloadSize = 65215
+
+// fit sizes the batch's segments for the MSS, and the batch for a whole number
+// of offload packets. A few bytes more would cost a packet of their own, which
+// takes the kernel nearly as long as a full one.
+func (tx *transmitter) fit(mss int) {
+	tx.mulpdu = wire.MULPDU(mss, tx.stream.Markers)
+	tx.limit = (batchSize/offloadSize*max(offloadSize/mss, 1) - 1) * mss
+}
 
 func (tx *transmitter) reserve() {
 	if tx.staging == nil {
@@ -245,7 +258,7 @@ func (qp *QP) openSegment(h *wire.Header, left int) int {
 	n := left
 	if header := h.Len(); n > wire.MinMULPDU-header {
 		if tx.mulpdu == 0 {
-			tx.mulpdu = qp.mulpdu()
+			tx.fit(qp.link.mss())
 		}
 		n = min(n, tx.mulpdu-header)
 	}

@@ -243,12 +243,14 @@ func failedSetUp(err error) error {
 }
 
 // excusable returns err if a fault can explain it. TCP hides damage to packets,
-// so no fault explains a Terminate or a malformed frame.
+// so no fault explains a malformed frame, or any Terminate but that of a passive
+// side which has stopped waiting for the nop.
 func excusable(err error) error {
-	if err == nil || errors.Is(err, io.EOF) {
-		return err
-	}
-	if e, ok := errors.AsType[*cmerr.Error](err); !ok || e.Code == cmerr.Terminated || e.Code == cmerr.Protocol || e.Code == cmerr.Invalid {
+	e, ok := errors.AsType[*cmerr.Error](err)
+	switch {
+	case err == nil, errors.Is(err, io.EOF):
+	case ok && e.Terminate != nil && *e.Terminate == cmerr.Terminate{Layer: 2, Code: 5, Remote: e.Terminate.Remote}:
+	case !ok, e.Code == cmerr.Terminated, e.Code == cmerr.Protocol, e.Code == cmerr.Invalid:
 		violated("no fault explains this error: %v (%#v)", err, err)
 	}
 	return err

@@ -5,8 +5,8 @@ package soak
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
@@ -86,10 +86,13 @@ func (s *hostedSession) ending(err error) error {
 		violated("session %#x: the stream ended without a final event", s.seed)
 	case s.final == nil:
 		return cmerr.New(cmerr.NoDaemon, cmerr.PhaseDaemon, "%w", err)
-	case failure.GetTerminate() != nil, failure.GetCode() == warpcmv1.Code_CODE_PROTOCOL, failure.GetCode() == warpcmv1.Code_CODE_INVALID:
-		return fmt.Errorf("hosted session %#x: %v", s.seed, failure) // which nothing excuses
 	case failure != nil:
-		return cmerr.New(cmerr.Reset, cmerr.PhaseData, "%s", failure.GetMessage())
+		code := strings.ToLower(strings.TrimPrefix(failure.GetCode().String(), "CODE_"))
+		e := &cmerr.Error{Code: cmerr.Code(code), Message: failure.GetMessage()}
+		if t := failure.GetTerminate(); t != nil {
+			e.Terminate = &cmerr.Terminate{Layer: uint8(t.GetLayer()), Type: uint8(t.GetType()), Code: uint8(t.GetCode())}
+		}
+		return e
 	}
 	return io.EOF
 }

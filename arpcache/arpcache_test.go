@@ -49,7 +49,7 @@ func TestExpiry(t *testing.T) {
 		if _, ok := c.Get("brief"); !ok || c.Len() != 2 {
 			t.Errorf("just before expiry: found %v among %d", ok, c.Len())
 		}
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		if _, ok := c.Get("brief"); ok || c.Len() != 1 || c.Clear() != 1 {
 			t.Error("the value outlived its TTL")
 		}
@@ -58,8 +58,8 @@ func TestExpiry(t *testing.T) {
 
 func TestEvictsWhatExpiresFirst(t *testing.T) {
 	c := arpcache.New[int, int](4)
-	for key, hours := range []time.Duration{3, 1, 4, 2, 5} {
-		c.Begin(key).Store(key, hours*time.Hour)
+	for key, hours := range []int{3, 1, 4, 2, 5} {
+		c.Begin(key).Store(key, time.Duration(hours)*time.Hour)
 	}
 	for key := range 5 {
 		if _, ok := c.Get(key); ok == (key == 1) {

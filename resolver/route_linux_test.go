@@ -2,7 +2,7 @@ package resolver
 
 import (
 	"context"
-	"encoding/binary"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
@@ -286,7 +286,7 @@ func dataPort(t *testing.T, host *labtest.Host, captures map[string]*labtest.Cap
 		return err
 	}))
 	defer conn.Close()
-	payload := binary.BigEndian.AppendUint16([]byte("data from "), conn.LocalAddr().(*net.TCPAddr).AddrPort().Port())
+	payload := []byte(rand.Text())
 	_, err := conn.Write(payload)
 	labtest.Check(t, err)
 	labtest.Eventually(t, func() error {

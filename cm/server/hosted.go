@@ -141,6 +141,7 @@ func (h *hosted) setUp(first *pb.OpenRequest) (*pb.Connection, error) {
 		e, link, err = h.s.accept(ctx, sc, first.GetAccept())
 	}
 	if err == nil {
+		link.Handover.Peer = link.Info.Remote
 		err = h.s.settle(ctx, e, h.qp.Start(link.Socket, link.Handover))
 	}
 	if err != nil {
@@ -207,10 +208,18 @@ func (h *hosted) failure() error {
 	return rpc.Failure(h.qp.Err())
 }
 
+// send blocks while the client is not reading. It fails only if the call has
+// ended, and then returns once that has reset the connection.
 func (h *hosted) send(m *pb.OpenResponse) error {
 	h.sendMu.Lock()
 	defer h.sendMu.Unlock()
-	return h.stream.Send(m)
+	if h.stream.Send(m) == nil {
+		return nil
+	}
+	if h.qp != nil {
+		h.qp.Abort(errScopeClosed)
+	}
+	return errScopeClosed
 }
 
 // deliver passes the peer's messages on until the connection has ended and

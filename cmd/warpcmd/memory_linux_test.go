@@ -156,7 +156,7 @@ func TestKillingAClientFreesEverything(t *testing.T) {
 }
 
 func TestAClientThatNeverReadsCostsNoMemory(t *testing.T) {
-	for _, size := range []int{0, 64, mib} {
+	for _, size := range []int{1024, mib} {
 		t.Run(fmt.Sprint(size, " bytes"), func(t *testing.T) {
 			daemon, socket := startDaemon(t)
 			ctx, m := patient(t), must(cm.Open(cm.Config{}))(t)

@@ -140,7 +140,7 @@ func isolate(p plan, args []string) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(scratch)
+	defer func() { _ = os.RemoveAll(scratch) }()
 	if slices.ContainsFunc(p.specs(targetMTU), func(s load.Spec) bool { return s.Stack == load.Cmctl }) {
 		build := exec.Command("go", "build", "-buildvcs=false", "-o", filepath.Join(scratch, "cmctl"), "github.com/warpcm/warpcm/cmd/cmctl")
 		if out, err := build.CombinedOutput(); err != nil {

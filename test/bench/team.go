@@ -159,9 +159,10 @@ func (t team) sample() (total load.Sample, err error) {
 			if err != nil {
 				return total, t.explain(err)
 			}
-			if step.command == load.Run {
+			switch step.command {
+			case load.Run:
 				total = s
-			} else if step.command == load.End {
+			case load.End:
 				total.CPU += s.CPU
 				total.Allocs += s.Allocs
 				total.Memory = max(total.Memory, s.Memory)

@@ -48,7 +48,8 @@ func (qp *QP) Close() error {
 //
 // It returns an error only if queued work did not complete, because the
 // connection broke or because ctx ended, which resets it. Either way the socket
-// is closed. It may be called in any state, more than once.
+// is closed. It may be called in any state, more than once. A QP that has ended
+// by itself closes its own socket, and needs neither this call nor Close.
 func (qp *QP) Shutdown(ctx context.Context) error {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
@@ -112,7 +113,9 @@ func (qp *QP) Done() <-chan struct{} { return qp.done }
 
 // Err returns nil until the QP has ended, and then the reason: io.EOF if the
 // peer closed in an orderly way, an error with the code cmerr.Closed if this
-// side did, and otherwise the failure.
+// side did, and otherwise the failure. A process that is killed between messages
+// closes in an orderly way too; only a message of its own can say that a peer
+// meant to leave.
 func (qp *QP) Err() error {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()

@@ -9,7 +9,8 @@ import (
 // holds messages that arrive before they are asked for.
 type QPConfig struct {
 	// SendCQ and RecvCQ take the completions of posted work. They may be the
-	// same, and one that is nil rules out posting to that queue.
+	// same, and one that is nil rules out posting to that queue. The blocking
+	// calls work with or without them.
 	SendCQ, RecvCQ *CQ
 
 	// SRQ supplies the receives, in place of the QP's own queue. It needs a
@@ -25,7 +26,8 @@ type QPConfig struct {
 	Context any
 
 	// ReportEnd asks for one completion with the operation End, on RecvCQ or
-	// else SendCQ, when the QP ends. It follows those of all work posted so far.
+	// else SendCQ, when the QP ends, even if it was never connected. It
+	// follows those of all work posted so far.
 	ReportEnd bool
 
 	// RecvWait is how long a QP with a RecvCQ stops reading when a message finds

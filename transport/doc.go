@@ -8,7 +8,18 @@
 // reported on a [CQ], or done by a call that blocks, such as [QP.Send]. Both
 // kinds share a QP's queues, and every method is safe for concurrent use.
 //
-// Nothing has to be polled for a peer's Write or Read to complete.
+// Nothing has to be polled for a peer's Write or Read to complete. A server
+// that offers its memory needs no more than this:
+//
+//	mr, err := pd.Register(table, transport.RemoteRead)
+//	advert, err := mr.Remote().MarshalBinary()
+//	conn, err := request.Accept(ctx, cm.Params{PD: pd, PrivateData: advert})
+//
+// and its client:
+//
+//	var table transport.Remote
+//	err := table.UnmarshalBinary(conn.PrivateData())
+//	err = conn.Read(ctx, row, table.Slice(offset, len(row)))
 //
 // # Memory
 //
@@ -27,7 +38,8 @@
 //   - Every access happens before [MR.Invalidate], [MR.Rekey] or [MR.Close]
 //     returns, and before the completion that reports an invalidation.
 //
-// Where none of these orders the access, use [MR.ReadAt] and [MR.WriteAt].
+// Bytes that no peer changes may be read at any time. For any other access that
+// none of these orders, use [MR.ReadAt] and [MR.WriteAt].
 // Spinning on a byte that a peer writes is a data race.
 //
 // Writes are placed and Reads are served a segment at a time, so a Read that

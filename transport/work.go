@@ -112,7 +112,8 @@ type RecvWR struct {
 
 // A Completion reports the end of one work request. Each queue completes in the
 // order of posting. A Send or a Write completes when the kernel has taken its
-// last byte, which says nothing about its arrival.
+// last byte, which says nothing about its arrival. After a failure ID, Op, QP and
+// Err are set, and the rest is zero.
 type Completion struct {
 	ID          uint64
 	Op          Op

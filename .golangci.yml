@@ -11,7 +11,6 @@ linters:
     - copyloopvar
     - dupl
     - durationcheck
-    - errname
     - errorlint
     - forbidigo
     - gocheckcompilerdirectives

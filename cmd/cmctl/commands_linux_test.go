@@ -196,6 +196,8 @@ func TestBenchFailures(t *testing.T) {
 	b.serve("listen :7174")
 	a.run("bench lat 192.0.2.2:7174").fails("protocol", "not cmctl bench serve")
 	a.run("bench connect 192.0.2.2:9 --count 1000000").fails("refused", "192.0.2.2:9")
+	a.run("bench lat 192.0.2.2:7175 --op read --ord 0").fails("invalid", "--ord above 0")
+	server.Await(`"served"`)
 	a.run("connect 192.0.2.2:7175").fails("rejected", hex.EncodeToString([]byte("not from cmctl bench")))
 
 	// A run of 1M takes 5M, so there is room for one.

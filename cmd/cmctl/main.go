@@ -72,6 +72,7 @@ func run(interrupt context.Context, args []string, stdout, stderr io.Writer) int
 	if a.out.JSON() {
 		root.SetOut(stderr) // help is not JSON
 	}
+	addBuiltins(root)
 
 	cmd, err := root.ExecuteContextC(ctx)
 	a.out.EndProgress()

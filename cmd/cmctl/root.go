@@ -66,6 +66,27 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
 	return root
 }
 
+// addBuiltins adds cobra's help and completion, which left to themselves exit 0
+// after wrong usage. root's output must have been set.
+func addBuiltins(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				topic, rest, err := root.Find(args)
+				if err != nil {
+					return err
+				}
+				return noSubcommand(topic, rest)
+			}
+		case "completion":
+			cmd.Args, cmd.RunE = noSubcommand, needSubcommand
+		}
+	}
+}
+
 func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 	root.AddGroup(&cobra.Group{ID: title, Title: title})
 	for _, cmd := range commands {

@@ -22,6 +22,8 @@ func inProcess(t *testing.T, line string) (status int, stdout, stderr string) {
 func TestWrongUsage(t *testing.T) {
 	for line, cause := range map[string]string{
 		"conect":                         "did you mean connect",
+		"help|conect":                    "did you mean connect",
+		"completion|tcsh":                `unknown command "tcsh"`,
 		"bench":                          "a command is missing",
 		"bench|latency|h:1":              `unknown command "latency"`,
 		"neigh|flsh":                     "did you mean flush",
@@ -130,6 +132,7 @@ func TestVersionAndCompletion(t *testing.T) {
 	for line, want := range map[string]string{
 		"--version":                  "cmctl ",
 		"--version|--json":           `"version":`,
+		"help|bench|lat":             "Measure latency",
 		"completion|bash":            "__start_cmctl",
 		"__complete|bench|":          "serve\t",
 		"__complete|bench|bw|--op|":  "send\nwrite\nread\n",

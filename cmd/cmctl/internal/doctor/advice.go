@@ -37,6 +37,8 @@ func Advice(err error) string {
 		return slowAdvice[phase]
 	case phase == cmerr.PhaseData && code == cmerr.Timeout:
 		return "Check that the far end is running and has something to send, or raise --timeout."
+	case phase == cmerr.PhaseData && code == cmerr.Invalid:
+		return "A Read needs --ord above 0 at the end that reads, and --ird above 0 at the other."
 	default:
 		return adviceByCode[code]
 	}

@@ -264,6 +264,13 @@ func TestQueuePairs(t *testing.T) {
 
 		passive.DestroyQP()
 		equal(b, "the queue pair", passive.QP(), nil)
+		_, err = passive.SendCQ().Wait(b.ctx, make([]transport.Completion, 1))
+		b.fails(err, cmerr.Closed)
+		select {
+		case <-cq.Notify(false):
+			b.Error("the caller's own CQ was closed too")
+		default:
+		}
 		b.expect(passive, rdmacm.EventDisconnected, nil)
 		b.expect(active, rdmacm.EventDisconnected, nil)
 	})

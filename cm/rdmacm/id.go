@@ -45,6 +45,7 @@ type ID struct {
 	pd             *transport.PD
 	qp             *transport.QP
 	sendCQ, recvCQ *transport.CQ
+	supplied       []*transport.CQ     // those of the two that CreateQP made
 	requestQP      *transport.QPConfig // from CreateEP, for GetRequest
 }
 
@@ -77,8 +78,9 @@ func (id *ID) setChannel(ch *EventChannel) {
 // progress, rejects an unanswered request, closes a connection in order, and
 // destroys the queue pair. A listener's unread requests are rejected.
 //
-// It never waits for events to be read, and once it returns the channel yields
-// no more of this ID's. It may be called in any state, more than once.
+// It waits for a live connection's close, as [ID.DestroyQP] does, but never for
+// events to be read. Once it returns, the channel yields no more of this ID's.
+// It may be called in any state, more than once.
 func (id *ID) Destroy() {
 	id.mu.Lock()
 	id.state = destroyed

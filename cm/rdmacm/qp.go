@@ -29,30 +29,36 @@ func (id *ID) CreateQP(pd *transport.PD, config transport.QPConfig) error {
 	if id.qp != nil {
 		return cmerr.New(cmerr.Invalid, callCreateQP.phase, "CreateQP: the id already has a queue pair")
 	}
-	if config.SendCQ == nil {
-		config.SendCQ = transport.NewCQ(cqSize)
-	}
-	if config.RecvCQ == nil {
-		config.RecvCQ = transport.NewCQ(cqSize)
+	var supplied []*transport.CQ
+	for _, cq := range []**transport.CQ{&config.SendCQ, &config.RecvCQ} {
+		if *cq == nil {
+			*cq = transport.NewCQ(cqSize)
+			supplied = append(supplied, *cq)
+		}
 	}
 	qp, err := cmp.Or(pd, id.pd).NewQP(config)
 	if err != nil {
 		return err
 	}
 	id.pd, id.qp, id.sendCQ, id.recvCQ = qp.PD(), qp, config.SendCQ, config.RecvCQ
+	id.supplied = supplied
 	return nil
 }
 
 // DestroyQP closes the ID's queue pair, if it has one, and so its connection.
 // What was sent is delivered first, within the queue pair's CloseTimeout, and
-// the remaining work is flushed. [ID.Destroy] calls it.
+// the remaining work is flushed. CQs that [ID.CreateQP] supplied are closed,
+// which wakes whoever waits on them. [ID.Destroy] calls it.
 func (id *ID) DestroyQP() {
 	id.mu.Lock()
-	qp := id.qp
-	id.qp = nil
+	qp, supplied := id.qp, id.supplied
+	id.qp, id.supplied = nil, nil
 	id.mu.Unlock()
 	if qp != nil {
 		qp.Close()
+	}
+	for _, cq := range supplied {
+		cq.Close()
 	}
 }
 

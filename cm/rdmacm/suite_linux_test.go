@@ -31,32 +31,39 @@ type bench struct {
 	*testing.T
 	ctx context.Context
 	m   *cm.Manager
+
+	daemon *server.Server // nil for an embedded manager
 }
 
 // bothWays runs f in this process and through the daemon, and checks for leaks.
 func bothWays(t *testing.T, f func(b bench)) {
-	for _, way := range []string{"embedded", "daemon"} {
-		t.Run(way, func(t *testing.T) {
-			labtest.Self(t)
-			labtest.CheckLeaks(t)
-			ctx, cancel := context.WithTimeout(context.Background(), labtest.Patience)
-			t.Cleanup(cancel)
-			b := bench{T: t, ctx: ctx}
-			var err error
-			if way == "embedded" {
-				b.m, err = cm.Open(cm.Config{})
-			} else {
-				var s *server.Server
-				s, err = server.Start(server.Config{Socket: filepath.Join(labtest.TempDir(t), "s")})
-				b.ok(err)
-				t.Cleanup(func() { s.Close() })
-				b.m, err = client.Open(ctx, client.Config{Socket: s.Socket()})
-			}
-			b.ok(err)
-			t.Cleanup(func() { b.m.Close() })
-			f(b)
-		})
+	t.Run("embedded", func(t *testing.T) { f(newBench(t, false)) })
+	t.Run("daemon", func(t *testing.T) { f(newBench(t, true)) })
+}
+
+func newBench(t *testing.T, daemon bool) bench {
+	labtest.Self(t)
+	labtest.CheckLeaks(t)
+	ctx, cancel := context.WithTimeout(context.Background(), labtest.Patience)
+	t.Cleanup(cancel)
+	b := bench{T: t, ctx: ctx}
+	var err error
+	if daemon {
+		b.daemon = b.startDaemon(filepath.Join(labtest.TempDir(t), "s"))
+		b.m, err = client.Open(ctx, client.Config{Socket: b.daemon.Socket()})
+	} else {
+		b.m, err = cm.Open(cm.Config{})
 	}
+	b.ok(err)
+	t.Cleanup(func() { b.m.Close() })
+	return b
+}
+
+func (b bench) startDaemon(socket string) *server.Server {
+	s, err := server.Start(server.Config{Socket: socket})
+	b.ok(err)
+	b.Cleanup(func() { s.Close() })
+	return s
 }
 
 func (b bench) ok(err error) {

@@ -1,11 +1,13 @@
 package cm_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -65,6 +67,32 @@ func TestPathAndResolution(t *testing.T) {
 		flushed, err := r.m.FlushNeighbors(r.ctx, peerAddr.Addr())
 		if err != nil || path.Port != "eth0" || len(ports) < 2 || len(neighbors) == 0 || flushed != 1 {
 			r.Errorf("path %+v, ports %+v, neighbours %+v, flushed %d, %v", path, ports, neighbors, flushed, err)
+		}
+	})
+}
+
+func TestPathIsTrueUnderECMP(t *testing.T) {
+	networkSuite(t, func(r *rig, self, peer *labtest.Host) {
+		labtest.Veth(self, netlab.Port{Name: "eth1", Addrs: []string{"198.51.100.1/24"}}, peer, netlab.Port{Name: "eth1", Addrs: []string{"198.51.100.2/24"}})
+		peer.Configure(netlab.Port{Name: "lo", Addrs: []string{"203.0.113.2/32"}})
+		self.Configure(netlab.Port{Name: "lo", Addrs: []string{"203.0.113.1/32"}})
+		for _, key := range []string{"all", "eth0", "eth1"} {
+			self.Sysctl("net.ipv4.conf."+key+".rp_filter", "0")
+			peer.Sysctl("net.ipv4.conf."+key+".rp_filter", "0")
+		}
+		self.Sysctl("net.ipv4.fib_multipath_hash_policy", "1")
+		self.IP("route add 203.0.113.2 src 203.0.113.1 nexthop via 192.0.2.2 nexthop via 198.51.100.2")
+		peer.IP("route add 203.0.113.1 via 192.0.2.1")
+		startServer(peer)
+		captures := map[string]*labtest.Capture{"eth0": self.Capture("eth0"), "eth1": self.Capture("eth1")}
+		for i := range 20 {
+			tag := fmt.Appendf(nil, "connection %02d", i)
+			c, err := r.m.Dial(r.ctx, "203.0.113.2:7174", cm.Params{PrivateData: tag})
+			r.ok(err)
+			port := c.Info().Path.Port
+			if !slices.ContainsFunc(captures[port].Frames(), func(f netlab.Frame) bool { return bytes.Contains(f.Data, tag) }) {
+				r.Errorf("%s did not leave by %s", tag, port)
+			}
 		}
 	})
 }

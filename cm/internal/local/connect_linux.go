@@ -142,8 +142,9 @@ func (b *Backend) sourceSocket(spec *backend.ConnectSpec, path *resolver.Path, q
 	if d, err = newDescriptor(ipv4); err != nil {
 		return d, ipv4, cmerr.Wrap(err, cmerr.PhaseBind, "cannot make a socket for %v", spec.Remote)
 	}
-	if source.Port() == 0 {
+	if source.Port() == 0 && !path.Predicted {
 		// Let connect pick the port, so that it need only be unique per peer.
+		// Not if the port may decide the route: Linux would route by another one.
 		err = d.set(unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
 	} else {
 		err = d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)

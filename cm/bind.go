@@ -14,7 +14,7 @@ import (
 // claimed. The zero BindConfig is the default.
 type BindConfig struct {
 	Device    string // the only port to use, such as "eth0"
-	ReuseAddr bool   // share the address with others that do not listen (SO_REUSEADDR)
+	ReuseAddr bool   // let later bindings share the address, until one listens
 	IPv6Only  bool   // a wildcard address leaves IPv4 alone
 }
 
@@ -30,7 +30,8 @@ type Binding struct {
 	socket backend.Socket // nil once used or closed
 }
 
-// Bind claims address, which is written as for [Manager.Listen].
+// Bind claims address, which is written as for [Manager.Listen]. Connections
+// that were made on it before, live or in TIME_WAIT, are no obstacle.
 func (m *Manager) Bind(ctx context.Context, address string, cfg BindConfig) (*Binding, error) {
 	local, err := lookupLocal(ctx, address)
 	if err != nil {

@@ -14,7 +14,10 @@ import (
 
 // A Conn is an established connection: a queue pair, and the story of how it
 // was connected. Its methods cover the blocking operations, and [Conn.QP] gives
-// the rest. A Conn that is no longer needed must be closed.
+// the rest.
+//
+// A live Conn must be closed, or else its queue pair or its manager. One that
+// has ended needs nothing more.
 type Conn struct {
 	manager *Manager
 	qp      *transport.QP
@@ -145,7 +148,8 @@ func (c *Conn) Done() <-chan struct{} { return c.qp.Done() }
 
 // Err returns nil while the connection lives, and then for ever the reason for
 // its end: [io.EOF] if the peer closed it in order, cmerr.Closed if this side
-// did, and otherwise the failure.
+// did, and otherwise the failure. The kernel may close in order for a process
+// that was killed, so io.EOF does not prove that the peer meant to leave.
 func (c *Conn) Err() error { return c.qp.Err() }
 
 // Close ends the connection in order: it sends what is queued, and waits for

@@ -186,8 +186,14 @@ func TestFallback(t *testing.T) {
 	suite(t, func(r *rig) {
 		l := r.listen(cm.ListenConfig{MaxRevision: 1})
 		check := func(dialed pending, from netip.AddrPort) {
-			server := r.conn(r.accept(r.ctx, r.next(l), cm.Params{}))
-			client := r.conn(dialed)
+			accepted := background(func() (*cm.Conn, error) {
+				req, err := l.Next(r.ctx)
+				if err != nil {
+					return nil, err
+				}
+				return req.Accept(r.ctx, cm.Params{})
+			})
+			client, server := r.conn(dialed), r.conn(accepted)
 			if in := client.Info(); !in.FellBack || in.Revision != 1 || in.Nop != cm.NopNone || string(server.PrivateData()) != "hi" || from.IsValid() && in.Local != from {
 				r.Errorf("%+v", in)
 			}

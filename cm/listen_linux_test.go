@@ -104,13 +104,26 @@ func TestRebindDespiteTimeWait(t *testing.T) {
 	suite(t, func(r *rig) {
 		l, err := r.bind("127.0.0.1:0", cm.BindConfig{}).Listen(r.ctx, cm.ListenConfig{})
 		r.ok(err)
-		for range 20 {
+		from := r.bind("127.0.0.1:0", cm.BindConfig{})
+		dialed := background(func() (*cm.Conn, error) { return from.Dial(r.ctx, l.Addr().String(), cm.Params{}) })
+		r.conn(r.accept(r.ctx, r.next(l), cm.Params{}))
+		r.ok(r.conn(dialed).Close())
+		r.bind(from.Addr().String(), cm.BindConfig{})
+
+		for i := range 20 {
 			client, server := r.connect(l, cm.Params{}, cm.Params{})
 			r.ok(server.Close()) // the side that closes first keeps TIME_WAIT
 			r.ok(client.Close())
 			r.ok(l.Close())
-			r.fails(errOf(r.m.Bind(r.ctx, l.Addr().String(), cm.BindConfig{})), cmerr.InUse, "", "")
-			l = r.listenOn(l.Addr().String(), cm.ListenConfig{})
+			address := l.Addr().String()
+			if i%2 == 0 {
+				l = r.listenOn(address, cm.ListenConfig{})
+				continue
+			}
+			b := r.bind(address, cm.BindConfig{})
+			r.fails(errOf(r.m.Bind(r.ctx, address, cm.BindConfig{})), cmerr.InUse, "", "")
+			l, err = b.Listen(r.ctx, cm.ListenConfig{})
+			r.ok(err)
 		}
 	})
 }

@@ -201,6 +201,27 @@ func TestStepsWithoutPrivilege(t *testing.T) {
 	})
 }
 
+func TestSourceChangesDuringDial(t *testing.T) {
+	networkSuite(t, func(r *rig, self, peer *labtest.Host) {
+		startServer(peer)
+		self.Sysctl("net.ipv4.conf.eth0.promote_secondaries", "1")
+		self.Configure(netlab.Port{Name: "eth0", Addrs: []string{"192.0.2.11/24"}})
+		capture := self.Capture("eth0")
+		dialed := r.dial(r.ctx, netip.MustParseAddrPort("192.0.2.3:7174"), cm.Params{})
+		labtest.Eventually(r, func() error {
+			if !slices.ContainsFunc(capture.Frames(), func(f netlab.Frame) bool { return bytes.HasSuffix(bytes.TrimRight(f.Data, "\x00"), []byte{192, 0, 2, 3}) }) {
+				return errors.New("no ARP request has left")
+			}
+			return nil
+		})
+		self.IP("addr del 192.0.2.1/24 dev eth0")
+		peer.Configure(netlab.Port{Name: "eth0", Addrs: []string{"192.0.2.3/24"}})
+		if from := r.conn(dialed).LocalAddr().Addr().String(); from != "192.0.2.11" {
+			r.Errorf("connected from %s", from)
+		}
+	})
+}
+
 func TestCancelOnTheNetwork(t *testing.T) {
 	networkSuite(t, func(r *rig, _, peer *labtest.Host) {
 		peer.Nft(dropEverything)

@@ -17,12 +17,13 @@ const (
 )
 
 // Params are one side's wishes for a connection. The zero Params work with
-// every peer.
+// every peer. A call ignores the groups of fields that are not for its side.
 type Params struct {
 	// QP is the queue pair to connect. It must be unconnected, and may have
 	// work posted. A failed set-up leaves it as it was. If QP is nil, the
 	// connection gets a default queue pair in PD, or in a protection domain of
-	// its own if PD is nil too.
+	// its own if PD is nil too. If several set-ups are given one QP at once, the
+	// first to finish gets it, and the others fail and close their connections.
 	QP *transport.QP
 	PD *transport.PD
 
@@ -77,7 +78,7 @@ type Params struct {
 	// overlooked the first message, and no application sees them.
 	NoNudge bool
 
-	// Dial only.
+	// Dial only. An accepted connection has its listener's Device, TOS and Mark.
 
 	// LocalAddr is the source, as "IP", "IP:port" or ":port". The kernel
 	// chooses what is left out.

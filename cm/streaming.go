@@ -13,10 +13,11 @@ import (
 // 7.1.3), and must have read all that they wrote. The peer calls
 // [Manager.Respond].
 //
-// tcp must be a *net.TCPConn that does not use Multipath TCP. It belongs to the
-// manager from now on, and is closed if Initiate fails. There is no second
-// connection on which to fall back to revision 1. In all else Initiate is like
-// [Manager.Dial].
+// tcp must be a *net.TCPConn that does not use Multipath TCP. Go's listeners
+// allow that protocol, but use it only with a client that asks for it. tcp
+// belongs to the manager from now on, its deadlines no longer count, and it is
+// closed if Initiate fails. There is no second connection on which to fall back
+// to revision 1. In all else Initiate is like [Manager.Dial].
 func (m *Manager) Initiate(ctx context.Context, tcp net.Conn, p Params) (*Conn, error) {
 	ctx, cancel := withSetupTimeout(ctx)
 	defer cancel()

@@ -59,7 +59,12 @@ func (b *Backend) bind(spec *backend.BindSpec) (descriptor, error) {
 	}
 	err = cmp.Or(err, d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, flag(spec.ReuseAddr)), b.resolver.Control(d, queryFor(&spec.SocketOptions)))
 	if err == nil {
-		err = unix.Bind(int(d), sockaddr(netip.AddrPortFrom(ip, spec.Local.Port()), ip.Is4(), zone))
+		sa := sockaddr(netip.AddrPortFrom(ip, spec.Local.Port()), ip.Is4(), zone)
+		if err = unix.Bind(int(d), sa); errors.Is(err, unix.EADDRINUSE) && !spec.ReuseAddr {
+			// Earlier connections do not hold a port, as in rdma_cm. Listeners
+			// and other exclusive bindings still do.
+			err = cmp.Or(d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), unix.Bind(int(d), sa), d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 0))
+		}
 	}
 	if err != nil {
 		d.close()

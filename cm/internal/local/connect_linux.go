@@ -20,7 +20,7 @@ func (b *Backend) Connect(ctx context.Context, spec backend.ConnectSpec) (backen
 	ctx, t := b.begin(ctx)
 	defer b.end(t)
 	h := new(handshake)
-	if err := b.attempt(ctx, t, h, &spec); err != nil {
+	if err := b.persist(ctx, t, h, &spec); err != nil {
 		return backend.Link{Info: h.info}, err
 	}
 	if !h.snubbed || !spec.Offer.Enhanced() || spec.Offer.RequireNop {
@@ -29,10 +29,7 @@ func (b *Backend) Connect(ctx context.Context, spec backend.ConnectSpec) (backen
 
 	// A peer that knows only revision 1 closes on an enhanced request (RFC
 	// 6581, section 10). A reset frees our address for the second attempt.
-	_ = control(h.socket, func(d descriptor) {
-		_ = d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
-		_ = unix.SetsockoptLinger(int(d), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
-	})
+	_ = control(h.socket, descriptor.reset)
 	h.socket.Close()
 	first := h.err
 	if spec.Bound != nil {
@@ -40,7 +37,7 @@ func (b *Backend) Connect(ctx context.Context, spec backend.ConnectSpec) (backen
 	}
 	spec.Offer.MaxRevision, spec.TCPTimeout = 1, 0
 	*h = handshake{info: backend.Info{FellBack: true, Steps: h.info.Steps, SYNRetries: h.info.SYNRetries}}
-	err := b.attempt(ctx, t, h, &spec)
+	err := b.persist(ctx, t, h, &spec)
 	switch {
 	case err == nil && h.snubbed:
 		h.err = cmerr.New(cmerr.Reset, cmerr.PhaseHandshake, "%v closed the connection on our MPA request, in revision 2 and again in revision 1: it does not speak iWARP, or cannot take this request", spec.Remote)
@@ -50,6 +47,20 @@ func (b *Backend) Connect(ctx context.Context, spec backend.ConnectSpec) (backen
 		return backend.Link{Info: h.info}, err
 	}
 	return b.finish(h)
+}
+
+// persist is attempt, tried again if the kernel's answer shows that an address
+// or a route has changed since the look-up.
+func (b *Backend) persist(ctx context.Context, t *task, h *handshake, spec *backend.ConnectSpec) error {
+	const tries = 3
+	for try := 1; ; try++ {
+		err := b.attempt(ctx, t, h, spec)
+		if err == nil || try == tries || spec.Bound != nil ||
+			!errors.Is(err, unix.EADDRNOTAVAIL) && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENODEV) {
+			return err
+		}
+		h.info.Local = netip.AddrPort{}
+	}
 }
 
 // attempt makes a TCP connection and runs the handshake on it. Its error is
@@ -152,14 +163,18 @@ func (b *Backend) sourceSocket(spec *backend.ConnectSpec, path *resolver.Path, q
 	if err = cmp.Or(err, b.resolver.Control(d, q)); err == nil {
 		err = unix.Bind(int(d), sockaddr(source, ipv4, path.PortIndex))
 	}
-	if err != nil {
-		d.close()
-		return d, ipv4, bindError(err, source)
+	if err == nil {
+		return d, ipv4, nil
 	}
-	return d, ipv4, nil
+	d.close()
+	if errors.Is(err, unix.EADDRNOTAVAIL) { // the resolver has just seen the address
+		return d, ipv4, cmerr.New(cmerr.NoRoute, cmerr.PhaseBind, "cannot connect to %v: the source address %v was removed: %w", spec.Remote, path.Source, err)
+	}
+	return d, ipv4, bindError(err, source)
 }
 
-// adoptBound takes over a socket from Bind and gives it q's options.
+// adoptBound takes over a socket from Bind and gives it q's options. It sets
+// SO_REUSEADDR, so that the TIME_WAIT of its connections keeps nobody out.
 func (b *Backend) adoptBound(s backend.Socket, q resolver.Query) (descriptor, error) {
 	d, err := adopt(s)
 	if err != nil {
@@ -168,6 +183,7 @@ func (b *Backend) adoptBound(s backend.Socket, q resolver.Query) (descriptor, er
 	if device, _ := unix.GetsockoptString(int(d), unix.SOL_SOCKET, unix.SO_BINDTODEVICE); device == q.Device {
 		q.Device = "" // setting it again would need CAP_NET_RAW
 	}
+	_ = d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) // works on every socket
 	if err = b.resolver.Control(d, q); err != nil {
 		d.close()
 	}
@@ -247,6 +263,8 @@ func connectError(err error, info *backend.Info) error {
 		return e
 	case errno == unix.EADDRNOTAVAIL:
 		return cmerr.New(cmerr.InUse, cmerr.PhaseBind, "cannot connect to %v: the source port, or every free one, already has a connection to it: %w", remote, err)
+	case errno == unix.EINVAL: // as for a blackhole route
+		return cmerr.New(cmerr.NoRoute, cmerr.PhaseTCP, "cannot connect to %v: the kernel no longer has a route to it from %v: %w", remote, path.Source, err)
 	case cmerr.CodeOf(err) == cmerr.Timeout:
 		return cmerr.New(cmerr.Timeout, cmerr.PhaseTCP, "%v did not answer the TCP connection in time (%d SYNs left by %s): it is down, or a firewall drops them", remote, info.SYNRetries+1, path.Port)
 	default:

@@ -94,9 +94,8 @@ func (b *Backend) listeningSocket(spec *backend.ListenSpec) (d descriptor, err e
 	if err != nil {
 		return d, err
 	}
-	// Its connections inherit SO_REUSEADDR, so that their TIME_WAIT keeps no
-	// later listener out. The kernel cuts its queue to net.core.somaxconn.
-	err = cmp.Or(d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), d.tune(0), unix.Listen(int(d), math.MaxUint16))
+	// The kernel cuts its queue to net.core.somaxconn.
+	err = cmp.Or(d.tune(0), unix.Listen(int(d), math.MaxUint16))
 	if err != nil {
 		d.close()
 		return d, bindError(err, spec.Local)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -76,6 +77,13 @@ func control(s syscall.Conn, f func(descriptor)) error {
 func (d descriptor) file() *os.File { return os.NewFile(uintptr(d), "tcp") }
 
 func (d descriptor) close() { _ = unix.Close(int(d)) }
+
+// reset ends the connection now. Closing would not, while the process that
+// passed the socket has yet to close its copy.
+func (d descriptor) reset() {
+	nowhere := unix.RawSockaddr{Family: unix.AF_UNSPEC}
+	_, _, _ = unix.Syscall(unix.SYS_CONNECT, uintptr(d), uintptr(unsafe.Pointer(&nowhere)), unsafe.Sizeof(nowhere))
+}
 
 // discardInput drops what has arrived, so that closing sends a FIN and not a
 // reset.

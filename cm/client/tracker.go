@@ -4,17 +4,13 @@ import (
 	"sync"
 
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
-	"github.com/warpcm/warpcm/cm/internal/backend"
-	"github.com/warpcm/warpcm/cm/internal/rpc"
-	"github.com/warpcm/warpcm/transport"
 )
 
 // A tracker keeps the daemon's list true of one handed-off connection, in
 // whichever session is the latest.
 type tracker struct {
-	backend  *daemonBackend
-	info     backend.Info
-	handover transport.Handover
+	backend *daemonBackend
+	listing *pb.Connection // as the first daemon described it
 
 	mu           sync.Mutex // guards the fields below; taken before a session's
 	session      *session
@@ -25,9 +21,9 @@ type tracker struct {
 	onDisconnect func(error)
 }
 
-func (b *daemonBackend) track(s *session, id uint64, link *backend.Link) *tracker {
-	t := &tracker{backend: b, info: link.Info, handover: link.Handover, session: s}
-	t.listed(s, id)
+func (b *daemonBackend) track(s *session, listing *pb.Connection) *tracker {
+	t := &tracker{backend: b, listing: listing, session: s}
+	t.listed(s, listing.GetId())
 	b.mu.Lock()
 	b.trackers[t] = struct{}{}
 	latest := b.session
@@ -66,7 +62,7 @@ func (t *tracker) restore(s *session) {
 	if !needed {
 		return
 	}
-	m := &pb.AttachRequest{Call: &pb.AttachRequest_Restore{Restore: rpc.Connection(&t.info, &t.handover)}}
+	m := &pb.AttachRequest{Call: &pb.AttachRequest_Restore{Restore: t.listing}}
 	s.begin(m, nil, func(a answer) {
 		if a.err == nil {
 			t.listed(s, a.GetRestored())

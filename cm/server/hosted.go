@@ -128,21 +128,25 @@ func (h *hosted) newQP(first *pb.OpenRequest) (err error) {
 func (h *hosted) setUp(first *pb.OpenRequest) (*pb.Connection, error) {
 	ctx, stop := until(h.stream.Context(), h.s.stopping)
 	defer stop(nil)
+	j, err := newJob(ctx, cmp.Or(first.GetConnect().GetTimeoutUs(), first.GetAccept().GetTimeoutUs()))
+	defer j.stop(nil)
+	if err != nil {
+		return nil, err
+	}
 	var (
 		sc   = &scope{caller: callerOf(ctx)}
 		e    *entry
 		link backend.Link
-		err  error
 	)
 	portRemovals := h.s.portRemovals.Load()
 	if m := first.GetConnect(); m != nil {
-		e, link, err = h.s.connect(ctx, sc, m, nil)
+		e, link, err = h.s.connect(j, sc, m, nil)
 	} else {
-		e, link, err = h.s.accept(ctx, sc, first.GetAccept())
+		e, link, err = h.s.accept(j, sc, first.GetAccept())
 	}
 	if err == nil {
 		link.Handover.Peer = link.Info.Remote
-		err = h.s.settle(ctx, e, h.qp.Start(link.Socket, link.Handover))
+		err = h.s.settle(j, e, h.qp.Start(link.Socket, link.Handover))
 	}
 	if err != nil {
 		return nil, err

@@ -53,18 +53,18 @@ func (l *logger) failure(msg string, err error, attrs ...any) {
 
 // report gives an event to the watchers, the metrics and the log. err is nil
 // unless it is a failure.
-func (s *Server) report(event pb.EventType, r *record, err error) {
+func (s *Server) report(event pb.EventType, r record, err error) {
 	if event == pb.EventType_EVENT_TYPE_UNSPECIFIED {
 		return
 	}
-	s.events.publishAbout(event, r, err)
-	s.metrics.observe(event, r, err)
+	s.events.publishAbout(event, &r, err)
+	s.metrics.observe(event, &r, err)
 
 	if err == nil && !s.log.Enabled(context.Background(), slog.LevelDebug) {
 		return
 	}
 	attrs := []any{"id", r.id, "kind", kinds.Name(r.kind), "uid", r.owner.uid, "pid", r.owner.pid,
-		"local", rpc.AddrPort(r.info.Local), "remote", rpc.AddrPort(r.info.Remote)}
+		"local", rpc.AddrPort(r.local), "remote", rpc.AddrPort(r.remote)}
 	if err != nil {
 		s.log.failure(eventTypes.Name(event), err, attrs...)
 	} else {

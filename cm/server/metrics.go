@@ -94,11 +94,11 @@ func (m *metrics) observe(event pb.EventType, r *record, err error) {
 		return
 	}
 	role := "active"
-	if r.handover.Passive {
+	if r.link.Handover.Passive {
 		role = "passive"
 	}
 	m.established.WithLabelValues(kinds.Name(r.kind), role).Inc()
-	for step, d := range cm.Steps(r.info.Steps).All() {
+	for step, d := range cm.Steps(r.link.Info.Steps).All() {
 		m.steps.WithLabelValues(string(step)).Observe(d.Seconds())
 	}
 }

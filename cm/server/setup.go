@@ -4,13 +4,13 @@ import (
 	"context"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
-	"github.com/warpcm/warpcm/transport"
 )
 
 // This file holds the set-up that hosted and handed-off connections share. Each
@@ -22,17 +22,42 @@ func closeSocket(s backend.Socket) {
 	}
 }
 
-// bounded limits a set-up to its timeout, and returns a way to stop it sooner.
-func bounded(ctx context.Context, timeout time.Duration) (context.Context, func(error)) {
-	ctx, stop := context.WithCancelCause(ctx)
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	return ctx, func(reason error) { stop(reason); cancel() }
+// A job is the context of one set-up. It is a single context, where a timeout
+// and a cause would take two, because every level costs each connection a map.
+type job struct {
+	context.Context
+	cancel context.CancelFunc
+	reason atomic.Pointer[cmerr.Error]
+}
+
+// newJob reads a timeout_us field. The caller must stop the job, even after an error.
+func newJob(parent context.Context, timeoutUs int64) (*job, error) {
+	var d rpc.Decoder
+	j := new(job)
+	j.Context, j.cancel = context.WithTimeout(parent, d.Timeout(timeoutUs, backend.DefaultSetupTimeout))
+	return j, d.Err()
+}
+
+// stop ends the job. The reason, unless nil, is what its set-up fails with.
+func (j *job) stop(reason error) {
+	if reason != nil {
+		j.reason.CompareAndSwap(nil, rpc.AsError(reason))
+	}
+	j.cancel()
+}
+
+// explain is the function explain, but knows the reason that stop was given.
+func (j *job) explain(err error) error {
+	if reason := j.reason.Load(); reason != nil && cmerr.CodeOf(err) == cmerr.Canceled {
+		return reason
+	}
+	return explain(j, err)
 }
 
 // connect makes a connection. Its entry is CONNECTING, for the caller to establish.
-func (s *Server) connect(ctx context.Context, sc *scope, m *pb.Connect, bound backend.Socket) (*entry, backend.Link, error) {
+func (s *Server) connect(j *job, sc *scope, m *pb.Connect, bound backend.Socket) (*entry, backend.Link, error) {
 	var d rpc.Decoder
-	spec, timeout := d.Connect(m), d.Timeout(m.GetTimeoutUs(), backend.DefaultSetupTimeout)
+	spec := d.Connect(m)
 	spec.Bound = bound
 	err := d.Err()
 	if err == nil {
@@ -42,9 +67,7 @@ func (s *Server) connect(ctx context.Context, sc *scope, m *pb.Connect, bound ba
 		closeSocket(bound)
 		return nil, backend.Link{}, err
 	}
-	return s.setUp(ctx, sc, spec.Remote, bound, timeout, func(ctx context.Context) (backend.Link, error) {
-		return s.backend.Connect(ctx, spec)
-	})
+	return s.setUp(j, sc, spec.Remote, bound, func() (backend.Link, error) { return s.backend.Connect(j, spec) })
 }
 
 // portToClaim returns the port that the daemon would bind, or 0.
@@ -56,63 +79,55 @@ func portToClaim(local netip.AddrPort, bound backend.Socket) uint16 {
 }
 
 // initiate is connect on a connected socket.
-func (s *Server) initiate(ctx context.Context, sc *scope, m *pb.Initiate, socket backend.Socket) (*entry, backend.Link, error) {
+func (s *Server) initiate(j *job, sc *scope, m *pb.Initiate, socket backend.Socket) (*entry, backend.Link, error) {
 	var d rpc.Decoder
-	offer, timeout := d.Offer(m.GetOffer()), d.Timeout(m.GetTimeoutUs(), backend.DefaultSetupTimeout)
+	offer := d.Offer(m.GetOffer())
 	if d.Err() != nil {
 		closeSocket(socket)
 		return nil, backend.Link{}, d.Err()
 	}
-	return s.setUp(ctx, sc, netip.AddrPort{}, socket, timeout, func(ctx context.Context) (backend.Link, error) {
-		return s.backend.Initiate(ctx, socket, offer)
-	})
+	return s.setUp(j, sc, netip.AddrPort{}, socket, func() (backend.Link, error) { return s.backend.Initiate(j, socket, offer) })
 }
 
 // setUp runs work, which takes the socket, as a new entry.
-func (s *Server) setUp(ctx context.Context, sc *scope, remote netip.AddrPort, socket backend.Socket, timeout time.Duration,
-	work func(context.Context) (backend.Link, error),
-) (*entry, backend.Link, error) {
-	ctx, stop := bounded(ctx, timeout)
-	defer stop(nil)
-	e, err := s.table.add(sc, state{kind: pb.Kind_KIND_CONNECTING, info: backend.Info{Remote: remote}, stop: stop})
+func (s *Server) setUp(j *job, sc *scope, remote netip.AddrPort, socket backend.Socket, work func() (backend.Link, error)) (*entry, backend.Link, error) {
+	e, err := s.table.add(sc, state{kind: pb.Kind_KIND_CONNECTING, remote: remote, stop: j.stop})
 	if err != nil {
 		closeSocket(socket)
 		return nil, backend.Link{}, err
 	}
-	link, err := work(ctx)
-	return e, link, s.settle(ctx, e, err)
+	link, err := work()
+	return e, link, s.settle(j, e, err)
 }
 
 // settle ends e if its set-up has failed with err, and returns the failure.
-func (s *Server) settle(ctx context.Context, e *entry, err error) error {
+func (s *Server) settle(j *job, e *entry, err error) error {
 	if err != nil {
-		err = explain(ctx, err)
+		err = j.explain(err)
 		s.table.end(e, pb.Kind_KIND_CONNECTING, err)
 	}
 	return err
 }
 
 // accept answers a request with yes. Its entry is CONNECTING, for the caller to establish.
-func (s *Server) accept(ctx context.Context, sc *scope, m *pb.Accept) (*entry, backend.Link, error) {
+func (s *Server) accept(j *job, sc *scope, m *pb.Accept) (*entry, backend.Link, error) {
 	var d rpc.Decoder
-	offer, timeout := d.Offer(m.GetOffer()), d.Timeout(m.GetTimeoutUs(), backend.DefaultSetupTimeout)
+	offer := d.Offer(m.GetOffer())
 	if d.Err() != nil {
 		return nil, backend.Link{}, d.Err()
 	}
-	ctx, stop := bounded(ctx, timeout)
-	defer stop(nil)
-	e, request, err := s.table.claim(sc, m.GetRequestId(), &offer, stop)
+	e, request, err := s.table.claim(sc, m.GetRequestId(), &offer, j.stop)
 	if err != nil {
 		return nil, backend.Link{}, err
 	}
-	link, err := request.Accept(ctx, offer)
-	return e, link, s.settle(ctx, e, err)
+	link, err := request.Accept(j, offer)
+	return e, link, s.settle(j, e, err)
 }
 
 // establish makes a CONNECTING entry a connection, whose kind and means of
 // stopping are in st.
 func (s *Server) establish(e *entry, link *backend.Link, st state) (record, error) {
-	st.info, st.handover = link.Info, link.Handover
+	st.local, st.remote, st.link = link.Info.Local, link.Info.Remote, link
 	r, err := s.table.become(e, st, pb.EventType_EVENT_TYPE_ESTABLISHED)
 	if err != nil {
 		s.table.end(e, pb.Kind_KIND_CONNECTING, err)
@@ -140,16 +155,10 @@ func (s *Server) reject(c *caller, m *pb.RejectRequest) error {
 }
 
 // respond awaits a request on a connected socket, and gives it to deliver.
-func (s *Server) respond(ctx context.Context, sc *scope, m *pb.Respond, socket backend.Socket, deliver func(*pb.Connection)) error {
-	var d rpc.Decoder
-	timeout := d.Timeout(m.GetTimeoutUs(), backend.DefaultSetupTimeout)
-	if d.Err() != nil {
-		closeSocket(socket)
-		return d.Err()
-	}
+func (s *Server) respond(j *job, sc *scope, socket backend.Socket, deliver func(*pb.Connection)) error {
 	var request backend.Request
-	e, _, err := s.setUp(ctx, sc, netip.AddrPort{}, socket, timeout, func(ctx context.Context) (_ backend.Link, err error) {
-		request, err = s.backend.Respond(ctx, socket)
+	e, _, err := s.setUp(j, sc, netip.AddrPort{}, socket, func() (_ backend.Link, err error) {
+		request, err = s.backend.Respond(j, socket)
 		return backend.Link{}, err
 	})
 	if err != nil {
@@ -170,10 +179,10 @@ func (s *Server) present(sc *scope, e *entry, request backend.Request, deliver f
 	}
 	info := request.Info()
 	r, err := s.table.become(e, state{
-		kind:     pb.Kind_KIND_REQUEST,
-		info:     backend.Info{Local: info.Local, Remote: info.Remote, Peer: info.Peer},
-		handover: transport.Handover{Passive: true},
-		request:  request,
+		kind:    pb.Kind_KIND_REQUEST,
+		local:   info.Local,
+		remote:  info.Remote,
+		request: request,
 		stop: func(reason error) {
 			if request.Reject(backend.Offer{}) == nil { // otherwise it has been answered, or has expired
 				go expire(reason)
@@ -217,7 +226,7 @@ func (s *Server) listen(ctx context.Context, sc *scope, m *pb.ListenRequest, bou
 	context.AfterFunc(ctx, func() { finish(nil) })
 	defer finish(nil)
 
-	st := state{kind: pb.Kind_KIND_LISTENER, info: backend.Info{Local: l.Addr()}, stop: stop}
+	st := state{kind: pb.Kind_KIND_LISTENER, local: l.Addr(), stop: stop}
 	if _, err := s.table.become(e, st, pb.EventType_EVENT_TYPE_LISTENING); err != nil {
 		return err
 	}
@@ -243,9 +252,8 @@ func (s *Server) openListener(ctx context.Context, sc *scope, m *pb.ListenReques
 	spec := d.ListenRequest(m)
 	spec.Bound = bound
 	spec.OnFailure = func(remote netip.AddrPort, err error) {
-		r := record{owner: sc.identity, since: time.Now(), state: state{kind: pb.Kind_KIND_CONNECTING}}
-		r.info.Remote, r.handover.Passive = remote, true
-		s.report(pb.EventType_EVENT_TYPE_FAILED, &r, err)
+		r := record{owner: sc.identity, since: time.Now(), state: state{kind: pb.Kind_KIND_CONNECTING, remote: remote}}
+		s.report(pb.EventType_EVENT_TYPE_FAILED, r, err)
 		if dropped != nil {
 			dropped(remote, err)
 		}
@@ -256,7 +264,7 @@ func (s *Server) openListener(ctx context.Context, sc *scope, m *pb.ListenReques
 		err = sc.authorize(portToClaim(spec.Local, bound), &spec.SocketOptions)
 	}
 	if err == nil {
-		e, err = s.table.add(sc, state{kind: pb.Kind_KIND_LISTENER, info: backend.Info{Local: spec.Local}, stop: stop})
+		e, err = s.table.add(sc, state{kind: pb.Kind_KIND_LISTENER, local: spec.Local, stop: stop})
 	}
 	if err != nil {
 		closeSocket(bound)
@@ -273,7 +281,7 @@ func (s *Server) openListener(ctx context.Context, sc *scope, m *pb.ListenReques
 // admit passes a listener's request on, or rejects it if its user has no room.
 func (s *Server) admit(sc *scope, request backend.Request, client listenerClient) {
 	remote := request.Info().Remote
-	st := state{kind: pb.Kind_KIND_CONNECTING, info: backend.Info{Remote: remote}, stop: func(error) {}}
+	st := state{kind: pb.Kind_KIND_CONNECTING, remote: remote, stop: func(error) {}}
 	e, err := s.table.add(sc, st)
 	if err == nil {
 		_ = s.present(sc, e, request, client.request) // it fails only as the call ends
@@ -281,7 +289,7 @@ func (s *Server) admit(sc *scope, request backend.Request, client listenerClient
 	}
 	_ = request.Reject(backend.Offer{})
 	err = cmerr.Wrap(err, cmerr.PhaseDaemon, "the request from %v was rejected", remote)
-	s.report(pb.EventType_EVENT_TYPE_FAILED, &record{owner: sc.identity, since: time.Now(), state: st}, err)
+	s.report(pb.EventType_EVENT_TYPE_FAILED, record{owner: sc.identity, since: time.Now(), state: st}, err)
 	if client.dropped != nil {
 		client.dropped(remote, err)
 	}

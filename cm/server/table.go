@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,7 +14,6 @@ import (
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
-	"github.com/warpcm/warpcm/transport"
 )
 
 // A scope is one streaming call, as the holder of entries.
@@ -44,11 +44,11 @@ type entry struct {
 
 // A state is the part of an entry that changes with its kind.
 type state struct {
-	kind     pb.Kind
-	info     backend.Info
-	handover transport.Handover
-	request  backend.Request // for a request
-	hosted   *hosted         // for a hosted connection
+	kind          pb.Kind
+	local, remote netip.AddrPort  // as far as they are known
+	request       backend.Request // on the passive side, until it is established
+	link          *backend.Link   // once it is established; it never changes
+	hosted        *hosted         // for a hosted connection
 
 	// stop begins an orderly end of the entry, for the given reason. It must
 	// not block.
@@ -74,7 +74,14 @@ func (e *entry) record() record { return record{e.id, e.since, e.scope.identity,
 
 // message describes r for a user. Only the owner is shown private data.
 func (r *record) message(uid uint32) *pb.Connection {
-	m := rpc.Connection(&r.info, &r.handover)
+	link := r.link
+	if link == nil {
+		link = &backend.Link{Info: backend.Info{Local: r.local, Remote: r.remote}}
+		if r.request != nil {
+			link.Info.Peer, link.Handover.Passive = r.request.Info().Peer, true
+		}
+	}
+	m := rpc.Connection(&link.Info, &link.Handover)
 	m.Id, m.Kind, m.SinceUnixUs = r.id, r.kind, r.since.UnixMicro()
 	m.Uid, m.Pid = r.owner.uid, int32(r.owner.pid)
 	if m.Peer != nil && uid != r.owner.uid {
@@ -89,14 +96,14 @@ type table struct {
 	lastID atomic.Uint64
 
 	// report is told of each event after it has happened, without the lock.
-	report func(pb.EventType, *record, error)
+	report func(pb.EventType, record, error)
 	silent atomic.Bool
 
 	mu      sync.Mutex // guards entries, and what entries and scopes say it does
 	entries map[uint64]*entry
 }
 
-func newTable(q *quotas, report func(pb.EventType, *record, error)) *table {
+func newTable(q *quotas, report func(pb.EventType, record, error)) *table {
 	return &table{quotas: q, report: report, entries: map[uint64]*entry{}}
 }
 
@@ -142,7 +149,7 @@ func (t *table) become(e *entry, st state, event pb.EventType) (record, error) {
 	e.state = st
 	r := e.record()
 	t.mu.Unlock()
-	t.report(event, &r, nil)
+	t.report(event, r, nil)
 	return r, nil
 }
 
@@ -160,13 +167,12 @@ func (t *table) claim(sc *scope, id uint64, offer *backend.Offer, stop func(erro
 	case e.kind != pb.Kind_KIND_REQUEST:
 		return nil, nil, outOfOrder("id %d is not an unanswered request: its kind is %s", id, kinds.Name(e.kind))
 	}
-	if err := offer.Check(e.info.Peer.Enhanced); err != nil {
+	if err := offer.Check(e.request.Info().Peer.Enhanced); err != nil {
 		return nil, nil, err
 	}
-	request := e.request
-	e.state = state{kind: pb.Kind_KIND_CONNECTING, info: e.info, handover: e.handover, stop: stop}
+	e.kind, e.stop = pb.Kind_KIND_CONNECTING, stop
 	e.moveTo(sc)
-	return e, request, nil
+	return e, e.request, nil
 }
 
 // end removes e, if it is still there and of the given kind, and reports that
@@ -193,7 +199,7 @@ func (t *table) end(e *entry, kind pb.Kind, failure error) {
 	}
 	outlivesUs := kind == pb.Kind_KIND_HANDED_OFF && cmerr.CodeOf(failure) == cmerr.NoDaemon
 	if !outlivesUs && !t.silent.Load() {
-		t.report(event, &r, failure)
+		t.report(event, r, failure)
 	}
 }
 
@@ -252,7 +258,7 @@ func (t *table) hostedOn(portIndex int) (list []*hosted) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, e := range t.entries {
-		if e.hosted != nil && e.info.Path.PortIndex == portIndex {
+		if e.hosted != nil && e.link.Info.Path.PortIndex == portIndex {
 			list = append(list, e.hosted)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync"
 	"syscall"
 
 	"google.golang.org/protobuf/proto"
@@ -20,7 +21,7 @@ const (
 	TokenSize = 16
 
 	// maxFrame is over twice the largest hand-off, and small enough for the
-	// kernel to queue in one piece, so that concurrent frames never interleave.
+	// kernel to queue in one piece.
 	maxFrame   = 4096
 	headerSize = 2
 )
@@ -29,13 +30,18 @@ const (
 // message. Any number of goroutines may send, and one may receive.
 type Passer struct {
 	*net.UnixConn
-	frame [maxFrame]byte
+	frame [maxFrame]byte // for Receive
 	oob   [64]byte
+
+	sendMu  sync.Mutex // guards sending
+	sending [maxFrame]byte
 }
 
 // Send passes a copy of socket, with m, which may be nil.
 func (p *Passer) Send(m proto.Message, socket syscall.Conn) error {
-	frame, err := proto.MarshalOptions{}.MarshalAppend(make([]byte, headerSize, 512), m)
+	p.sendMu.Lock()
+	defer p.sendMu.Unlock()
+	frame, err := proto.MarshalOptions{}.MarshalAppend(p.sending[:headerSize], m)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/cm/internal/local"
 )
 
 // BindConfig holds the options that must be chosen before an address is
@@ -33,12 +34,12 @@ type Binding struct {
 // Bind claims address, which is written as for [Manager.Listen]. Connections
 // that were made on it before, live or in TIME_WAIT, are no obstacle.
 func (m *Manager) Bind(ctx context.Context, address string, cfg BindConfig) (*Binding, error) {
-	local, err := lookupLocal(ctx, address)
+	wanted, err := lookupLocal(ctx, address)
 	if err != nil {
 		return nil, err
 	}
 	socket, addr, err := m.backend.Bind(ctx, backend.BindSpec{
-		Local:         local,
+		Local:         wanted,
 		SocketOptions: backend.SocketOptions{Device: cfg.Device},
 		ReuseAddr:     cfg.ReuseAddr,
 		IPv6Only:      cfg.IPv6Only,
@@ -96,7 +97,7 @@ func (b *Binding) take(opts *backend.SocketOptions) (backend.Socket, error) {
 // Close frees the address. It does nothing if the binding has been used.
 func (b *Binding) Close() error {
 	if socket, _ := b.take(&backend.SocketOptions{}); socket != nil {
-		_ = socket.Close() // an unconnected socket has nothing to lose
+		local.Unbind(socket)
 	}
 	return nil
 }

@@ -63,7 +63,7 @@ func TestPrivateData(t *testing.T) {
 				tooLong(errOf(req.Accept(r.ctx, with(c.most+1, 0))))
 				tooLong(req.RejectWith(with(c.most+1, 0)))
 				r.ok(req.RejectWith(reply))
-				e := r.fails(errOf(dialed()), cmerr.Rejected, cmerr.PhaseHandshake, l.Addr().String()+" rejected the connection")
+				e := r.failure(errOf(dialed()), cmerr.Rejected, cmerr.PhaseHandshake, l.Addr().String()+" rejected the connection")
 				if !bytes.Equal(req.PrivateData(), request.PrivateData) || !bytes.Equal(e.Reject.PrivateData, reply.PrivateData) {
 					r.Errorf("%+v, %d bytes: got %x and %x", c, n, req.PrivateData(), e.Reject.PrivateData)
 				}
@@ -132,7 +132,7 @@ func TestDepthsAsResponder(t *testing.T) {
 		// A refusal states the ORD that is needed.
 		dialed := r.dial(r.ctx, l.Addr(), cm.Params{IRD: 2})
 		r.ok(r.next(l).RejectWith(cm.Params{IRD: 4, ORD: 16}))
-		if got := r.fails(errOf(dialed()), cmerr.Rejected, "", "").Reject; !got.Enhanced || got.IRD != 4 || got.ORD != 16 {
+		if got := r.failure(errOf(dialed()), cmerr.Rejected, "", "").Reject; !got.Enhanced || got.IRD != 4 || got.ORD != 16 {
 			r.Errorf("%+v", got)
 		}
 	})

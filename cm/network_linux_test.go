@@ -209,7 +209,9 @@ func TestSourceChangesDuringDial(t *testing.T) {
 		capture := self.Capture("eth0")
 		dialed := r.dial(r.ctx, netip.MustParseAddrPort("192.0.2.3:7174"), cm.Params{})
 		labtest.Eventually(r, func() error {
-			if !slices.ContainsFunc(capture.Frames(), func(f netlab.Frame) bool { return bytes.HasSuffix(bytes.TrimRight(f.Data, "\x00"), []byte{192, 0, 2, 3}) }) {
+			if !slices.ContainsFunc(capture.Frames(), func(f netlab.Frame) bool {
+				return bytes.HasSuffix(bytes.TrimRight(f.Data, "\x00"), []byte{192, 0, 2, 3})
+			}) {
 				return errors.New("no ARP request has left")
 			}
 			return nil

@@ -75,7 +75,7 @@ func TestNopSetsAsInitiator(t *testing.T) {
 			}
 			if ours&theirs == 0 {
 				r.terminated(peer, noSharedNop)
-				e := r.fails(errOf(dialed()), cmerr.Terminated, cmerr.PhaseNop, "no nop in common")
+				e := r.failure(errOf(dialed()), cmerr.Terminated, cmerr.PhaseNop, "no nop in common")
 				if *e.Terminate != (cmerr.Terminate{Layer: 2, Code: 7}) {
 					r.Errorf("cause %+v", e.Terminate)
 				}
@@ -123,7 +123,7 @@ func TestNopSetsAsResponder(t *testing.T) {
 			}
 			if nop&theirs == 0 {
 				r.ok(peer.Send(scriptpeer.Terminate{Cause: noSharedNop}.Segment()))
-				e := r.fails(errOf(accepted()), cmerr.Terminated, cmerr.PhaseNop, "no nop in common")
+				e := r.failure(errOf(accepted()), cmerr.Terminated, cmerr.PhaseNop, "no nop in common")
 				if *e.Terminate != (cmerr.Terminate{Layer: 2, Code: 7, Remote: true}) {
 					r.Errorf("cause %+v", e.Terminate)
 				}

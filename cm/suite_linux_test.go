@@ -113,7 +113,13 @@ func (r *rig) ok(err error) {
 }
 
 // fails checks err's code, its phase unless that is empty, and its message.
-func (r *rig) fails(err error, code cmerr.Code, phase cmerr.Phase, text string) *cmerr.Error {
+func (r *rig) fails(err error, code cmerr.Code, phase cmerr.Phase, text string) {
+	r.Helper()
+	_ = r.failure(err, code, phase, text)
+}
+
+// failure is fails, for a caller that looks further.
+func (r *rig) failure(err error, code cmerr.Code, phase cmerr.Phase, text string) *cmerr.Error {
 	r.Helper()
 	e, ok := errors.AsType[*cmerr.Error](err)
 	if !ok {

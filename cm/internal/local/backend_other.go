@@ -21,3 +21,6 @@ func Open(resolver.Config) (*Backend, error) {
 
 // Resolver returns nil on this system.
 func (*Backend) Resolver() *resolver.Resolver { return nil }
+
+// Unbind closes a socket from Bind.
+func Unbind(s backend.Socket) { s.Close() }

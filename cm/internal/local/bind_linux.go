@@ -30,6 +30,13 @@ func (b *Backend) Bind(ctx context.Context, spec backend.BindSpec) (backend.Sock
 	return d.file(), addr, nil
 }
 
+// Unbind closes a socket from Bind. Its address can be bound again at once,
+// although the daemon, or a child between fork and exec, may still have a copy.
+func Unbind(s backend.Socket) {
+	_ = control(s, func(d descriptor) { _ = d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) })
+	s.Close()
+}
+
 // checkCall fails a call that is to bind addr and comes too late.
 func (b *Backend) checkCall(ctx context.Context, addr netip.AddrPort) error {
 	if err := ctx.Err(); err != nil {

@@ -210,7 +210,7 @@ func (a *attachment) receive() error {
 		}
 		// A client that does not read its answers gets to make no more calls.
 		a.sendMu.Lock()
-		a.sendMu.Unlock() //nolint:staticcheck,gocritic // the wait is the purpose
+		a.sendMu.Unlock() //nolint:staticcheck // the wait is the purpose
 	}
 }
 

@@ -17,7 +17,7 @@ func ExampleStart() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer os.RemoveAll(dir)
+	defer func() { _ = os.RemoveAll(dir) }()
 
 	daemon, err := server.Start(server.Config{
 		Socket: filepath.Join(dir, "warpcm.sock"),

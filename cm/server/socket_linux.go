@@ -43,7 +43,7 @@ func listenSocket(path, group string) (*socketFile, error) {
 }
 
 func createSocket(path string, gid int) (*socketFile, error) {
-	if err := os.Mkdir(filepath.Dir(path), 0o755); err != nil && !errors.Is(err, fs.ErrExist) { //nolint:gosec // the socket's mode decides who may call
+	if err := os.Mkdir(filepath.Dir(path), 0o755); err != nil && !errors.Is(err, fs.ErrExist) { // the socket's mode decides who may call
 		return nil, err
 	}
 	dir, err := os.Open(filepath.Dir(path))
@@ -68,7 +68,7 @@ func createSocket(path string, gid int) (*socketFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer os.Remove(temp)
+	defer func() { _ = os.Remove(temp) }()
 	s := &socketFile{UnixListener: l.(*net.UnixListener), path: path}
 	s.SetUnlinkOnClose(false)
 	if err := s.publish(temp, gid); err != nil {
@@ -82,7 +82,7 @@ func (s *socketFile) publish(temp string, gid int) (err error) {
 	if err := os.Lchown(temp, -1, gid); err != nil {
 		return fmt.Errorf("giving the socket to group %d, of which the daemon must be a member: %w", gid, errors.Unwrap(err))
 	}
-	if err := os.Chmod(temp, 0o660); err != nil { //nolint:gosec // the group is who may call
+	if err := os.Chmod(temp, 0o660); err != nil { // the group is who may call
 		return err
 	}
 	if s.file, err = os.Lstat(temp); err != nil {

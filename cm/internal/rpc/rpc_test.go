@@ -106,7 +106,7 @@ func TestEveryFieldTravels(t *testing.T) {
 
 	link := filled[backend.Link]()
 	link.Info.Steps.Name, link.Info.Steps.Daemon = 0, 0 // the client's to measure
-	link.Handover.Peer = netip.AddrPort{} // whoever starts the engine copies it from Info
+	link.Handover.Peer = netip.AddrPort{}               // whoever starts the engine copies it from Info
 	same(t, link, d.Handoff(wired(t, Handoff(Connection(&link.Info, &link.Handover), &link.Handover))))
 	same(t, backend.Link{}, d.Connection(nil))
 

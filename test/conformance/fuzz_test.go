@@ -62,8 +62,11 @@ func FuzzReceive(f *testing.F) {
 		raw := sp.Peer{Out: sp.Stream{CRC: mode&fuzzCRC != 0, Markers: mode&fuzzMarkers != 0}}
 		f.Add(mode|fuzzRaw, raw.Encode(sp.Send(1, junk(9)), sp.Write(0, 0, nil), sp.Send(2, junk(600))))
 	}
+	l, err := listen() // one for all inputs, or a long run would use up the ports
+	must(f, err)
+	closeAtEnd(f, l)
 	f.Fuzz(func(t *testing.T, mode byte, input []byte) {
-		g := fuzzTarget(t, mode)
+		g := fuzzTarget(t, mode, l)
 		secret := pattern(1, targetSize)
 		aliases := map[uint32]uint32{aliasOpen: g.open(), aliasOwn: g.own()}
 		g.buffers = nil // those above may change
@@ -132,7 +135,7 @@ func frame(out *sp.Stream, script []byte) (stream []byte) {
 	return stream
 }
 
-func fuzzTarget(t *testing.T, mode byte) *target {
+func fuzzTarget(t *testing.T, mode byte, l net.Listener) *target {
 	// An input has at most 1 MiB, so early messages never apply back-pressure.
 	config := transport.QPConfig{EarlyBytes: 64 << 20, CloseTimeout: patience}
 	e := blocking
@@ -142,7 +145,10 @@ func fuzzTarget(t *testing.T, mode byte) *target {
 	h := established()
 	h.CRC, h.MarkersIn, h.MarkersOut = mode&fuzzCRC != 0, mode&fuzzMarkers != 0, mode&fuzzMarkers != 0
 	if mode&fuzzSocket != 0 {
-		return &target{rig: e(t, nil, config).script(socketPath, h)}
+		near, far, err := connectTo(l)
+		must(t, err)
+		closeAtEnd(t, far)
+		return &target{rig: e(t, nil, config).scriptOn(near, far, h)}
 	}
 	toEngine, fromPeer := net.Pipe()
 	toPeer, fromEngine := net.Pipe()

@@ -180,13 +180,21 @@ func sockets(t testing.TB) (near, far *net.TCPConn) {
 }
 
 func connect() (near, far *net.TCPConn, err error) {
-	var config net.ListenConfig
-	config.SetMultipathTCP(false)
-	l, err := config.Listen(context.Background(), "tcp4", "127.0.0.1:0")
+	l, err := listen()
 	if err != nil {
 		return nil, nil, err
 	}
 	defer l.Close()
+	return connectTo(l)
+}
+
+func listen() (net.Listener, error) {
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	return config.Listen(context.Background(), "tcp4", "127.0.0.1:0")
+}
+
+func connectTo(l net.Listener) (near, far *net.TCPConn, err error) {
 	if near, err = net.DialTCP("tcp4", nil, l.Addr().(*net.TCPAddr)); err != nil {
 		return nil, nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -86,17 +87,21 @@ func (c *cluster) fail(format string, args ...any) {
 }
 
 // checkAlive fails if a process has ended by itself, as one does on finding an
-// invariant broken.
+// invariant broken. Others may follow it, so all are shown, the earliest first.
 func (c *cluster) checkAlive() {
+	var ended []string
 	for _, p := range c.processes {
 		if p.Process == nil {
 			continue
 		}
 		select {
 		case <-p.Done():
-			c.fail("%s ended: %v\n%s", p.name, p.Wait(), p.Stderr())
+			ended = append(ended, fmt.Sprintf("%s^ %s, which ended with %v\n", p.Stderr(), p.name, p.Wait()))
 		default:
 		}
+	}
+	if slices.Sort(ended); len(ended) > 0 { // a violation starts with its time
+		c.fail("%s", strings.Join(ended, "\n"))
 	}
 }
 

@@ -2,6 +2,7 @@ package rdmacm_test
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
 	"net"
 	"net/netip"
@@ -151,7 +152,7 @@ func TestResolutionFailures(t *testing.T) {
 }
 
 func TestTOSReachesTheWire(t *testing.T) {
-	const ipTOS, ipProtocol, tcpFlags, psh = 15, 23, 47, 8 // offsets in an Ethernet frame, and a flag
+	const ipTOS, ipProtocol, tcpSource, tcpFlags, psh = 15, 23, 34, 47, 8 // offsets in an Ethernet frame, and a flag
 	bothWays(t, func(b bench) {
 		self, _ := b.cable()
 		capture := self.Capture("eth0")
@@ -165,14 +166,19 @@ func TestTOSReachesTheWire(t *testing.T) {
 		b.ok(passive.Accept(nil))
 		b.expect(passive, rdmacm.EventEstablished, nil)
 
-		seen := map[byte]bool{}
+		// Sockets that earlier tests closed may still be retransmitting.
+		want := map[uint16]byte{passive.LocalAddr().Port(): 0x20, active.LocalAddr().Port(): 0x40}
+		seen := map[uint16]bool{}
 		for _, f := range capture.Frames() {
-			if d := f.Data; f.Outgoing && len(d) > tcpFlags && d[12] == 8 && d[13] == 0 && d[ipProtocol] == 6 && d[tcpFlags]&psh != 0 {
-				seen[d[ipTOS]] = true
+			d := f.Data
+			if !f.Outgoing || len(d) <= tcpFlags || d[12] != 8 || d[13] != 0 || d[ipProtocol] != 6 || d[tcpFlags]&psh == 0 {
+				continue
+			}
+			if port := binary.BigEndian.Uint16(d[tcpSource:]); want[port] != 0 {
+				seen[port] = true
+				equal(b, "the type of service", d[ipTOS], want[port])
 			}
 		}
-		if len(seen) != 2 || !seen[0x20] || !seen[0x40] {
-			b.Errorf("data left with the types of service %v, want 32 and 64", seen)
-		}
+		equal(b, "the number of connections seen", len(seen), 2)
 	})
 }

@@ -37,7 +37,7 @@ func TestWarmOperationsAllocateNothing(t *testing.T) {
 			labtest.Check(t, err)
 		},
 		"Rekey": func() {
-			_, err := spare.Rekey(nil)
+			_, err := spare.Rekey(small)
 			labtest.Check(t, err)
 		},
 		"a run of posts": func() {

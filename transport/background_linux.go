@@ -20,7 +20,7 @@ var background poller
 // not in Go's netpoller, which goes unpolled for milliseconds while the
 // application computes.
 type poller struct {
-	mu    sync.Mutex // guards the fields below; taken before an epoll's lock
+	mu    sync.Mutex // guards the fields below
 	set   *epoll     // nil while stopped
 	stop  *stopper
 	idle  *time.Timer

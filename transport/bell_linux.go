@@ -16,7 +16,7 @@ type bell struct {
 	done   <-chan struct{}
 	detach func() bool
 
-	mu     sync.Mutex // guards closed, and keeps fd open during a ring; taken last
+	mu     sync.Mutex // guards closed, and keeps fd open during a ring
 	closed bool
 }
 

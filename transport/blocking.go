@@ -48,6 +48,9 @@ func (qp *QP) Do(ctx context.Context, wr SendWR) (Completion, error) {
 func (qp *QP) Drain(ctx context.Context) error {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
+	if qp.sq.unsent.len+qp.sq.sent.len == 0 && qp.ending.cause == nil {
+		return nil
+	}
 	return qp.do(ctx, &sendWork{op: barrier}).Err
 }
 
@@ -91,7 +94,7 @@ func (qp *QP) withdraw(ctx context.Context, w *sendWork) {
 	case !remove(&sq.sent, w):
 		w.err = interrupted(ctx, doing)
 		remove(&sq.unsent, w)
-	case w.asking || w.op == barrier:
+	case w.asking || w.op == barrier || qp.tx.err != nil || qp.ending.cause != nil:
 		w.err = interrupted(ctx, doing)
 		w.abandoned, w.waiter = w.asking, nil
 		clear(w.data.bufs)

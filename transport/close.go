@@ -25,7 +25,11 @@ const (
 type ending struct {
 	cause *cmerr.Error // the first reason to end; nil until there is one
 	how   manner
-	lost  error // why work that was queued before Close did not complete
+
+	// After Close, until the peer has closed too, input is searched for a
+	// Terminate, and lost is why the peer may not have all that was sent.
+	listening bool
+	lost      error
 
 	shut    bool        // the write side is shut
 	timer   *time.Timer // gives up on the peer
@@ -46,9 +50,10 @@ func (qp *QP) Close() error {
 // the peer to close too. So what was sent before it is not lost, even if the
 // program exits as soon as it returns.
 //
-// It returns an error only if queued work did not complete, because the
-// connection broke or because ctx ended, which resets it. Either way the socket
-// is closed. It may be called in any state, more than once. A QP that has ended
+// It returns an error only if the peer may not have it all: the connection broke
+// or was terminated meanwhile, or time ran out while the peer was not reading. If
+// work was still queued then, the connection is reset. Either way the socket is
+// closed. It may be called in any state, more than once. A QP that has ended
 // by itself closes its own socket, and needs neither this call nor Close.
 func (qp *QP) Shutdown(ctx context.Context) error {
 	qp.mu.Lock()
@@ -59,9 +64,9 @@ func (qp *QP) Shutdown(ctx context.Context) error {
 func (qp *QP) shutdown(ctx context.Context) error {
 	e := &qp.ending
 	qp.dropEarly()
-	first := qp.state == Connected && e.cause == nil
+	open := qp.link != nil
 	switch {
-	case first:
+	case qp.state == Connected && e.cause == nil:
 		qp.state = Closing
 		qp.flushReceives(errClosed)
 		qp.resume()
@@ -75,13 +80,13 @@ func (qp *QP) shutdown(ctx context.Context) error {
 		defer w.free()
 		e.closers = append(e.closers, w)
 		if qp.await(ctx, w); !w.woken() {
-			qp.giveUp(interrupted(ctx, "closing with work still queued"))
+			qp.giveUp(interrupted(ctx, "closing, while the peer had not taken all that was sent"))
 			qp.settle()
 			// Only a read or write that is under way can delay the rest.
 			qp.await(context.WithoutCancel(ctx), w)
 		}
 	}
-	if !first {
+	if !open {
 		return nil
 	}
 	return e.lost
@@ -140,6 +145,10 @@ func (qp *QP) AfterEnd(f func()) {
 // end records a reason to end. The next settle acts on it.
 func (qp *QP) end(cause *cmerr.Error, how manner) {
 	e := &qp.ending
+	if e.listening && cause != errClosed && qp.stats.Sent.Sends+qp.stats.Sent.Writes > 0 {
+		e.lost = cause
+	}
+	e.listening = false
 	if e.cause == nil {
 		e.cause = cause
 	}
@@ -155,17 +164,21 @@ func (qp *QP) limitClose() {
 	}
 	limit := qp.config.CloseTimeout
 	qp.ending.timer = time.AfterFunc(limit, qp.locked(func() {
-		qp.giveUp(qp.failure(cmerr.Timeout, "closing: queued work did not complete within %v", limit))
+		qp.giveUp(qp.failure(cmerr.Timeout, "closing: the peer did not take all that was sent within %v", limit))
 	}))
 }
 
 // giveUp stops waiting for the peer. If the kernel has all our output, it goes
-// on delivering that after the close.
+// on trying to deliver that after the close.
 func (qp *QP) giveUp(cause *cmerr.Error) {
-	if qp.ending.shut {
-		qp.end(cause, dropOutput)
-	} else {
+	switch {
+	case qp.link == nil:
+	case !qp.ending.shut:
 		qp.end(cause, reset)
+	case qp.link.delivered():
+		qp.end(errClosed, dropOutput)
+	default:
+		qp.end(cause, dropOutput)
 	}
 }
 
@@ -178,6 +191,7 @@ func (qp *QP) windDown() {
 			return
 		}
 		qp.end(errClosed, graceful)
+		e.listening = true
 	}
 	if tx.busy {
 		return // its write may yet complete requests; it settles afterwards
@@ -197,7 +211,7 @@ func (qp *QP) windDown() {
 		e.shut = true
 		qp.link.closeWrite()
 	}
-	if !qp.rx.busy {
+	if !qp.rx.busy && !e.listening {
 		qp.rx.dropInput()
 	}
 }
@@ -209,7 +223,7 @@ func (qp *QP) flush() {
 	if first {
 		qp.pd.unbind(qp)
 		qp.retire()
-		if qp.state == Closing && !qp.sq.finished() {
+		if qp.state == Closing && (!qp.sq.finished() || qp.tx.staging != nil && e.cause != errPeerClosed) {
 			e.lost = e.cause
 		}
 	}
@@ -239,7 +253,7 @@ func (qp *QP) flush() {
 func (qp *QP) closeSocket() {
 	e := &qp.ending
 	qp.link.close(e.how == reset)
-	qp.link, qp.source = nil, nil
+	qp.link, qp.source, e.listening = nil, nil, false
 	qp.tx.dropStaging()
 	stopTimer(e.timer)
 	for _, w := range e.closers {

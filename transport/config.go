@@ -87,11 +87,3 @@ func (c *QPConfig) resolve(pd *PD) error {
 
 // homeCQ returns the CQ whose waiter does the QP's socket work, or nil.
 func (c *QPConfig) homeCQ() *CQ { return cmp.Or(c.RecvCQ, c.SendCQ) }
-
-func (s *slots) setDepth(name string, depth int) error {
-	if depth < 0 || depth > maxDepth {
-		return invalid("%s is %d; it must be from 0 to %d", name, depth, maxDepth)
-	}
-	s.depth = int32(cmp.Or(depth, defaultDepth))
-	return nil
-}

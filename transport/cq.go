@@ -17,7 +17,7 @@ type CQ struct {
 	sockets group              // the sockets whose work a waiter here does
 	batched atomic.Pointer[QP] // the QP that last put off a write
 
-	mu      sync.Mutex // guards the fields below; taken after a QP's lock
+	mu      sync.Mutex // guards the fields below
 	entries queue[Completion]
 	waiters queue[*waiter]
 	closed  bool
@@ -177,20 +177,3 @@ func (cq *CQ) take(out []Completion) int {
 	}
 	return n
 }
-
-// slots counts the work requests of one queue that are posted and not yet polled.
-type slots struct {
-	used  atomic.Int32
-	depth int32
-}
-
-// acquire takes a slot if there is one. The queue's lock is held.
-func (s *slots) acquire() bool {
-	if s.used.Load() >= s.depth {
-		return false
-	}
-	s.used.Add(1)
-	return true
-}
-
-func (s *slots) release() { s.used.Add(-1) }

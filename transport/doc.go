@@ -44,7 +44,7 @@
 //
 // Writes are placed and Reads are served a segment at a time, so a Read that
 // overlaps a Write or a WriteAt can tear at a segment boundary: it returns old
-// bytes on one side and new ones on the other. Segments are never smaller than
-// 114 bytes, except a message's last, so a Read of up to 114 bytes never tears.
-// Changing memory under a Read never causes a bad CRC.
+// bytes on one side and new ones on the other. This engine sends up to 114 bytes
+// as one segment, so a Read of that size never sees part of a WriteAt, of an
+// atomic, or of such a Write. Changing memory under a Read never causes a bad CRC.
 package transport

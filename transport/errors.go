@@ -9,9 +9,9 @@ import (
 	"github.com/warpcm/warpcm/api/cmerr"
 )
 
-// ErrFlushed matches, under [errors.Is], the error of a work request that was
-// cut short or never started because its QP ended. That error also matches the
-// reason for the end.
+// ErrFlushed matches, under [errors.Is], the error of a posted work request that
+// was cut short or never started because its QP ended. That error also matches
+// the reason for the end, which is what a blocking call returns.
 var ErrFlushed = errors.New("work request flushed")
 
 // A PostError reports the first work request of a chain that could not be
@@ -55,7 +55,7 @@ func interrupted(ctx context.Context, doing string) *cmerr.Error {
 	return cmerr.Wrap(ctx.Err(), cmerr.PhaseData, "%s", doing)
 }
 
-// flushed returns the error of a work request whose QP ended for cause.
+// flushed returns the error of posted work whose QP ended for cause.
 func flushed(cause *cmerr.Error) *cmerr.Error {
 	e := *cause
 	e.Message = "flushed: " + cause.Message

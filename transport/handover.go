@@ -57,6 +57,8 @@ func (h *Handover) validate() error {
 	switch {
 	case h.IRD < 0 || h.IRD > maxReadDepth || h.ORD < 0 || h.ORD > maxReadDepth:
 		return invalid("IRD %d and ORD %d must each be from 0 to %d", h.IRD, h.ORD, maxReadDepth)
+	case h.AwaitFirstFPDU && h.FirstSendDelay > 0:
+		return invalid("AwaitFirstFPDU and FirstSendDelay rule each other out")
 	case h.Sent.Offset%4 != 0 || h.Received.Offset%4 != 0:
 		return invalid("stream offsets %d and %d must be multiples of 4", h.Sent.Offset, h.Received.Offset)
 	default:

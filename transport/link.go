@@ -31,5 +31,8 @@ type link interface {
 	watch(interest readiness)
 	mss() int
 	closeWrite()
+	// delivered reports, after closeWrite, whether the peer's TCP has
+	// acknowledged every byte, as far as can be told.
+	delivered() bool
 	close(reset bool)
 }

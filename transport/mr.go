@@ -29,8 +29,8 @@ type MR struct {
 	access Access
 	base   uint64
 
-	// mu guards the fields below and the bytes of buf. It is taken after a
-	// QP's lock and before the PD's, and never held across a system call.
+	// mu guards the fields below and the bytes of buf. It is never held while
+	// waiting for a peer.
 	mu     sync.RWMutex
 	buf    []byte
 	stag   uint32 // 0 while the region is invalid
@@ -114,7 +114,7 @@ func (mr *MR) invalidate() {
 }
 
 // Rekey invalidates the region and makes it valid again under a new STag, with
-// the same rights and base, over buf or, if buf is nil, over the same memory. It
+// the same rights and base, over buf, which may be the same memory. It
 // allocates nothing, so each I/O can have a key of its own.
 func (mr *MR) Rekey(buf []byte) (Remote, error) {
 	if mr.base+uint64(len(buf)) < mr.base {
@@ -129,9 +129,7 @@ func (mr *MR) Rekey(buf []byte) (Remote, error) {
 	if mr.stag = mr.pd.add(mr); mr.stag == 0 {
 		return Remote{}, cmerr.New(cmerr.Closed, cmerr.PhaseData, "cannot register memory for a connection that has ended")
 	}
-	if buf != nil {
-		mr.buf = buf
-	}
+	mr.buf = buf
 	return mr.remote(), nil
 }
 
@@ -170,7 +168,7 @@ type span struct {
 func (mr *MR) reach(qp *QP, s span) ([]byte, wire.Cause) {
 	end := s.offset + uint64(s.length)
 	switch {
-	case mr.stag != s.stag:
+	case mr.stag != s.stag, mr.stag == 0:
 		return nil, wire.SourceSTag
 	case mr.qp != nil && mr.qp != qp:
 		return nil, wire.SourceStream
@@ -182,6 +180,18 @@ func (mr *MR) reach(qp *QP, s span) ([]byte, wire.Cause) {
 		return nil, wire.SourceBounds
 	}
 	return mr.buf[s.offset-mr.base : end-mr.base], noFault
+}
+
+// store copies payload to s, if mr, which may be nil, grants that to qp's peer.
+func (mr *MR) store(qp *QP, s span, payload []byte) wire.Cause {
+	if mr == nil {
+		return wire.SourceSTag
+	}
+	mr.mu.Lock()
+	target, fault := mr.reach(qp, s)
+	copy(target, payload)
+	mr.mu.Unlock()
+	return fault
 }
 
 // noFault is the wire.Cause of an operation that succeeded.

@@ -24,18 +24,6 @@ func (qp *QP) placeWrite(h *wire.Header, payload []byte) wire.Cause {
 	return noFault
 }
 
-// store copies payload to s, if mr, which may be nil, grants that to qp's peer.
-func (mr *MR) store(qp *QP, s span, payload []byte) wire.Cause {
-	if mr == nil {
-		return wire.SourceSTag
-	}
-	mr.mu.Lock()
-	target, fault := mr.reach(qp, s)
-	copy(target, payload)
-	mr.mu.Unlock()
-	return fault
-}
-
 // taggedFault restates a protection fault as DDP's error, which a Write's is.
 // DDP has no code for missing rights (RFC 5040, figure 10).
 func taggedFault(fault wire.Cause) wire.Cause {

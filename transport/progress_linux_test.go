@@ -14,21 +14,27 @@ import (
 
 // pair returns two QPs joined over loopback.
 func pair(t testing.TB, near, far QPConfig) (a, b *QP) {
+	dialled, accepted := sockets(t)
+	return start(t, dialled, near), start(t, accepted, far)
+}
+
+func sockets(t testing.TB) (dialled, accepted net.Conn) {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	labtest.Check(t, err)
 	defer l.Close()
-	dialled, err := net.Dial("tcp", l.Addr().String())
+	dialled, err = net.Dial("tcp", l.Addr().String())
 	labtest.Check(t, err)
-	accepted, err := l.Accept()
+	accepted, err = l.Accept()
 	labtest.Check(t, err)
-	start := func(conn net.Conn, config QPConfig) *QP {
-		qp, err := NewPD().NewQP(config)
-		labtest.Check(t, err)
-		labtest.Check(t, qp.Start(conn, Handover{CRC: true, IRD: 128, ORD: 128}))
-		t.Cleanup(func() { qp.Abort(nil) })
-		return qp
-	}
-	return start(dialled, near), start(accepted, far)
+	return dialled, accepted
+}
+
+func start(t testing.TB, conn net.Conn, config QPConfig) *QP {
+	qp, err := NewPD().NewQP(config)
+	labtest.Check(t, err)
+	labtest.Check(t, qp.Start(conn, Handover{CRC: true, IRD: 128, ORD: 128}))
+	t.Cleanup(func() { qp.Abort(nil) })
+	return qp
 }
 
 func patient(t testing.TB) context.Context {

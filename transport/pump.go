@@ -20,7 +20,7 @@ type pump struct {
 	qp      *QP
 	writing chan struct{} // full during a write
 
-	mu       sync.Mutex // guards the fields below; taken after the QP's lock
+	mu       sync.Mutex // guards the fields below
 	changed  sync.Cond
 	interest readiness
 	closed   bool
@@ -110,7 +110,7 @@ func (p *pump) read(b []byte) (int, error) {
 		p.in = p.in[n:]
 		p.changed.Broadcast()
 		return n, nil
-	case p.inErr != nil:
+	case p.inErr != nil && !p.outDone: // a write that is done is reported first
 		return 0, p.inErr
 	default:
 		return 0, errAgain
@@ -145,19 +145,22 @@ func (p *pump) watch(interest readiness) {
 func (p *pump) mss() int { return fallbackMSS }
 
 // closeWrite closes a stream that has no half-close, which ends its input too.
+// Either call can block, as TLS does to send its alert.
 func (p *pump) closeWrite() {
+	closeWrite := p.conn.Close
 	if half, ok := p.conn.(interface{ CloseWrite() error }); ok {
-		_ = half.CloseWrite() // a dead socket fails its next read
-		return
+		closeWrite = half.CloseWrite
 	}
-	_ = p.conn.Close()
+	go func() { _ = closeWrite() }() // a dead stream fails its next read
 }
+
+func (p *pump) delivered() bool { return true }
 
 func (p *pump) close(reset bool) {
 	if tcp, ok := p.conn.(interface{ SetLinger(int) error }); ok && reset {
 		_ = tcp.SetLinger(0)
 	}
-	_ = p.conn.Close()
+	go func() { _ = p.conn.Close() }()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true

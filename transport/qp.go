@@ -65,7 +65,14 @@ type QP struct {
 
 	// mu guards the fields below, and the buffers of unfinished work. It is
 	// released around reads and writes of the socket, during which rx.busy or
-	// tx.busy keeps others out of that direction.
+	// tx.busy keeps others out of that direction, and in waits for those to end.
+	//
+	// It comes first in the package's lock order, and no two QPs' are held at once:
+	//
+	//	QP → atomics → MR → PD → stags
+	//	QP → group → poller → epoll → source → bell
+	//	QP → CQ → bell
+	//	QP → SRQ, pump
 	mu   sync.Mutex
 	free sync.Cond // signalled when rx.busy or tx.busy is cleared
 

@@ -134,7 +134,7 @@ func (qp *QP) consume() bool {
 		return false
 	}
 	rx.stalled = nil
-	for rest := rx.rest(); qp.ending.cause == nil; {
+	for rest := rx.rest(); qp.ending.cause == nil || qp.ending.listening; {
 		n := rx.stream.Need(rest)
 		if n > len(rest) {
 			qp.retire()
@@ -144,8 +144,13 @@ func (qp *QP) consume() bool {
 		rest = rest[n:]
 		rx.consumed += n
 		if err != nil {
+			qp.ending.listening = false
 			qp.terminate(causeOf(err), nil)
 			break
+		}
+		if qp.ending.listening {
+			qp.heedTerminate(segment)
+			continue
 		}
 		if qp.stats.Received.FPDUs++; qp.stats.Received.FPDUs == 1 {
 			qp.opening.end()
@@ -268,11 +273,17 @@ func (qp *QP) inputEnded(err error) {
 	case !errors.Is(err, io.EOF) && !errors.Is(err, syscall.EPIPE) && !errors.Is(err, io.ErrClosedPipe):
 		qp.end(qp.broken(err), dropOutput)
 	case qp.ending.cause != nil: // the FIN that a graceful end waits for
-	case len(rx.rest()) > 0 || rx.midWrite || qp.rq.offset > 0:
+	case qp.midMessage():
 		qp.end(qp.failure(cmerr.Reset, "the peer closed the connection in the middle of a message"), dropOutput)
 	default:
 		qp.end(errPeerClosed, dropOutput)
 	}
+}
+
+// midMessage reports whether the peer has sent only part of a message.
+func (qp *QP) midMessage() bool {
+	read := qp.sq.oldestAsked()
+	return len(qp.rx.rest()) > 0 || qp.rx.midWrite || qp.rq.offset > 0 || read != nil && read.moved > 0
 }
 
 // broken explains a socket error. TCP reports an ICMP error only when it gives

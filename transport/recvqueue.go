@@ -273,16 +273,12 @@ func (qp *QP) completeRecv(r *recvWork) {
 // flushReceives fails every receive that is left. Whole early messages stay.
 func (qp *QP) flushReceives(cause *cmerr.Error) {
 	rq := &qp.rq
-	var flush error
 	for r := rq.current; r != nil || rq.posted.len > 0; r = nil {
 		if r == nil {
 			r = rq.posted.pop()
 		}
 		if r.fail(orEOF(cause)); r.waiter == nil {
-			if flush == nil {
-				flush = flushed(cause)
-			}
-			r.fail(flush)
+			r.fail(flushed(cause))
 		}
 		qp.completeRecv(r)
 	}

@@ -26,8 +26,7 @@ type request struct {
 }
 
 // atomics makes atomic operations exclude each other across the whole process,
-// even through regions that overlap (RFC 7306, section 5.3). It is taken after
-// a QP's lock and before a region's.
+// even through regions that overlap (RFC 7306, section 5.3).
 var atomics sync.Mutex
 
 // acceptRequest checks a Read Request or an Atomic Request, and queues it.

@@ -177,15 +177,11 @@ func (qp *QP) retire() {
 // flushSends fails every request that is left.
 func (qp *QP) flushSends(cause *cmerr.Error) {
 	qp.sq.asked = queue[*sendWork]{}
-	var flush error
 	for _, q := range [...]*queue[*sendWork]{&qp.sq.sent, &qp.sq.unsent} {
 		for q.len > 0 {
 			w := q.pop()
 			if w.err = cause; w.waiter == nil {
-				if flush == nil {
-					flush = flushed(cause)
-				}
-				w.err = flush
+				w.err = flushed(cause)
 			}
 			qp.completeSend(w)
 		}

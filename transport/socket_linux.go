@@ -107,6 +107,11 @@ func (s *socket) closeWrite() {
 	_ = unix.Shutdown(s.fd, unix.SHUT_WR) // a dead socket fails its next read
 }
 
+func (s *socket) delivered() bool {
+	unacknowledged, _ := unix.IoctlGetUint32(s.fd, unix.SIOCOUTQ)
+	return unacknowledged <= 1 // the FIN counts as a byte
+}
+
 func (s *socket) close(reset bool) {
 	if s.group != nil {
 		s.group.remove(&s.source)

@@ -29,7 +29,7 @@ type source struct {
 	set    *epoll
 	id     int32
 
-	mu       sync.Mutex // guards the fields below; only a bell's lock is taken under it
+	mu       sync.Mutex // guards the fields below
 	interest readiness  // what the target wants
 	armed    readiness  // what the set watches for
 	muted    bool

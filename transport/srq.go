@@ -10,7 +10,7 @@ type SRQ struct {
 	pd    *PD
 	slots slots
 
-	mu      sync.Mutex // guards the fields below; taken after a QP's lock
+	mu      sync.Mutex // guards the fields below
 	posted  queue[*recvWork]
 	starved queue[*QP] // QPs that stopped reading for want of a buffer, each once
 }

@@ -40,6 +40,15 @@ func (qp *QP) terminated(payload []byte) {
 	qp.end(err, dropOutput)
 }
 
+// heedTerminate looks at a segment that follows our own FIN. A Terminate there
+// means that the peer refused some of what was sent before.
+func (qp *QP) heedTerminate(segment []byte) {
+	var h wire.Header
+	if payload, err := h.Parse(segment); err == nil && h.Opcode == wire.OpTerminate {
+		qp.terminated(payload)
+	}
+}
+
 // describe says what a segment asked for, without any of its data.
 func describe(segment []byte) string {
 	if segment == nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"time"
 
 	"github.com/warpcm/warpcm/internal/wire"
 )
@@ -74,10 +75,7 @@ func (qp *QP) write() bool {
 
 	if err != nil {
 		if !errors.Is(err, errAgain) {
-			// The input may yet hold the peer's Terminate, so the end of the
-			// input ends the QP.
-			tx.err, qp.rx.hungUp = err, true
-			qp.receive()
+			qp.outputFailed(err)
 		}
 		return false
 	}
@@ -91,6 +89,16 @@ func (qp *QP) write() bool {
 	}
 	tx.dropStaging()
 	return true
+}
+
+// lastWords bounds how long the input is still read after a write has failed.
+const lastWords = time.Second
+
+// outputFailed leaves it to the end of the input to end the QP, since that may
+// yet hold messages or the peer's Terminate. It nearly always comes at once.
+func (qp *QP) outputFailed(err error) {
+	qp.tx.err = err
+	time.AfterFunc(lastWords, qp.locked(func() { qp.end(qp.broken(err), dropOutput) }))
 }
 
 func (tx *transmitter) dropStaging() {

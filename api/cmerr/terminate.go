@@ -42,7 +42,7 @@ var terminateMeanings = map[[3]uint8]string{
 	{0, 2, 9}:    "RDMAP: the STag cannot be invalidated",
 	{0, 2, 0xff}: "RDMAP: unspecified operation error",
 	{1, 0, 0}:    "DDP: local failure",
-	{1, 1, 0}:    "DDP: invalid STag",
+	{1, 1, 0}:    "DDP: invalid STag, or no right to write to it",
 	{1, 1, 1}:    "DDP: access outside the region's bounds",
 	{1, 1, 2}:    "DDP: the STag belongs to another connection",
 	{1, 1, 3}:    "DDP: the tagged offset wraps",

@@ -60,9 +60,10 @@ soak: modules
 scale: modules
 	$(GO) test -tags scale -count=1 -timeout 30m -v ./test/scale $(ARGS)
 
-# Go fuzzes one target at a time.
+# Go fuzzes one target at a time. Where coverage varies with scheduling, unbounded
+# minimizing would take the whole run.
 fuzz:
 	@grep -r --include '*_test.go' -Eo '^func Fuzz\w*' . | while IFS=': ' read -r file _ target; do \
 		echo "fuzzing $$target in $${file%/*}"; \
-		$(GO) test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) "$${file%/*}" || exit; \
+		$(GO) test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x "$${file%/*}" || exit; \
 	done

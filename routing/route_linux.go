@@ -14,7 +14,8 @@ import (
 )
 
 // Route returns the route that a TCP socket for f takes once it is bound to
-// the returned source. It sends nothing.
+// the returned source. It sends nothing. The answer reflects every change that
+// a [Monitor] had reported when the call began.
 //
 // A flow that no connection could have fails with cmerr.Invalid, and one that
 // the tables refuse with cmerr.NoRoute and the errno that connect would give.
@@ -23,6 +24,7 @@ func (k *Kernel) Route(f Flow) (Route, error) {
 	if err != nil {
 		return Route{}, err
 	}
+	k.awaitChange()
 	device, err := k.boundPort(f)
 	if err != nil {
 		return Route{}, err
@@ -47,6 +49,15 @@ func (k *Kernel) Route(f Flow) (Route, error) {
 	}
 	r.Source = zoned(l.Source, r.Port)
 	return r, nil
+}
+
+// awaitChange returns once a change that the kernel is making is complete. The
+// kernel announces the removal of an IPv4 route, address or nexthop before it
+// removes the routes, all under its RTNL lock. A route look-up does not take
+// that lock, but reading a whole port does.
+func (k *Kernel) awaitChange() {
+	const loopbackIndex = 1
+	_, _ = k.portAt(loopbackIndex) // the look-up reports a broken socket
 }
 
 // boundPort returns the port that the flow's device and zones name, if any.

@@ -104,35 +104,13 @@ func TestRacingAnswersAreNotStored(t *testing.T) {
 	r := open(t, host, forever)
 	dst, flip := flipper(t, host)
 	flip(0)
-	var readers sync.WaitGroup
-	stop := make(chan struct{})
-	for range 3 {
-		readers.Go(func() {
-			for !isClosed(stop) {
-				if _, err := r.Resolve(t.Context(), dst, Query{}); err != nil {
-					t.Error(err)
-				}
-				time.Sleep(time.Microsecond)
-			}
-		})
-	}
-	defer readers.Wait()
-	defer close(stop)
+	keepResolving(t, r, dst)
 	for i := range 500 {
 		flip(i + 1)
 		want := flip(i)
 		if path, err := r.Prepare(t.Context(), dst, Query{}); err != nil || path.Port != want {
 			t.Fatalf("change %d to %s: got %s, %v", i, want, describe(path), err)
 		}
-	}
-}
-
-func isClosed(c chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
 	}
 }
 

@@ -67,21 +67,6 @@ func (r *Resolver) askNeighbor(rt *route) (neighbor, error) {
 	return n, nil
 }
 
-func (r *Resolver) neighborChanged(entry routing.Neighbor) {
-	h := hop{entry.PortIndex, entry.Addr}
-	if !entry.HardwareAddr.IsZero() {
-		r.neighbors.Delete(h)
-		r.flights.wake(h)
-		return
-	}
-	if cached, _ := r.neighbors.Get(h); !cached.silent { // a failure that the kernel shares still stands
-		r.neighbors.Delete(h)
-	}
-	if entry.Router && entry.State == routing.NeighborFailed {
-		r.routes.Clear() // IPv6 turns from a failed router to another, unannounced
-	}
-}
-
 // A Neighbor shows what the cache and the kernel hold for one address.
 type Neighbor struct {
 	Addr      netip.Addr // without a zone
@@ -130,14 +115,4 @@ func (r *Resolver) Neighbors() ([]Neighbor, error) {
 		list[i].Port = port.Name
 	}
 	return list, nil
-}
-
-// Flush drops the cached routes to addr and its cached hardware address on
-// every port, or the whole cache for the zero Addr. It returns how many
-// neighbours it dropped. The kernel's table is not touched.
-func (r *Resolver) Flush(addr netip.Addr) int {
-	addr = addr.Unmap().WithZone("")
-	matches := func(a netip.Addr) bool { return !addr.IsValid() || a.WithZone("") == addr }
-	r.routes.DeleteFunc(func(_ routeKey, rt *route) bool { return matches(rt.path.Destination) })
-	return r.neighbors.DeleteFunc(func(h hop, _ neighbor) bool { return matches(h.addr) })
 }

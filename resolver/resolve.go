@@ -154,7 +154,7 @@ func (r *Resolver) canProbe(rt *route) bool {
 }
 
 // Route does only the route step of [Resolver.Resolve]. It sends nothing and
-// never waits. The path has an Origin only if it needs no neighbour.
+// waits for no neighbour. The path has an Origin only if it needs no neighbour.
 func (r *Resolver) Route(dst netip.Addr, q Query) (Path, error) {
 	r.monitor.Sync()
 	rt, routeTime, err := r.route(dst, q)

@@ -169,33 +169,3 @@ func (r *Resolver) Control(c syscall.RawConn, q Query) error {
 	}
 	return err
 }
-
-// invalidate drops whatever a change may have made wrong. It never works out
-// the new state: the next caller asks the kernel.
-func (r *Resolver) invalidate(c routing.Change) {
-	switch c.Kind {
-	case routing.NeighborChanged:
-		r.neighborChanged(c.Neighbor)
-		return
-	case routing.ChangesLost:
-		r.counters.overflows.Add(1)
-		r.rules.invalidate()
-		r.neighbors.Clear()
-		r.links.retire(func(int) bool { return true })
-		r.watchers.signal()
-	case routing.LinkRemoved:
-		r.neighbors.DeleteFunc(func(h hop, _ neighbor) bool { return h.portIndex == c.PortIndex })
-		r.links.retire(func(portIndex int) bool { return portIndex == c.PortIndex })
-		r.watchers.signal()
-	case routing.LinkChanged:
-		// The kernel announces what this does to each entry of its own.
-		r.neighbors.DeleteFunc(func(h hop, n neighbor) bool { return h.portIndex == c.PortIndex && !n.inKernel })
-		r.watchers.signal()
-	case routing.AddressChanged:
-		r.watchers.signal()
-	case routing.RuleChanged:
-		r.rules.invalidate()
-	case routing.RouteChanged:
-	}
-	r.routes.Clear()
-}

@@ -5,13 +5,15 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/routing"
 )
+
+// maxZoneLen is the longest name of a port. A longer zone is ignored where it
+// means nothing, but is not cached, so that a key's size is bounded.
+const maxZoneLen = 15
 
 // A routeKey holds whatever can change a route. Its ports are canonical, so
 // connections that no rule tells apart share one entry.
@@ -55,7 +57,7 @@ func (r *Resolver) route(dst netip.Addr, q Query) (*route, time.Duration, error)
 		return nil, 0, err
 	}
 	// The kernel can take a second to announce that a carrier is back.
-	if !rt.noCarrier() {
+	if !rt.noCarrier() && max(len(dst.Zone()), len(q.Source.Zone())) <= maxZoneLen {
 		ticket.Store(rt, r.config.CacheTTL)
 	}
 	return rt, time.Since(start), nil
@@ -142,51 +144,16 @@ func (r *Resolver) askRoute(dst netip.Addr, q Query, rules *routing.Rules) (*rou
 // choosing a port that has lost its carrier.
 func (rt *route) noCarrier() bool { return !rt.port.Carrier && rt.path.Origin != OriginLocal }
 
+func (rt *route) hasGateway() bool { return rt.path.NextHop != rt.path.Destination }
+
 // silence says who did not answer what, for an error message.
 func (rt *route) silence() string {
 	who, protocol := "it", "NDP"
-	if rt.path.NextHop != rt.path.Destination {
+	if rt.hasGateway() {
 		who = fmt.Sprintf("its gateway %v", rt.path.NextHop)
 	}
 	if rt.hop.addr.Is4() {
 		protocol = "ARP"
 	}
 	return fmt.Sprintf("%s did not answer %s on %s", who, protocol, rt.port.Name)
-}
-
-// A ruleCache holds the policy rules from their first use until they change.
-type ruleCache struct {
-	current atomic.Pointer[routing.Rules]
-	loading sync.Mutex // held while asking the kernel, so that one caller does
-
-	mu      sync.Mutex // guards version and writes to current
-	version uint64
-}
-
-func (c *ruleCache) get(kernel *routing.Kernel) (*routing.Rules, error) {
-	if rules := c.current.Load(); rules != nil {
-		return rules, nil
-	}
-	c.loading.Lock()
-	defer c.loading.Unlock()
-	c.mu.Lock()
-	rules, version := c.current.Load(), c.version
-	c.mu.Unlock()
-	if rules != nil {
-		return rules, nil
-	}
-	rules, err := kernel.Rules()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err == nil && c.version == version {
-		c.current.Store(rules)
-	}
-	return rules, err
-}
-
-func (c *ruleCache) invalidate() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.version++
-	c.current.Store(nil)
 }

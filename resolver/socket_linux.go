@@ -117,7 +117,7 @@ func rehearseConnect(dst netip.Addr, q Query) (source netip.Addr, err error) {
 // privilege, by sending an empty datagram to its discard port (RFC 863).
 func provokeKernel(rt *route) error {
 	err := sendDatagram(rt, rt.hop.addr)
-	if err != nil && rt.path.NextHop != rt.path.Destination {
+	if err != nil && rt.hasGateway() {
 		// An IPv6 gateway declared "onlink" has no route of its own.
 		err = sendDatagram(rt, rt.path.Destination)
 	}

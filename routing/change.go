@@ -20,5 +20,5 @@ const (
 type Change struct {
 	Kind      ChangeKind
 	PortIndex int      // for LinkChanged and LinkRemoved
-	Neighbor  Neighbor // for NeighborChanged; a deleted entry has no state
+	Neighbor  Neighbor // for NeighborChanged; a deleted entry has no state, unless it had failed
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/vishvananda/netlink/nl"
@@ -132,6 +133,13 @@ func TestOnlyUsableNeighborsHaveAnAddress(t *testing.T) {
 	}
 }
 
+func TestOldKernelIsNamed(t *testing.T) {
+	k := &Kernel{exchange: func(*nl.NetlinkRequest) ([][]byte, error) { return nil, unix.EOPNOTSUPP }}
+	if _, err := k.Neighbor(2, ip("10.0.2.2")); !errors.Is(err, unix.EOPNOTSUPP) || !strings.Contains(err.Error(), "Linux 5.0") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestInterruptedDumpIsRepeated(t *testing.T) {
 	interruptions := 0
 	k := &Kernel{exchange: func(req *nl.NetlinkRequest) ([][]byte, error) {
@@ -165,6 +173,7 @@ func TestNotifications(t *testing.T) {
 		notification(unix.RTM_DELLINK, bridgeFamily(links[3])),
 		notification(unix.RTM_NEWNEIGH, bridgeFamily(neighbor)),
 		notification(unix.RTM_DELNEIGH, neighbor),
+		notification(unix.RTM_DELNEIGH, neighborMessage(unix.NUD_FAILED, "02:00:00:00:00:02")),
 		notification(unix.RTM_DELNEXTHOP, nil),
 		notification(unix.RTM_NEWNEIGH, neighbor[:4]),
 		[]byte{1, 2, 3},
@@ -173,6 +182,7 @@ func TestNotifications(t *testing.T) {
 		{Kind: LinkRemoved, PortIndex: 3},
 		{Kind: LinkChanged, PortIndex: 3},
 		{Kind: NeighborChanged, Neighbor: Neighbor{PortIndex: 2, Addr: ip("10.0.2.2")}},
+		{Kind: NeighborChanged, Neighbor: Neighbor{PortIndex: 2, Addr: ip("10.0.2.2"), State: NeighborFailed}},
 		{Kind: RouteChanged}, {Kind: ChangesLost}, {Kind: ChangesLost},
 	}
 	if !slices.Equal(got, want) {

@@ -158,7 +158,11 @@ func decodeChange(kind uint16, b []byte) (Change, error) {
 	case unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH, unix.RTM_GETNEIGH:
 		n, err := decodeNeighbor(b)
 		if kind == unix.RTM_DELNEIGH {
-			n = Neighbor{PortIndex: n.PortIndex, Addr: n.Addr}
+			gone := Neighbor{PortIndex: n.PortIndex, Addr: n.Addr}
+			if n.State == NeighborFailed { // forgetting a failure can bring a gateway back into use
+				gone.State = NeighborFailed
+			}
+			n = gone
 		}
 		return Change{Kind: NeighborChanged, Neighbor: n}, err
 	}

@@ -20,6 +20,8 @@ func (k *Kernel) Neighbor(portIndex int, addr netip.Addr) (Neighbor, error) {
 	switch {
 	case errors.Is(err, unix.ENOENT):
 		return Neighbor{PortIndex: portIndex, Addr: addr}, nil
+	case errors.Is(err, unix.EOPNOTSUPP):
+		return Neighbor{}, cmerr.Wrap(err, cmerr.PhaseNeighbor, "reading the neighbour entry for %v needs Linux 5.0 or later", addr)
 	case err != nil:
 		return Neighbor{}, cmerr.Wrap(err, cmerr.PhaseNeighbor, "reading the kernel's neighbour entry for %v", addr)
 	}

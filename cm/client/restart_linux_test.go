@@ -20,8 +20,8 @@ func TestConnectionsAndListenersOutliveTheDaemon(t *testing.T) {
 	r := newRig(t)
 	m, outside := r.manager(), r.embedded()
 	wildcard := must(m.Listen(r.ctx, ":0", cm.ListenConfig{}))(t)
-	bound := must(must(m.Bind(r.ctx, "127.0.0.1:0", cm.BindConfig{ReuseAddr: true}))(t).Listen(r.ctx, cm.ListenConfig{}))(t)
-	active, passive := r.connect(m, wildcard)
+	bound := must(must(m.Bind(r.ctx, "127.0.0.1:0", cm.BindConfig{}))(t).Listen(r.ctx, cm.ListenConfig{}))(t)
+	active, passive := r.connect(m, bound) // which keeps the port in use
 
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM, syscall.SIGKILL} {
 		closedMeanwhile := must(m.Listen(r.ctx, ":0", cm.ListenConfig{}))(t)

@@ -239,7 +239,11 @@ func TestSetUpErrors(t *testing.T) {
 			t.Errorf("%v: the details are %v, want %v in %v", tt.first, e, tt.code, tt.phase)
 		}
 	}
+	events := u.watch()
 	wantStatus(t, errorOf(u.tryListen(&pb.ListenRequest{Local: silent})), codes.AlreadyExists, silent)
+	if e := must(events.Recv())(t); e.Event != pb.EventType_EVENT_TYPE_FAILED || e.Error.GetCode() != pb.Code_CODE_IN_USE {
+		t.Errorf("a listener that never was gives %v", e)
+	}
 
 	var trailer metadata.MD
 	_, err := u.Resolve(u.ctx, &pb.ResolveRequest{Destination: "203.0.113.1"}, grpc.Trailer(&trailer))

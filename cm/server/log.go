@@ -45,10 +45,15 @@ func (l *logger) failure(msg string, err error, attrs ...any) {
 	}
 	e := rpc.AsError(err)
 	attrs = append(attrs, "code", string(e.Code), "phase", string(e.Phase), "error", e.Message)
+	l.Warn(msg, l.withSuppressed(attrs)...)
+}
+
+// withSuppressed adds the count of unlogged failures to a line, and resets it.
+func (l *logger) withSuppressed(attrs []any) []any {
 	if n := l.suppressed.Swap(0); n > 0 {
-		attrs = append(attrs, "suppressed", n)
+		return append(attrs, "suppressed", n)
 	}
-	l.Warn(msg, attrs...)
+	return attrs
 }
 
 // report gives an event to the watchers, the metrics and the log. err is nil

@@ -250,7 +250,7 @@ func TestTheLogIsLimitedAndHoldsNoPrivateData(t *testing.T) {
 		t.Errorf("the log holds private data or a peer's raw bytes:\n%s", text)
 	}
 	most := 21 + int(time.Since(start).Seconds())
-	if n := strings.Count(text, "level=WARN"); n < 20 || n > most || !strings.Contains(text, "msg=established") || !strings.Contains(text, "code=rejected") {
+	if n := strings.Count(text, "level=WARN"); n < 20 || n > most || !strings.Contains(text, "msg=established") || !strings.Contains(text, "code=rejected") || !strings.Contains(text, "suppressed=") {
 		t.Errorf("%d failures gave %d lines, want from 20 to %d:\n%s", noise, n, most, text)
 	}
 }

@@ -220,7 +220,7 @@ func (s *Server) release() error {
 	s.metrics.close()
 	s.memory.close()
 	s.backend.Close()
-	s.log.Info("stopped")
+	s.log.Info("stopped", s.log.withSuppressed(nil)...)
 	return err
 }
 

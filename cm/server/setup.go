@@ -226,7 +226,7 @@ func (s *Server) listen(ctx context.Context, sc *scope, m *pb.ListenRequest, bou
 	context.AfterFunc(ctx, func() { finish(nil) })
 	defer finish(nil)
 
-	st := state{kind: pb.Kind_KIND_LISTENER, local: l.Addr(), stop: stop}
+	st := state{kind: pb.Kind_KIND_LISTENER, local: l.Addr(), listening: true, stop: stop}
 	if _, err := s.table.become(e, st, pb.EventType_EVENT_TYPE_LISTENING); err != nil {
 		return err
 	}

@@ -29,9 +29,10 @@ type scope struct {
 // An entry is a listener, request or connection. Its kind changes so:
 //
 //	LISTENER ─────────────────────────────────────────┐
-//	REQUEST ⇄ CONNECTING ─→ HOSTED or HANDED_OFF ─────┴─→ ended
+//	CONNECTING ⇄ REQUEST                              ├─→ ended
+//	    └─→ HOSTED or HANDED_OFF ─────────────────────┘
 //
-// An entry may start as any kind but HOSTED, and end from any.
+// It starts as LISTENER or CONNECTING, and may end from any kind.
 type entry struct {
 	id    uint64
 	since time.Time
@@ -48,6 +49,7 @@ type state struct {
 	local, remote netip.AddrPort  // as far as they are known
 	request       backend.Request // on the passive side, until it is established
 	link          *backend.Link   // once it is established; it never changes
+	listening     bool            // for a listener that has got its address
 	hosted        *hosted         // for a hosted connection
 
 	// stop begins an orderly end of the entry, for the given reason. It must
@@ -191,10 +193,10 @@ func (t *table) end(e *entry, kind pb.Kind, failure error) {
 	defer close(e.done)
 
 	event := pb.EventType_EVENT_TYPE_FAILED
-	switch kind {
-	case pb.Kind_KIND_LISTENER:
+	switch {
+	case r.listening:
 		event = pb.EventType_EVENT_TYPE_LISTENER_CLOSED
-	case pb.Kind_KIND_HOSTED, pb.Kind_KIND_HANDED_OFF:
+	case r.link != nil:
 		event = pb.EventType_EVENT_TYPE_DISCONNECTED
 	}
 	outlivesUs := kind == pb.Kind_KIND_HANDED_OFF && cmerr.CodeOf(failure) == cmerr.NoDaemon

@@ -97,7 +97,18 @@ func first[T any](stream grpc.ServerStreamingClient[T], err error) (*T, error) {
 	return stream.Recv()
 }
 
-func TestKillingAClientFreesEverything(t *testing.T) {
+// A busy machine may delay one attempt, but a daemon that is slow fails them all.
+func TestKillingAClientFreesEverythingWithinASecond(t *testing.T) {
+	for range 5 {
+		if killAClient(t) < time.Second {
+			return
+		}
+	}
+	t.Error("it took more than a second each time")
+}
+
+// killAClient returns the time until all that a killed client held is free.
+func killAClient(t *testing.T) time.Duration {
 	daemon, socket := startDaemon(t)
 	ctx, m := patient(t), must(cm.Open(cm.Config{}))(t)
 	defer m.Close()
@@ -145,14 +156,12 @@ func TestKillingAClientFreesEverything(t *testing.T) {
 		}
 		return nil
 	})
-	// No timer of the daemon's is this short, so it did not wait for one.
 	elapsed := time.Since(start)
-	if t.Logf("all was freed in %v; the daemon went from %d to %d MiB", elapsed, before, memoryOf(t, daemon, "VmRSS")); elapsed > 5*time.Second {
-		t.Error("that is too long even for a busy machine")
-	}
+	t.Logf("all was freed in %v", elapsed)
 	for _, addr := range listeners {
 		must(net.Listen("tcp", addr))(t).Close()
 	}
+	return elapsed
 }
 
 func TestAClientThatNeverReadsCostsNoMemory(t *testing.T) {

@@ -77,7 +77,7 @@ func (a *app) benchServeCommand() *cobra.Command {
 				Error *errorObject `json:"error,omitempty"`
 			}{event{"served", req.RemoteAddr()}, plan.Kind, plan.Op, plan.Size, describe(err)})
 			if err != nil {
-				a.out.Linef(eventLine+"  %v", ui.Bad("failed"), req.RemoteAddr(), err)
+				a.out.Linef(eventLine+"  %v", ui.Bad("failed"), req.RemoteAddr(), plainly(err))
 			} else {
 				a.out.Linef(eventLine+"  %s, %s of %s", "served", req.RemoteAddr(), plan.Kind, plan.Op, ui.Size(plan.Size))
 			}
@@ -108,12 +108,9 @@ func (a *app) measureCommand(cmd *cobra.Command, size string, measure func(conte
 	offer(cmd, "op", "send", "write", "read")
 	flags := addConnFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		d, err := a.openDialer(cmd.Context(), args[0], flags)
-		if err != nil {
-			return err
-		}
-		defer d.Close()
-		return measure(cmd.Context(), d.benchClient(), plan, duration)
+		return a.withDialer(cmd.Context(), args[0], flags, func(ctx context.Context, d *dialer) error {
+			return measure(ctx, d.benchClient(), plan, duration)
+		})
 	}
 	return cmd
 }
@@ -201,18 +198,15 @@ once it has been established and closed in order.`,
 	cmd.Flags().Var(numberFlag(&parallel, 1, 1, 10000), "parallel", "how many to make at once")
 	flags := addConnFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		d, err := a.openDialer(cmd.Context(), args[0], flags)
-		if err != nil {
+		return a.withDialer(cmd.Context(), args[0], flags, func(ctx context.Context, d *dialer) error {
+			r, err := d.benchClient().Connect(ctx, count, parallel, func(done int, rate float64) {
+				a.showProgress(float64(done)/float64(count), ui.PerSecond(rate, "connections"))
+			})
+			if r != nil {
+				a.printConnectRate(r, parallel)
+			}
 			return err
-		}
-		defer d.Close()
-		r, err := d.benchClient().Connect(cmd.Context(), count, parallel, func(done int, rate float64) {
-			a.showProgress(float64(done)/float64(count), ui.PerSecond(rate, "connections"))
 		})
-		if r != nil {
-			a.printConnectRate(r, parallel)
-		}
-		return err
 	}
 	return cmd
 }

@@ -139,7 +139,7 @@ func TestInterrupts(t *testing.T) {
 	l.Await(`(?s)established.*established`)
 	labtest.Check(t, l.Signal(syscall.SIGTERM))
 	has(t, l.last(exitOK), "event=disconnected error=<nil>")
-	waiting.fails("closed", "the peer disconnected")
+	waiting.fails("closed", "192.0.2.2:7174 disconnected")
 
 	server, client := b.serve("rping -s"), a.start("rping -c -a 192.0.2.2 -v")
 	client.Await(`"seq":3`)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 
@@ -31,54 +32,73 @@ ADDR is host:port, [v6]:port or [fe80::1%eth0]:port.`,
 	cmd.Flags().Var(numberFlag(&recv, 0, 0, math.MaxInt32), "recv", "wait for this many messages")
 	flags := addConnFlags(cmd).withPrivateData(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ctx := cmd.Context()
-		d, err := a.openDialer(ctx, args[0], flags)
-		if err != nil {
-			return err
-		}
-		defer d.Close()
-		if d.params.QP, err = newMessageQP(); err != nil {
-			return err
-		}
-		conn, err := d.dial(ctx, d.params)
-		if err != nil {
-			return err
-		}
-		a.printEstablished(conn)
-
-		// Both at once: a peer that echoes stops reading unless we read too.
-		sent := make(chan error, 1)
-		go func() {
-			ctx, cancel := a.limit(ctx)
-			defer cancel()
-			sent <- sendAll(ctx, conn, send)
-		}()
-		err = a.receive(ctx, conn, recv)
-		if sendErr := <-sent; err == nil && sendErr != nil {
-			err = unfinished(sendErr, "sending to %v", conn.RemoteAddr())
-		}
-		return cmp.Or(err, a.hangUp(conn, nil))
+		return a.withDialer(cmd.Context(), args[0], flags, func(ctx context.Context, d *dialer) (err error) {
+			if d.params.QP, err = newMessageQP(); err != nil {
+				return err
+			}
+			conn, err := d.dial(ctx, d.params)
+			if err != nil {
+				return err
+			}
+			a.printEstablished(conn)
+			return a.exchange(ctx, conn, send, recv)
+		})
 	}
 	return cmd
 }
 
+// exchange sends the messages, waits for recv of the peer's, and hangs up.
+func (a *app) exchange(ctx context.Context, conn *cm.Conn, send []string, recv int) error {
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	// Both at once: a peer that echoes stops reading unless we read too.
+	sent := make(chan error, 1)
+	go func() { sent <- a.send(ctx, conn, send) }()
+	err := a.receive(ctx, conn, recv)
+	if err != nil {
+		giveUp()
+	}
+	if errors.Is(err, cmerr.Timeout) && len(send) == 0 && conn.Info().Nop == cm.NopNone {
+		err = cmerr.New(cmerr.Timeout, cmerr.PhaseData, "%w; without a nop a listener waits for the first message, so give --send here or --send-first there", err)
+	}
+	if err = cmp.Or(err, <-sent); err != nil {
+		giveUp()
+	}
+	return cmp.Or(err, a.hangUp(ctx, conn, nil))
+}
+
+func (a *app) send(ctx context.Context, conn *cm.Conn, messages []string) error {
+	for i, msg := range messages {
+		ctx, cancel := a.limit(ctx)
+		err := conn.Send(ctx, []byte(msg))
+		cancel()
+		if err != nil {
+			return unfinished(conn, err, fmt.Sprintf("sending message %d of %d", i+1, len(messages)))
+		}
+	}
+	return nil
+}
+
 func (a *app) receive(ctx context.Context, conn *cm.Conn, n int) error {
-	for i := 1; i <= n; i++ {
+	for i := range n {
 		msg, err := within(ctx, a, conn.RecvMessage)
-		if errors.Is(err, context.DeadlineExceeded) && conn.Err() == nil {
-			return cmerr.New(cmerr.Timeout, cmerr.PhaseData, "message %d of %d did not come from %v within %v", i, n, conn.RemoteAddr(), a.timeout)
+		if errors.Is(err, cmerr.Timeout) && conn.Err() == nil {
+			return cmerr.New(cmerr.Timeout, cmerr.PhaseData, "message %d of %d did not come from %v within %v", i+1, n, conn.RemoteAddr(), a.timeout)
 		} else if err != nil {
-			return unfinished(err, "waiting for message %d of %d from %v", i, n, conn.RemoteAddr())
+			return unfinished(conn, err, fmt.Sprintf("waiting for message %d of %d", i+1, n))
 		}
 		a.printMessage(conn.RemoteAddr(), msg)
 	}
 	return nil
 }
 
-// unfinished explains why the work that the format describes was cut short.
-func unfinished(err error, format string, args ...any) error {
-	if errors.Is(err, io.EOF) {
-		err = cmerr.New(cmerr.Closed, cmerr.PhaseData, "the peer disconnected")
+// unfinished explains why some work on conn was cut short.
+func unfinished(conn *cm.Conn, err error, work string) error {
+	switch {
+	case errors.Is(err, io.EOF):
+		return cmerr.New(cmerr.Closed, cmerr.PhaseData, "%s: %v disconnected", work, conn.RemoteAddr())
+	case errors.Is(err, cmerr.Canceled):
+		return cmerr.New(cmerr.Canceled, cmerr.PhaseData, "interrupted while %s", work)
 	}
-	return cmerr.Wrap(err, cmerr.PhaseData, format, args...)
+	return cmerr.Wrap(err, cmerr.PhaseData, "%s", work) // a broken connection's error names the peer
 }

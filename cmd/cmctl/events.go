@@ -119,7 +119,7 @@ func (a *app) printDisconnected(remote netip.AddrPort, err error) {
 		Error *errorObject `json:"error,omitempty"`
 	}{event{"disconnected", remote}, describe(err)})
 	if err != nil {
-		a.out.Linef(eventLine+"  %v", ui.Bad("disconnected"), remote, err)
+		a.out.Linef(eventLine+"  %v", ui.Bad("disconnected"), remote, plainly(err))
 	} else {
 		a.out.Linef(eventLine, "disconnected", remote)
 	}

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -70,12 +72,24 @@ type terminateObject struct {
 	Remote bool  `json:"remote"`
 }
 
+// plainly returns err's message without the words of package context, which
+// mean nothing to a user of the command line.
+func plainly(err error) string {
+	if start, ok := strings.CutSuffix(err.Error(), context.Canceled.Error()); ok {
+		return start + "interrupted"
+	}
+	if start, ok := strings.CutSuffix(err.Error(), context.DeadlineExceeded.Error()); ok {
+		return start + "timed out"
+	}
+	return err.Error()
+}
+
 // describe returns the JSON form of err, which is nil for nil.
 func describe(err error) *errorObject {
 	if err == nil {
 		return nil
 	}
-	o := &errorObject{Code: cmerr.CodeOf(err), Message: err.Error()}
+	o := &errorObject{Code: cmerr.CodeOf(err), Message: plainly(err)}
 	if e, ok := errors.AsType[*cmerr.Error](err); ok {
 		o.Phase = e.Phase
 		if e.Reject != nil {

@@ -61,17 +61,17 @@ Port 0 picks a free port.`,
 // converse answers one request and prints all that follows.
 func (a *app) converse(ctx context.Context, req *cm.Request, p cm.Params, o *listenOptions) {
 	a.printRequest(req)
-	var err error
 	if o.reject {
-		err = req.RejectWith(p)
-	} else {
-		p.QP, err = newMessageQP()
-	}
-	if err != nil {
-		a.printDisconnected(req.RemoteAddr(), err)
+		if err := req.RejectWith(p); err != nil {
+			a.abandon(req, err)
+		} else {
+			a.printRejected(req)
+		}
 		return
-	} else if o.reject {
-		a.printRejected(req)
+	}
+	var err error
+	if p.QP, err = newMessageQP(); err != nil {
+		a.abandon(req, err)
 		return
 	}
 	conn, err := a.accept(ctx, req, p)
@@ -80,11 +80,13 @@ func (a *app) converse(ctx context.Context, req *cm.Request, p cm.Params, o *lis
 	}
 	// A Send fails only when the connection is over. Messages that came before
 	// then are still to be printed, and the last receive reports the cause.
-	_ = sendAll(ctx, conn, o.send)
+	for _, msg := range o.send {
+		_ = conn.Send(ctx, []byte(msg))
+	}
 	for {
 		msg, err := conn.RecvMessage(ctx)
 		if err != nil {
-			_ = a.hangUp(conn, err) // one peer's failure is not the listener's
+			_ = a.hangUp(ctx, conn, err) // one peer's failure is not the listener's
 			return
 		}
 		a.printMessage(conn.RemoteAddr(), msg)
@@ -92,13 +94,4 @@ func (a *app) converse(ctx context.Context, req *cm.Request, p cm.Params, o *lis
 			_ = conn.Send(ctx, msg)
 		}
 	}
-}
-
-func sendAll(ctx context.Context, conn *cm.Conn, messages []string) error {
-	for _, msg := range messages {
-		if err := conn.Send(ctx, []byte(msg)); err != nil {
-			return err
-		}
-	}
-	return nil
 }

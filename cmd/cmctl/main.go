@@ -8,7 +8,8 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"slices"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -24,9 +25,14 @@ const (
 	exitUsage  = 2
 )
 
+// sameSignal is how long further signals count as copies of the first.
+// timeout(1), for one, signals both its child and the process group.
+const sameSignal = 250 * time.Millisecond
+
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // the first signal asks for a clean end, and a second one kills
+	// The first signal asks for a clean end, and a later one kills.
+	context.AfterFunc(ctx, func() { time.AfterFunc(sameSignal, stop) })
 	// A closed pipe must end the command like any other lost output, and not
 	// kill it before it has cleaned up.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
@@ -58,11 +64,11 @@ func run(interrupt context.Context, args []string, stdout, stderr io.Writer) int
 	}
 
 	// A faulty command line is reported in JSON too, wherever the flag stands.
-	a := &app{out: newPrinter(slices.Contains(args, "--json") || slices.Contains(args, "--json=true"))}
+	a := &app{out: newPrinter(wantsJSON(args))}
 	root := a.rootCommand(func(asJSON bool) {
 		a.out = newPrinter(asJSON)
 		context.AfterFunc(interrupt, func() {
-			a.out.Interrupted()
+			a.out.Interrupted(func() { os.Exit(exitFailed) }) // a blocked write cannot be called off
 			cancel()
 		})
 	})
@@ -83,4 +89,19 @@ func run(interrupt context.Context, args []string, stdout, stderr io.Writer) int
 		return exitFailed
 	}
 	return a.finish(cmd, err)
+}
+
+// wantsJSON finds --json in a command line that may not parse. As with any
+// flag, the last one counts.
+func wantsJSON(args []string) (asJSON bool) {
+	for _, arg := range args {
+		if arg == "--" {
+			break
+		}
+		if name, value, hasValue := strings.Cut(arg, "="); name == "--json" {
+			on, err := strconv.ParseBool(value)
+			asJSON = !hasValue || on || err != nil
+		}
+	}
+	return asJSON
 }

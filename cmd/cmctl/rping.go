@@ -63,7 +63,9 @@ rdma-core's rping, so either end can be that program.`,
 		if o.server {
 			return a.rpingServer(cmd.Context(), &o, flags)
 		}
-		return a.rpingClient(cmd.Context(), &o, flags)
+		return a.withDialer(cmd.Context(), o.address.String(), flags, func(ctx context.Context, d *dialer) error {
+			return a.rpingClient(ctx, d, &o)
+		})
 	}
 	return cmd
 }
@@ -90,7 +92,9 @@ func (a *app) rpingServer(ctx context.Context, o *rpingOptions, flags *connFlags
 func (a *app) answerPings(ctx context.Context, req *cm.Request, p cm.Params, o *rpingOptions) error {
 	a.printRequest(req)
 	conn, err := a.accept(ctx, req, p)
-	if err != nil {
+	if errors.Is(err, cmerr.Canceled) {
+		return nil // an interrupt is how a server ends
+	} else if err != nil {
 		return err
 	}
 	var pings int64
@@ -103,7 +107,7 @@ func (a *app) answerPings(ctx context.Context, req *cm.Request, p cm.Params, o *
 	if ctx.Err() != nil {
 		err = nil
 	}
-	err = cmp.Or(err, a.hangUp(conn, err))
+	err = cmp.Or(err, a.hangUp(ctx, conn, err))
 	a.out.Object(pingSummary{event: event{"summary", conn.RemoteAddr()}, Pings: pings})
 	a.out.Linef(eventLine+"  %s answered", ui.Bold("summary"), conn.RemoteAddr(), ui.Count(pings, "ping"))
 	return err
@@ -117,20 +121,19 @@ type pingSummary struct {
 	Max   float64 `json:"max_us,omitempty"`
 }
 
-func (a *app) rpingClient(ctx context.Context, o *rpingOptions, flags *connFlags) error {
-	d, err := a.openDialer(ctx, o.address.String(), flags)
-	if err != nil {
-		return err
-	}
-	defer d.Close()
+func (a *app) rpingClient(ctx context.Context, d *dialer, o *rpingOptions) error {
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
 	conn, err := d.dial(ctx, d.params)
 	if err != nil {
 		return err
 	}
 	a.printEstablished(conn)
 	var times bench.Histogram
-	err = a.sendPings(ctx, conn, o, &times)
-	err = cmp.Or(err, a.hangUp(conn, nil))
+	if err = a.sendPings(ctx, conn, o, &times); err != nil {
+		giveUp()
+	}
+	err = cmp.Or(err, a.hangUp(ctx, conn, nil))
 
 	a.out.Object(pingSummary{event{"summary", conn.RemoteAddr()}, times.Count, fineMicros(times.Min), fineMicros(times.Mean()), fineMicros(times.Max)})
 	summary := ui.Count(times.Count, "ping") + " of " + ui.Size(o.size)
@@ -151,9 +154,8 @@ func (a *app) sendPings(ctx context.Context, conn *cm.Conn, o *rpingOptions, tim
 	}
 	// An interrupt lets the ping in flight finish, so that the server sees an
 	// orderly end, but does not wait long for it.
-	pinging, abandon := context.WithCancel(context.WithoutCancel(ctx))
-	defer abandon()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, abandon) })()
+	pinging, stop := linger(ctx)
+	defer stop()
 
 	for shown := time.Now(); ctx.Err() == nil && (o.count == 0 || times.Count < int64(o.count)); {
 		start := time.Now()

@@ -81,6 +81,19 @@ func TestWrongUsage(t *testing.T) {
 	}
 }
 
+func TestWrongUsageFollowsEveryFormOfJSONFlag(t *testing.T) {
+	for line, asJSON := range map[string]bool{
+		"--nope|--json=1":            true,
+		"--json=maybe":               true,
+		"--json|--nope|--json=false": false,
+		"ports|--|--json":            false,
+	} {
+		if status, stdout, _ := inProcess(t, line); status != exitUsage || json.Valid([]byte(stdout)) != asJSON {
+			t.Errorf("%s: status %d, stdout %q", line, status, stdout)
+		}
+	}
+}
+
 func TestDurationsAsTyped(t *testing.T) {
 	for text, want := range map[string]time.Duration{"2": 2 * time.Second, " 0.5 ": 500 * time.Millisecond, "10 MS": 10 * time.Millisecond, "1m30s": 90 * time.Second} {
 		var got time.Duration

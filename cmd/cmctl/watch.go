@@ -80,7 +80,7 @@ func (a *app) printDaemonEvent(e client.Event) {
 		}
 	}
 	if e.Err != nil {
-		name, detail = ui.Bad(string(e.Type)), detail+": "+e.Err.Error()
+		name, detail = ui.Bad(string(e.Type)), detail+": "+plainly(e.Err)
 	}
 	a.out.Object(o)
 	a.out.Linef("%s %-15s %s", ui.Dim(e.Time.Local().Format("15:04:05.000")), name, detail)

@@ -123,12 +123,15 @@ func (c Client) connectOnce(ctx context.Context, request []byte) (cm.Steps, erro
 	if err != nil {
 		return cm.Steps{}, err
 	}
-	defer conn.Close()
+	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
+	defer cancel()
+	defer func() {
+		_ = conn.QP().Shutdown(ctx) // so that a silent server gets no more time
+		_ = conn.Close()
+	}()
 	if _, err := decodeReply(conn.PrivateData()); err != nil {
 		return cm.Steps{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
-	defer cancel()
 	switch _, err := conn.RecvMessage(ctx); {
 	case errors.Is(err, io.EOF):
 		return conn.Info().Steps, nil

@@ -14,7 +14,7 @@ func phaseOf(err error) cmerr.Phase {
 }
 
 // explain covers the failures that need no more than their code.
-func (d *Doctor) explain(err error) Problem {
+func explain(err error) Problem {
 	p := Problem{Cause: string(cmerr.CodeOf(err)), Text: err.Error(), Advice: Advice(err)}
 	if phaseOf(err) == cmerr.PhaseDaemon && errors.Is(err, cmerr.Permission) {
 		p.Cause = "daemon_permission"

@@ -128,7 +128,7 @@ func (e *exam) explainConnect(ctx context.Context, err error, remote netip.AddrP
 	case code == cmerr.Terminated:
 		return Problem{"read_depths", text, "Allow the peer's Reads with --ird."}
 	}
-	return e.explain(err)
+	return explain(err)
 }
 
 // speaksHTTP asks the server, on a new connection. Many HTTP servers wait for

@@ -159,7 +159,7 @@ func (d *Doctor) take(ctx context.Context, step cmerr.Phase, run func(context.Co
 	if f.Err != nil {
 		f.Status, f.Detail = Fail, ""
 		if len(f.Problems) == 0 {
-			f.Problems = []Problem{d.explain(f.Err)}
+			f.Problems = []Problem{explain(f.Err)}
 		}
 	}
 	return f

@@ -102,13 +102,12 @@ func parse(s string) (Endpoint, error) {
 		return Endpoint{}, err
 	}
 	if hasPort {
-		e.Port, err = Port(port)
+		e.Port, err = parsePort(port)
 	}
 	return e, err
 }
 
-// Port reads a TCP port number.
-func Port(s string) (uint16, error) {
+func parsePort(s string) (uint16, error) {
 	s = strings.TrimSpace(s)
 	if s == "" {
 		return 0, errors.New("the port is missing")

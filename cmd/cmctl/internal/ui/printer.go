@@ -12,6 +12,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/term"
 )
@@ -24,8 +25,9 @@ type Printer struct {
 	out, err stream
 	failed   func(error)
 
-	mu      sync.Mutex // guards showing, and keeps each write whole
+	mu      sync.Mutex // guards the fields below, and keeps each write whole
 	showing bool       // a progress line is on the terminal
+	stuck   func()     // set by Interrupted
 }
 
 type stream struct {
@@ -115,6 +117,9 @@ func (p *Printer) print(s string) {
 func (p *Printer) write(to stream, s string) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.stuck != nil {
+		defer time.AfterFunc(patience, p.stuck).Stop()
+	}
 	if p.showing {
 		p.showing = false
 		_, _ = io.WriteString(p.err, eraseLine)
@@ -123,11 +128,17 @@ func (p *Printer) write(to stream, s string) error {
 	return err
 }
 
-// Interrupted erases the "^C" that a terminal echoes, before the next output.
-func (p *Printer) Interrupted() {
+// patience is how long an interrupted program waits for its output to be read.
+const patience = 2 * time.Second
+
+// Interrupted tells p that the program has been asked to stop. It erases the
+// "^C" that a terminal echoes, before the next output. From now on it calls
+// stuck if a write blocks for two seconds, be it one that has already begun.
+func (p *Printer) Interrupted(stuck func()) {
+	defer time.AfterFunc(patience, stuck).Stop()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.showing = p.err.terminal
+	p.showing, p.stuck = p.err.terminal, stuck
 }
 
 func (s stream) sprintf(format string, args []any) string {

@@ -25,8 +25,8 @@ const (
 	passerBuffer = 16 << 10
 	// maxDropNotices is how many dropped connections may wait to be reported.
 	maxDropNotices = 64
-	// maxIdlers is how many workers may wait for a client's next calls.
-	maxIdlers = 32
+	// workerPatience is how long a worker waits for the client's next call.
+	workerPatience = 100 * time.Millisecond
 )
 
 type token [rpc.TokenSize]byte
@@ -52,8 +52,7 @@ type attachment struct {
 	fail        context.CancelCauseFunc // ends the whole call
 	dropNotices atomic.Int32
 
-	idle   chan call // on which workers wait; closed when no more calls will come
-	idlers atomic.Int32
+	idle chan call // on which workers wait; closed when no more calls will come
 
 	sendMu sync.Mutex // serialises stream.Send
 

@@ -19,29 +19,38 @@ type call struct {
 	fault  error // if not nil, the call's answer
 }
 
-// work runs c, and then further calls unless enough workers are waiting for
-// them. A new goroutine for each set-up would have to grow its stack each time.
+// work serves c, and then further calls for as long as they keep coming. A new
+// goroutine for each set-up would have to grow its stack each time.
 func (a *attachment) work(c call) {
+	patience := time.NewTimer(workerPatience)
+	defer patience.Stop()
 	for open := true; open; {
-		var link *backend.Link
-		err := c.fault
-		if err == nil {
-			link, err = a.run(c.job, c.m, c.socket)
-		} else {
-			closeSocket(c.socket)
+		a.serve(c)
+		patience.Reset(workerPatience)
+		select {
+		case c, open = <-a.idle:
+		case <-patience.C:
+			return
 		}
-		c.job.stop(nil)
-		a.mu.Lock()
-		delete(a.calls, c.m.CallId)
-		a.mu.Unlock()
-		if err != nil {
-			a.s.noteRefusal(a.scope.caller, pb.HandoffService_Attach_FullMethodName, err)
-			a.failed(c.m.CallId, link, err)
-		}
-		if open = a.idlers.Add(1) <= maxIdlers; open {
-			c, open = <-a.idle
-		}
-		a.idlers.Add(-1)
+	}
+}
+
+// serve does a call, and answers it if it fails.
+func (a *attachment) serve(c call) {
+	var link *backend.Link
+	err := c.fault
+	if err == nil {
+		link, err = a.run(c.job, c.m, c.socket)
+	} else {
+		closeSocket(c.socket)
+	}
+	c.job.stop(nil)
+	a.mu.Lock()
+	delete(a.calls, c.m.CallId)
+	a.mu.Unlock()
+	if err != nil {
+		a.s.noteRefusal(a.scope.caller, pb.HandoffService_Attach_FullMethodName, err)
+		a.failed(c.m.CallId, link, err)
 	}
 }
 

@@ -184,7 +184,7 @@ func (h *hosted) note(reason error) {
 func (h *hosted) close(reason error) {
 	h.note(reason)
 	h.closing.Store(true)
-	h.closeQP.Do(func() { h.qp.Close() }) // its outcome is the queue pair's Err
+	h.closeQP.Do(func() { h.note(h.qp.Close()) })
 }
 
 // finish closes the connection once the messages that have arrived are delivered.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"slices"
 	"testing"
 
@@ -353,6 +354,27 @@ func TestWhatWasSentBeforeAHalfCloseReachesASlowPeer(t *testing.T) {
 	}
 	wantError(t, errorOf(peer.RecvMessage(u.ctx)), io.EOF)
 	labtest.Check(t, s.end())
+}
+
+// deafPeer connects u to a peer that shakes hands, and then neither reads nor closes.
+func (u *user) deafPeer() (*stream, net.Conn) {
+	l := labtest.Self(u.t).Listen("127.0.0.1:0")
+	s := u.open(connect(l.Addr().String()))
+	tcp := must(l.Accept())(u.t)
+	u.t.Cleanup(func() { tcp.Close() })
+	must(tcp.Write([]byte("MPA ID Rep Frame\x40\x01\x00\x00")))(u.t)
+	return s.established(), tcp
+}
+
+func TestAHalfCloseReportsDataThatThePeerNeverTook(t *testing.T) {
+	u := connectTo(t, startDaemon(t, server.Config{}).Socket())
+	s, peer := u.deafPeer()
+	s.post(send(1, []byte("unread"), false))
+	labtest.Check(t, s.CloseSend())
+	s.completion(1)
+	u.list()     // a round trip, in which the daemon starts to close
+	peer.Close() // which resets the connection, because of what is unread
+	wantStatus(t, s.end(), codes.Aborted, "")
 }
 
 func TestAPortThatVanishes(t *testing.T) {

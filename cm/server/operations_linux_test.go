@@ -127,13 +127,7 @@ func TestGracefulStop(t *testing.T) {
 func TestAStopIsBounded(t *testing.T) {
 	s := startDaemon(t, server.Config{})
 	u := connectTo(t, s.Socket())
-	// This peer shakes hands, and then neither reads nor closes.
-	deaf := labtest.Self(t).Listen("127.0.0.1:0")
-	conn := u.open(connect(deaf.Addr().String()))
-	tcp := must(deaf.Accept())(t)
-	defer tcp.Close()
-	must(tcp.Write([]byte("MPA ID Rep Frame\x40\x01\x00\x00")))(t)
-	conn.established()
+	u.deafPeer()
 
 	ctx, cancel := context.WithTimeout(u.ctx, 50*time.Millisecond)
 	defer cancel()

@@ -154,7 +154,8 @@ func (c *Conn) Err() error { return c.qp.Err() }
 
 // Close ends the connection in order: it sends what is queued, and waits for
 // the peer's close for at most the queue pair's CloseTimeout. It may be called
-// in any state and more than once.
+// in any state and more than once. An error means that the peer may lack some of
+// what was sent.
 func (c *Conn) Close() error {
 	err := c.qp.Close()
 	c.finish(c.qp.Err())

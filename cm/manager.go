@@ -41,12 +41,15 @@ func Open(cfg Config) (*Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	return NewManager(b), nil
+	return newManager(b), nil
 }
 
-// NewManager returns a manager that owns b. It is there for packages client
-// and server; programs call [Open] or client.Open.
-func NewManager(b backend.Backend) *Manager {
+func init() {
+	backend.NewManager = func(b backend.Backend) any { return newManager(b) }
+}
+
+// newManager returns a manager that owns b.
+func newManager(b backend.Backend) *Manager {
 	m := &Manager{backend: b, conns: map[*Conn]struct{}{}, handles: map[io.Closer]struct{}{}}
 	m.close = sync.OnceValue(m.shutdown)
 	m.stopWatching = b.WatchPorts(m.portChanged)

@@ -29,6 +29,7 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
+	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
 )
 
@@ -59,7 +60,7 @@ func Open(ctx context.Context, cfg Config) (*cm.Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	return cm.NewManager(b), nil
+	return backend.NewManager(b).(*cm.Manager), nil
 }
 
 func (c Config) sockets() []string {

@@ -91,6 +91,7 @@ func (c *cluster) play(events []event, faults tally) {
 func (c *cluster) rest() {
 	c.tellClients(commandPause)
 	c.tellClients(commandProbe)
+	time.Sleep(time.Second) // idle workers linger, and must not count towards a baseline
 	for _, p := range c.processes {
 		for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
 			p.tell(commandReport)

@@ -141,6 +141,12 @@ func cpuTime() time.Duration {
 	return time.Duration(u.Utime.Nano() + u.Stime.Nano())
 }
 
+func cpuTimeOf(t *testing.T, p *labtest.Process) time.Duration {
+	var used unix.Timespec
+	labtest.Check(t, unix.ClockGettime(^int32(p.Pid())<<3|2, &used)) // the clock of clock_getcpuclockid(3)
+	return time.Duration(used.Nano())
+}
+
 // A footprint is what the kernel says that a process holds.
 type footprint struct {
 	Resident    int64 // bytes of anonymous memory, which leaves out the program

@@ -98,7 +98,13 @@ func TestMesh(t *testing.T) {
 		}
 	}
 
-	start := time.Now()
+	cpu := func() (total time.Duration) {
+		for _, m := range members {
+			total += cpuTimeOf(t, m.Process) + cpuTimeOf(t, m.daemon)
+		}
+		return total
+	}
+	start, cpuBefore := time.Now(), cpu()
 	for _, m := range members {
 		m.cue()
 	}
@@ -106,7 +112,7 @@ func TestMesh(t *testing.T) {
 	for _, m := range members {
 		rankMemory = max(rankMemory, m.report().Resident)
 	}
-	elapsed := time.Since(start)
+	elapsed, cpuUsed := time.Since(start), cpu()-cpuBefore
 
 	ends := 0
 	for _, m := range members {
@@ -116,8 +122,8 @@ func TestMesh(t *testing.T) {
 	if ends != meshHosts*(meshHosts-1) {
 		t.Errorf("the daemons list %d ends of connections, want %d", ends, meshHosts*(meshHosts-1))
 	}
-	t.Logf("%d hosts made %d connections and greeted on each in %v; at most %s in a rank and %s in a daemon",
-		meshHosts, ends/2, elapsed.Round(time.Millisecond), mib(rankMemory), mib(daemonMemory))
+	t.Logf("%d hosts made %d connections and greeted on each in %v, with %v of CPU in all; at most %s in a rank and %s in a daemon",
+		meshHosts, ends/2, elapsed.Round(time.Millisecond), cpuUsed.Round(time.Millisecond), mib(rankMemory), mib(daemonMemory))
 
 	for _, m := range members {
 		m.cue()

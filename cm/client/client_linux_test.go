@@ -24,7 +24,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	labtest.Roles(map[string]func([]string) error{"daemon": daemonRole, "open": openRole, "acceptor": acceptorRole})
+	labtest.Roles(map[string]func([]string) error{"daemon": daemonRole, "open": openRole})
 	labtest.Main(m)
 }
 

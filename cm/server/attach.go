@@ -54,7 +54,7 @@ type attachment struct {
 
 	idle chan call // on which workers wait; closed when no more calls will come
 
-	sendMu sync.Mutex // serialises stream.Send
+	sendMu sync.Mutex // serialises stream.Send; receive waits for it too, as back-pressure
 
 	mu    sync.Mutex                    // guards calls
 	calls map[uint64]context.CancelFunc // the open calls
@@ -250,6 +250,13 @@ func (a *attachment) dispatch(m *pb.AttachRequest) error {
 		}
 		if file == nil {
 			a.failed(m.CallId, nil, cmerr.New(cmerr.Limit, cmerr.PhaseDaemon, "the socket was lost on its way: the daemon has no descriptor free"))
+			return nil
+		}
+		// A fallback binds the socket's address again, in the daemon's namespace,
+		// where the caller may have no right to it.
+		if ns := namespaceOf(file); m.GetConnect() != nil && ns != 0 && ns != a.s.gate.own {
+			file.Close()
+			a.failed(m.CallId, nil, cmerr.New(cmerr.Permission, cmerr.PhaseBind, "the bound socket belongs to another network namespace than the daemon's"))
 			return nil
 		}
 		socket = file

@@ -24,8 +24,9 @@ type identity struct {
 // A caller is the process at the far end of a gRPC connection.
 type caller struct {
 	identity
-	admin   bool  // it is root or the daemon's own user
-	refusal error // if not nil, the answer to its every call
+	admin   bool        // it is root or the daemon's own user
+	refusal error       // if not nil, the answer to its every call
+	greeted func() bool // notes that it has got as far as a call
 }
 
 // AuthType makes a caller a credentials.AuthInfo.

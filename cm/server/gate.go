@@ -27,17 +27,22 @@ const (
 // A gate decides who may call. As gRPC's transport credentials it identifies
 // each connection's process, and as its interceptors it guards each call.
 type gate struct {
-	s         *Server
-	namespace uint64 // the daemon's network namespace, or 0 to admit any
-	refused   atomic.Int32
+	s        *Server
+	own      uint64 // the daemon's network namespace, or 0 if the kernel cannot tell
+	admitAny bool   // of the network namespaces
+	refused  atomic.Int32
+
+	// When open ends, so do the connections that have made no call. gRPC's stop
+	// would wait for their greetings.
+	open context.Context
+	shut context.CancelFunc
 }
 
 func newGate(s *Server, allowOtherNamespaces bool) *gate {
-	g := &gate{s: s}
-	if !allowOtherNamespaces {
-		if g.namespace = namespaceOf(s.socket); g.namespace == 0 {
-			s.log.Warn("this kernel cannot tell a caller's network namespace (Linux 5.14 can), so none is refused for it")
-		}
+	g := &gate{s: s, own: namespaceOf(s.socket), admitAny: allowOtherNamespaces}
+	g.open, g.shut = context.WithCancel(context.Background())
+	if g.own == 0 && !g.admitAny {
+		s.log.Warn("this kernel cannot tell a caller's network namespace (Linux 5.14 can), so none is refused for it")
 	}
 	return g
 }
@@ -56,12 +61,15 @@ func (g *gate) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, er
 	if err != nil {
 		return nil, nil, err
 	}
+	c.greeted = context.AfterFunc(g.open, func() { conn.Close() })
+	client.greeted = c.greeted
 	first, err := peekByte(conn)
 	if err == nil && first != rpc.Preface[0] {
 		return client, c, nil
 	}
 	// A connection for descriptors is part of an Attach call, and counts as that.
 	defer client.release()
+	defer c.greeted()
 	if err == nil {
 		err = g.s.handoff.join(conn, c)
 	}
@@ -73,31 +81,33 @@ func (g *gate) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, er
 
 // admit counts the connection against its user, or sets c.refusal.
 func (g *gate) admit(conn *net.UnixConn, c *caller) (*clientConn, error) {
-	if g.namespace != 0 && namespaceOf(conn) != g.namespace {
+	if !g.admitAny && namespaceOf(conn) != g.own {
 		c.refusal = cmerr.New(cmerr.Permission, cmerr.PhaseDaemon,
 			"the daemon at %s serves another network namespace than the caller's (warpcmd --allow-other-namespaces permits that)", g.s.socket.path)
 	} else {
 		c.refusal = g.s.quotas.take(c.uid, clients, 1)
 	}
 	if c.refusal == nil {
-		return &clientConn{conn, sync.OnceFunc(func() { g.s.quotas.give(c.uid, clients, 1) })}, nil
+		return &clientConn{UnixConn: conn, release: sync.OnceFunc(func() { g.s.quotas.give(c.uid, clients, 1) })}, nil
 	}
 	if g.refused.Add(1) > maxRefused {
 		g.refused.Add(-1)
 		return nil, c.refusal
 	}
 	expiry := time.AfterFunc(refusedLifetime, func() { conn.Close() })
-	return &clientConn{conn, sync.OnceFunc(func() { expiry.Stop(); g.refused.Add(-1) })}, nil
+	return &clientConn{UnixConn: conn, release: sync.OnceFunc(func() { expiry.Stop(); g.refused.Add(-1) })}, nil
 }
 
 // A clientConn stops being counted when it is closed.
 type clientConn struct {
 	*net.UnixConn
 	release func()
+	greeted func() bool
 }
 
 func (c *clientConn) Close() error {
 	c.release()
+	c.greeted()
 	return c.UnixConn.Close()
 }
 
@@ -127,6 +137,7 @@ func (g *gate) stream(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo
 // guard runs a call if its caller may make one, and turns its error into a status.
 func (g *gate) guard(ctx context.Context, method string, call func() error) error {
 	c := callerOf(ctx)
+	c.greeted()
 	err := c.refusal
 	if err == nil {
 		if err = g.s.quotas.take(c.uid, calls, 1); err == nil {

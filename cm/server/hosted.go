@@ -235,8 +235,7 @@ func (h *hosted) deliver() {
 			break
 		}
 		h.taken.Add(1)
-		if err := h.deliverOne(data, &c); err != nil {
-			h.close(err)
+		if h.deliverOne(data, &c) != nil {
 			break
 		}
 		h.closeIfFinished()
@@ -244,12 +243,9 @@ func (h *hosted) deliver() {
 	<-h.qp.Done()
 }
 
+// deliverOne does not count the message as hosted memory: if it did, a slow
+// client could leave no room for its user's other connections.
 func (h *hosted) deliverOne(data []byte, c *transport.Completion) error {
-	release, err := h.s.quotas.holdBuffer(h.uid, uint64(len(data)))
-	if err != nil {
-		return cmerr.Wrap(err, cmerr.PhaseData, "there is no room for a message from %v", h.remote)
-	}
-	defer release()
 	h.s.metrics.received.Add(float64(len(data)))
 	for ; len(data) > maxPart; data = data[maxPart:] {
 		if err := h.sendMessage(&pb.Message{Data: data[:maxPart], More: true}); err != nil {

@@ -136,6 +136,29 @@ func TestAStopIsBounded(t *testing.T) {
 	}
 }
 
+func TestASilentClientDoesNotHoldUpAStop(t *testing.T) {
+	s := startDaemon(t, server.Config{})
+	for _, greeting := range []string{"", "PRI", "W"} {
+		conn := must(net.Dial("unix", s.Socket()))(t)
+		defer conn.Close()
+		must(conn.Write([]byte(greeting)))(t)
+	}
+	connectTo(t, s.Socket()).list() // so the daemon has accepted those
+	start := time.Now()
+	if labtest.Check(t, s.Close()); time.Since(start) > 7*time.Second {
+		t.Error("the stop waited for the greetings to time out")
+	}
+}
+
+func TestIDsOfAnEarlierDaemonNameNoMemory(t *testing.T) {
+	earlier := startDaemon(t, server.Config{})
+	old := connectTo(t, earlier.Socket()).domain()
+	labtest.Check(t, earlier.Close())
+	if id := connectTo(t, startDaemon(t, server.Config{}).Socket()).domain(); id <= old || id >= 1<<53 {
+		t.Errorf("after id %d, the next daemon gives %d", old, id)
+	}
+}
+
 func TestASlowWatcherIsToldWhatItMissed(t *testing.T) {
 	s := startDaemon(t, server.Config{})
 	u := connectTo(t, s.Socket())

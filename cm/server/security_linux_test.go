@@ -194,6 +194,12 @@ func TestACallerInAnotherNetworkNamespace(t *testing.T) {
 	wantError(t, errorOf(client.Open(u.ctx, client.Config{Socket: u.socket})), cmerr.Permission)
 
 	connectVia(t, elsewhere, startDaemon(t, server.Config{AllowOtherNamespaces: true})).listen()
+
+	// Nor is an address that was bound elsewhere taken for one of this namespace.
+	a := connectTo(t, startDaemon(t, server.Config{}).Socket()).attach()
+	labtest.Check(t, a.passer.Send(nil, elsewhere.Listen("127.0.0.1:80")))
+	from := &pb.AttachRequest{CallId: 1, WithSocket: true, Call: &pb.AttachRequest_Connect{Connect: &pb.Connect{Remote: "127.0.0.1:1"}}}
+	wantStatus(t, a.outcome(from), codes.PermissionDenied, "another network namespace")
 }
 
 func TestLimitsArePerUser(t *testing.T) {
@@ -215,7 +221,10 @@ func TestLimitsArePerUser(t *testing.T) {
 		wantStatus(t, gatherer.end(), exhausted, "--max-hosted-memory")
 		receiver, peer := u.pair(m, 0)
 		go func() { _ = peer.Send(u.ctx, make([]byte, 1<<20)) }()
-		wantStatus(t, receiver.end(), exhausted, "no room for a message .*--max-hosted-memory")
+		if got := len(receiver.message().Data); got != 1<<20 { // which needs no room
+			t.Errorf("at the limit, a message arrived with %d bytes", got)
+		}
+		labtest.Check(t, errors.Join(peer.Close(), receiver.end()))
 		labtest.Eventually(t, func() error {
 			if list := u.list(); len(list) != 1 {
 				return fmt.Errorf("still listed: %v", list)

@@ -114,7 +114,7 @@ func Start(cfg Config) (_ *Server, err error) {
 		return nil, err
 	}
 	s.table = newTable(s.quotas, s.report)
-	s.memory = newMemory(s.quotas, s.table.newID)
+	s.memory = newMemory(s.quotas)
 	if s.metrics, err = startMetrics(cfg.MetricsAddr, s); err != nil {
 		s.backend.Close()
 		return nil, err
@@ -206,6 +206,7 @@ func (s *Server) Close() error { return s.close() }
 
 func (s *Server) stopTakingWork() {
 	_ = s.closeSocket() // close reports its result
+	s.gate.shut()
 	s.health.Shutdown()
 	s.beginStop(errStopping)
 }
@@ -213,6 +214,7 @@ func (s *Server) stopTakingWork() {
 func (s *Server) release() error {
 	s.table.stopReporting()
 	err := s.closeSocket()
+	s.gate.shut()
 	s.grpc.Stop()
 	s.beginStop(errStopping)
 	s.endCalls(errStopping)

@@ -109,14 +109,11 @@ func newTable(q *quotas, report func(pb.EventType, record, error)) *table {
 	return &table{quotas: q, report: report, entries: map[uint64]*entry{}}
 }
 
-// newID returns an id that names nothing else in this daemon.
-func (t *table) newID() uint64 { return t.lastID.Add(1) }
-
 var errScopeClosed = cmerr.New(cmerr.Canceled, cmerr.PhaseDaemon, "the client's call has ended")
 
 // add makes an entry in sc, if its user has room for one.
 func (t *table) add(sc *scope, st state) (*entry, error) {
-	e := &entry{id: t.newID(), since: time.Now(), done: make(chan struct{}), state: st}
+	e := &entry{id: t.lastID.Add(1), since: time.Now(), done: make(chan struct{}), state: st}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if sc.closed {

@@ -126,7 +126,7 @@ type ResolveRequest struct {
 	SourcePort uint32 `protobuf:"varint,4,opt,name=source_port,json=sourcePort,proto3" json:"source_port,omitempty"`
 	// The connection's remote TCP port, likewise.
 	DestinationPort uint32 `protobuf:"varint,5,opt,name=destination_port,json=destinationPort,proto3" json:"destination_port,omitempty"`
-	// Microseconds to wait for a neighbour. 0 leaves it to the probe's own limit of 3 s.
+	// Microseconds that the call may take. 0 means 30 s; a probe gives up after 3 s.
 	TimeoutUs     int64 `protobuf:"varint,6,opt,name=timeout_us,json=timeoutUs,proto3" json:"timeout_us,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os/exec"
 	"testing"
 	"time"
 
@@ -84,7 +85,15 @@ func TestChangingMemoryUnderRead(t *testing.T) {
 
 func TestGibibyteWithoutPrivilege(t *testing.T) {
 	t.Parallel()
-	must(t, labtest.Self(t).Start(labtest.RoleCommand("gibibyte"), netlab.Caps()).Wait())
+	self := labtest.Self(t)
+	if labtest.Race() { // which would make this the slowest test of all, and sees none of its memory
+		out, err := exec.CommandContext(t.Context(), labtest.Program(t, "go"), "test", "-race=false", "-count=1", "-run=^"+t.Name()+"$", ".").CombinedOutput()
+		if err != nil {
+			t.Errorf("without the race detector: %v\n%s", err, out)
+		}
+		return
+	}
+	must(t, self.Start(labtest.RoleCommand("gibibyte"), netlab.Caps()).Wait())
 }
 
 // moveGibibyte writes 1 GiB in one message and reads it back in another, in a
@@ -118,8 +127,17 @@ func moveGibibyte([]string) error {
 	if err := errors.Join(err1, err2, err3, err4); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 5*patience)
+	// How long this takes depends on the machine, so only a standstill fails it.
+	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
+	go func() {
+		defer cancel()
+		for before := client.Stats(); ; before = client.Stats() {
+			if time.Sleep(patience); client.Stats() == before {
+				return
+			}
+		}
+	}()
 	err = errors.Join(
 		client.Start(near, established()), server.Start(far, established()),
 		client.Write(ctx, local, mr.Remote()), client.Read(ctx, nil, mr.Remote()))

@@ -88,7 +88,9 @@ func (r *Resolver) sendProbe(rt *route) error {
 		}
 	}
 	err = l.ask(rt.port, source, rt.hop.addr)
-	if timeout, ok := errors.AsType[net.Error](err); errors.Is(err, syscall.ENOBUFS) || errors.Is(err, net.ErrClosed) || ok && timeout.Timeout() {
+	// The link may have been retired meanwhile. A packet socket then says EBADF.
+	retired := errors.Is(err, net.ErrClosed) || errors.Is(err, syscall.EBADF)
+	if timeout, ok := errors.AsType[net.Error](err); retired || errors.Is(err, syscall.ENOBUFS) || ok && timeout.Timeout() {
 		return errDropped
 	}
 	return err

@@ -2,6 +2,7 @@ package local
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,8 @@ import (
 
 // A Backend sets up connections in this process. It implements
 // [backend.Backend].
+//
+// Locks are taken in the order listener.mu, request.mu, Backend.mu.
 type Backend struct {
 	resolver  *resolver.Resolver
 	lingering atomic.Int32   // sockets that wait for the peer's close
@@ -128,25 +131,26 @@ func (b *Backend) abort(cause error, match func(*task) bool) {
 // the cause, when the task is aborted. The caller must call end.
 func (b *Backend) begin(ctx context.Context) (context.Context, *task) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	t := &task{abort: cancel}
+	t := &task{abort: func(cause error) { cancel(abortion{cause}) }}
 	if !b.track(t) {
-		cancel(backend.ManagerClosed(cmerr.PhaseHandshake))
+		t.abort(backend.ManagerClosed(cmerr.PhaseHandshake))
 	}
 	return ctx, t
 }
 
 func (b *Backend) end(t *task) {
-	t.abort(nil)
+	t.abort(context.Canceled)
 	b.untrack(t)
 }
+
+// An abortion marks a context's cause as the backend's own.
+type abortion struct{ error }
 
 // causeOf returns why ctx, which came from begin, has ended. A cause that the
 // caller chose is passed over, because it would hide the code.
 func causeOf(ctx context.Context) error {
-	switch cause := context.Cause(ctx); cmerr.CodeOf(cause) {
-	case cmerr.Closed, cmerr.PortRemoved:
-		return cause
-	default:
-		return ctx.Err()
+	if a, ok := errors.AsType[abortion](context.Cause(ctx)); ok {
+		return a.error
 	}
+	return ctx.Err()
 }

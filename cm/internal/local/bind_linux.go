@@ -11,6 +11,7 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/resolver"
 )
 
 // Bind implements [backend.Backend].
@@ -35,6 +36,38 @@ func (b *Backend) Bind(ctx context.Context, spec backend.BindSpec) (backend.Sock
 func Unbind(s backend.Socket) {
 	_ = control(s, func(d descriptor) { _ = d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) })
 	s.Close()
+}
+
+// adoptBound takes over a socket from Bind and gives it q's options. It sets
+// SO_REUSEADDR, so that the TIME_WAIT of its connections keeps nobody out. After
+// a cmerr.Invalid error, other copies of the socket are as they were.
+func (b *Backend) adoptBound(s backend.Socket, q resolver.Query) (descriptor, error) {
+	d, err := adopt(s)
+	if err != nil {
+		return d, err
+	}
+	// Only the first choice of a device is free. Another takes CAP_NET_RAW,
+	// which this process may have and the socket's owner may lack.
+	device, err := unix.GetsockoptString(int(d), unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
+	switch {
+	case errors.Is(err, unix.ENODEV):
+		err = cmerr.New(cmerr.PortRemoved, cmerr.PhaseBind, "the port that the socket is bound to was removed")
+	case err != nil:
+		err = cmerr.Wrap(err, cmerr.PhaseBind, "cannot tell which port the socket is bound to")
+	case device == q.Device:
+		q.Device = ""
+	case device != "" && q.Device != "":
+		err = cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "the socket is bound to port %q, so it cannot use %.64q", device, q.Device)
+	}
+	if err == nil {
+		err = b.resolver.Control(d, q)
+	}
+	if err != nil {
+		d.close()
+		return d, err
+	}
+	_ = d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) // works on every socket
+	return d, nil
 }
 
 // checkCall fails a call that is to bind addr and comes too late.

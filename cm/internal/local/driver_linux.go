@@ -29,13 +29,20 @@ type handshake struct {
 	machine
 	socket *os.File
 	info   backend.Info
+	spoke  bool // some of the machine's output has been written
+}
+
+// interruptOn ends the socket's waits when ctx ends. If stop reports false, the
+// socket's deadline is spoilt.
+func interruptOn(ctx context.Context, socket *os.File) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { _ = socket.SetDeadline(longAgo) })
 }
 
 // drive moves bytes until the machine needs no more. It sets the socket's
 // deadline when ctx ends, and so ends a wait. The caller then calls finish.
 func (h *handshake) drive(ctx context.Context) {
 	socket := h.socket
-	stop := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(longAgo) })
+	stop := interruptOn(ctx, socket)
 	for h.state != closed && h.state != established && h.state != awaitAnswer {
 		err := h.flush()
 		if err == nil {
@@ -46,8 +53,12 @@ func (h *handshake) drive(ctx context.Context) {
 				continue
 			}
 		}
+		if h.state == awaitReply {
+			h.out = h.out[:0] // the rest of a request is of no use now
+		}
 		switch {
 		case ctx.Err() != nil:
+			h.takeReply()
 			h.step(event{trigger: abandon, err: causeOf(ctx)})
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			h.step(event{trigger: abandon, err: os.ErrDeadlineExceeded})
@@ -59,23 +70,41 @@ func (h *handshake) drive(ctx context.Context) {
 	if h.state != closed {
 		err = h.flushLast()
 	}
-	// Once the function has started, the socket's deadline is spoilt.
 	if !stop() {
 		err = causeOf(ctx)
 	}
-	if err != nil && h.state != closed {
-		h.out = nil
-		h.fail(interrupted(bare(err), cmerr.PhaseHandshake, "cannot finish the handshake with %v", h.remote))
+	switch {
+	case h.handover.Passive && !h.spoke && ctx.Err() != nil:
+		h.retract(interrupted(causeOf(ctx), cmerr.PhaseHandshake, "did not accept %v", h.remote))
+	case err != nil && h.state != closed:
+		h.withdraw(interrupted(bare(err), cmerr.PhaseHandshake, "cannot finish the handshake with %v", h.remote))
 	}
 }
 
-// flush writes the machine's output in one piece, as Linux needs it.
+// takeReply reads a reply that has already arrived, so that an initiator that
+// gives up still sends its nop. A failure while Linux awaits the nop can hit a
+// BUG in its iw_cm.
+func (h *handshake) takeReply() {
+	_ = control(h.socket, func(d descriptor) {
+		for h.state == awaitReply {
+			buf := h.space()
+			n, _ := unix.Read(int(d), buf)
+			if n <= 0 {
+				return
+			}
+			h.step(event{trigger: received, data: buf[:n]})
+		}
+	})
+}
+
+// flush writes the machine's output in one piece, as Linux needs it. What it
+// cannot write stays, so that last words never follow a gap.
 func (h *handshake) flush() error {
 	if len(h.out) == 0 {
 		return nil
 	}
-	_, err := h.socket.Write(h.out)
-	h.out = h.out[:0]
+	n, err := h.socket.Write(h.out)
+	h.out, h.spoke = h.out[:copy(h.out, h.out[n:])], h.spoke || n > 0
 	return err
 }
 

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"container/list"
 	"context"
+	"errors"
 	"math"
 	"net/netip"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -60,7 +62,6 @@ func (b *Backend) Listen(ctx context.Context, spec backend.ListenSpec) (backend.
 		d.close()
 		return nil, cmerr.Wrap(err, cmerr.PhaseBind, "cannot listen on %v", l.addr)
 	}
-	l.task.port.Store(int64(b.portOf(l.addr.Addr(), spec.Device)))
 	l.task.abort = func(cause error) {
 		l.fail(cmerr.Wrap(cause, cmerr.PhaseHandshake, "the listener on %v has stopped", l.addr))
 	}
@@ -70,7 +71,22 @@ func (b *Backend) Listen(ctx context.Context, spec backend.ListenSpec) (backend.
 		l.Close()
 		return nil, backend.ManagerClosed(cmerr.PhaseBind)
 	}
+	if err := l.followPort(); err != nil {
+		l.Close()
+		return nil, interrupted(err, cmerr.PhaseBind, "cannot listen on %v", l.addr)
+	}
 	return l, nil
+}
+
+// followPort ties a tracked listener to its port. It then looks again, because
+// the news of a removal may have come before the tie was made.
+func (l *listener) followPort() error {
+	index, err := l.backend.portOf(l.addr.Addr(), l.spec.Device)
+	if err == nil && index != 0 {
+		l.task.port.Store(int64(index))
+		_, err = l.backend.portOf(l.addr.Addr(), l.spec.Device)
+	}
+	return err
 }
 
 func withDefaults(spec backend.ListenSpec) backend.ListenSpec {
@@ -105,15 +121,32 @@ func (b *Backend) listeningSocket(spec *backend.ListenSpec) (d descriptor, err e
 }
 
 // portOf returns the index of the one port that a listener depends on, or 0.
-func (b *Backend) portOf(ip netip.Addr, device string) int {
-	switch name := cmp.Or(device, ip.Zone()); {
-	case name != "":
-		return b.findPort(named(name)).Index
-	case ip.IsUnspecified():
-		return 0
-	default:
-		return b.findPort(func(p routing.Port) bool { return p.Has(ip) }).Index
+// It fails if that port is gone.
+func (b *Backend) portOf(ip netip.Addr, device string) (int, error) {
+	name := cmp.Or(device, ip.Zone())
+	match := func(p routing.Port) bool { return p.Has(ip) }
+	if name != "" {
+		match = named(name)
+	} else if ip.IsUnspecified() {
+		return 0, nil
 	}
+	ports, err := b.resolver.Ports()
+	switch i := slices.IndexFunc(ports, match); {
+	case err != nil:
+		return 0, err
+	case i >= 0:
+		return ports[i].Index, nil
+	case name != "":
+		return 0, cmerr.New(cmerr.PortRemoved, cmerr.PhaseBind, "port %s was removed", name)
+	}
+	// An address can be local without a port, by a route or ip_nonlocal_bind.
+	d, err := b.bind(&backend.BindSpec{Local: netip.AddrPortFrom(ip, 0)})
+	if err == nil {
+		d.close()
+	} else if errors.Is(err, unix.EADDRNOTAVAIL) {
+		return 0, cmerr.New(cmerr.PortRemoved, cmerr.PhaseBind, "the address, or the port that had it, was removed")
+	}
+	return 0, nil
 }
 
 // run serves the lobby until the listener fails, and then clears up.

@@ -103,14 +103,32 @@ func (y *lobby) run() {
 	}
 }
 
+// close turns away the guests, and those who are in the kernel's queue by now.
 func (y *lobby) close() {
-	y.socket.close()
-	for d := range y.guests {
-		d.close()
+	for _, g := range y.guests {
+		y.turnAway(g)
 	}
+	if info, err := unix.GetsockoptTCPInfo(int(y.socket), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+		for range info.Unacked { // of a listener, the length of its queue
+			if g, err := y.nextGuest(); err == nil {
+				y.turnAway(g)
+			}
+		}
+	}
+	y.socket.close()
 	y.guests = nil
 	y.order.Init()
 	y.epoll.Close()
+}
+
+// turnAway closes g, with a reject if its request is whole. A mere close would
+// make the peer fall back to revision 1.
+func (y *lobby) turnAway(g *guest) {
+	if g.read(); g.step(event{trigger: reject, offer: &backend.Offer{}}) {
+		y.listener.backend.takeLeave(g.socket.file(), g.out)
+		return
+	}
+	g.socket.close()
 }
 
 func (y *lobby) handle(events []unix.EpollEvent) {
@@ -168,7 +186,7 @@ func (y *lobby) accept() {
 		y.makeRoom()
 		return
 	}
-	fd, sa, err := unix.Accept4(int(y.socket), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
+	g, err := y.nextGuest()
 	switch {
 	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EINTR), errors.Is(err, unix.ECONNABORTED):
 		return
@@ -181,9 +199,6 @@ func (y *lobby) accept() {
 		return
 	}
 	y.starved = false
-	g := &guest{socket: descriptor(fd), arrived: time.Now()}
-	g.remote = y.listener.backend.addrOf(sa)
-	g.step(event{trigger: respond, offer: &backend.Offer{MaxRevision: spec.MaxRevision}})
 	if y.serve(g) {
 		return
 	}
@@ -192,6 +207,18 @@ func (y *lobby) accept() {
 		return
 	}
 	y.guests[g.socket], g.place = g, y.order.PushBack(g)
+}
+
+// nextGuest takes the first connection in the kernel's queue.
+func (y *lobby) nextGuest() (*guest, error) {
+	fd, sa, err := unix.Accept4(int(y.socket), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	g := &guest{socket: descriptor(fd), arrived: time.Now()}
+	g.remote = y.listener.backend.addrOf(sa)
+	g.step(event{trigger: respond, offer: &backend.Offer{MaxRevision: y.listener.spec.MaxRevision}})
+	return g, nil
 }
 
 // makeRoom drops the oldest guest if it has had a fair time, and otherwise
@@ -228,19 +255,26 @@ func (y *lobby) evict(g *guest, cause error) {
 
 // serve reads what g has sent, and reports whether it has left the lobby.
 func (y *lobby) serve(g *guest) bool {
+	if g.read(); g.state == awaitRequest {
+		return false
+	}
+	y.seeOut(g)
+	return true
+}
+
+// read takes as much of the request as has arrived.
+func (g *guest) read() {
 	for g.state == awaitRequest {
 		buf := g.space()
 		switch n, err := unix.Read(int(g.socket), buf); {
 		case errors.Is(err, unix.EAGAIN):
-			return false
+			return
 		case n > 0:
 			g.step(event{trigger: received, data: buf[:n]})
 		default:
 			g.step(event{trigger: broken, err: cmp.Or(err, io.EOF)})
 		}
 	}
-	y.seeOut(g)
-	return true
 }
 
 // seeOut passes g to the listener if its request is whole, and closes it otherwise.

@@ -227,6 +227,24 @@ func (m *machine) terminate(cause wire.Cause, err *cmerr.Error) {
 	m.fail(err)
 }
 
+// withdraw fails a handshake that had succeeded. It tells the peer on the same
+// terms as [backend.Link.Abandon].
+func (m *machine) withdraw(err *cmerr.Error) {
+	if m.handover.Passive && m.nop != backend.NopNone {
+		m.terminate(wire.MPALocal, err)
+		return
+	}
+	m.fail(err)
+}
+
+// retract fails, and puts a reject in place of a reply of which nothing has
+// been written.
+func (m *machine) retract(err error) {
+	m.out = m.out[:0]
+	m.sendReject(event{offer: &backend.Offer{}})
+	m.err = err
+}
+
 func (m *machine) streamEnded(e event) {
 	code := cmerr.CodeOf(e.err)
 	m.snubbed = m.state == awaitReply && len(m.in) == 0 && code == cmerr.Reset

@@ -1,0 +1,89 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"net"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/netlab/labtest"
+	"github.com/warpcm/warpcm/internal/scriptpeer"
+	"github.com/warpcm/warpcm/resolver"
+)
+
+var writeWord = &scriptpeer.Enhanced{PeerToPeer: true, WriteNop: true, IRD: 1, ORD: 1}
+
+func openBackend(t *testing.T) *Backend {
+	b, err := Open(resolver.Config{})
+	labtest.Check(t, err)
+	t.Cleanup(func() { b.Close() })
+	return b
+}
+
+// scripted returns a handshake whose socket leads to a scripted peer.
+func scripted(t *testing.T) (*handshake, *scriptpeer.Peer) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	labtest.Check(t, err)
+	far := descriptor(fds[1]).file()
+	defer far.Close()
+	conn, err := net.FileConn(far)
+	labtest.Check(t, err)
+	t.Cleanup(func() { conn.Close() })
+	return &handshake{socket: descriptor(fds[0]).file()}, scriptpeer.New(conn)
+}
+
+// cancelNow drives h as if its context had ended just before the next read or write.
+func cancelNow(t *testing.T, h *handshake) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	labtest.Check(t, h.socket.SetDeadline(longAgo))
+	h.drive(ctx)
+	if _, err := openBackend(t).finish(h); !errors.Is(err, cmerr.Canceled) {
+		t.Fatalf("got %v, want a cancellation", err)
+	}
+}
+
+func TestCancelBeforeTheReplyRejects(t *testing.T) {
+	for _, word := range []*scriptpeer.Enhanced{writeWord, nil} {
+		h, peer := scripted(t)
+		labtest.Check(t, peer.SendFrame(scriptpeer.Request(word, nil)))
+		h.step(event{trigger: respond, offer: &backend.Offer{}})
+		h.drive(t.Context())
+		h.step(event{trigger: accept, offer: &backend.Offer{}})
+		cancelNow(t, h)
+		if f, err := peer.RecvFrame(); err != nil || !f.Has(scriptpeer.FlagReject) {
+			t.Errorf("the peer got %+v, %v; want a reject", f, err)
+		}
+	}
+}
+
+func TestCancelAfterTheReplySendsTheNop(t *testing.T) {
+	h, peer := scripted(t)
+	h.step(event{trigger: initiate, offer: &backend.Offer{}})
+	labtest.Check(t, h.flush())
+	request, err := peer.RecvFrame()
+	labtest.Check(t, err)
+	reply := scriptpeer.Reply(writeWord, nil)
+	labtest.Check(t, peer.SendFrame(reply))
+	peer.Agree(reply, request)
+	cancelNow(t, h)
+	if s, err := peer.Recv(); err != nil || len(s.Payload) != 0 {
+		t.Fatalf("the peer got %+v, %v; want the nop", s, err)
+	}
+	labtest.Check(t, peer.ExpectClose())
+}
+
+func TestABoundSocketKeepsItsDevice(t *testing.T) {
+	b := openBackend(t)
+	d, err := newDescriptor(true)
+	labtest.Check(t, err)
+	labtest.Check(t, unix.BindToDevice(int(d), "lo"))
+	_, err = b.adoptBound(d.file(), resolver.Query{Device: "other0"})
+	if want := `the socket is bound to port "lo", so it cannot use "other0"`; !errors.Is(err, cmerr.Invalid) || err.Error() != want {
+		t.Errorf("got %v, want %s", err, want)
+	}
+}

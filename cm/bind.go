@@ -27,14 +27,16 @@ type Binding struct {
 	addr    netip.AddrPort
 	config  BindConfig
 
-	mu     sync.Mutex     // guards socket
+	mu     sync.Mutex     // guards the fields below
 	socket backend.Socket // nil once used or closed
+	lent   bool           // a Dial or Listen has the socket, and will call settle
+	closed bool
 }
 
 // Bind claims address, which is written as for [Manager.Listen]. Connections
 // that were made on it before, live or in TIME_WAIT, are no obstacle.
 func (m *Manager) Bind(ctx context.Context, address string, cfg BindConfig) (*Binding, error) {
-	wanted, err := lookupLocal(ctx, address)
+	wanted, err := m.lookupLocal(ctx, address)
 	if err != nil {
 		return nil, err
 	}
@@ -58,46 +60,72 @@ func (m *Manager) Bind(ctx context.Context, address string, cfg BindConfig) (*Bi
 func (b *Binding) Addr() netip.AddrPort { return b.addr }
 
 // Dial is [Manager.Dial] from this address, in place of p.LocalAddr. It tries
-// only the first of a name's addresses. Unless the arguments are invalid, it
+// only the first of a name's addresses. Unless it fails with cmerr.Invalid, it
 // uses the binding up.
 func (b *Binding) Dial(ctx context.Context, address string, p Params) (*Conn, error) {
 	return b.manager.dial(ctx, address, &p, b)
 }
 
 // Listen is [Manager.Listen] on this address, with the binding's IPv6Only in
-// place of cfg's. Unless cfg is invalid, it uses the binding up.
+// place of cfg's. Unless it fails with cmerr.Invalid, it uses the binding up.
 func (b *Binding) Listen(ctx context.Context, cfg ListenConfig) (*Listener, error) {
 	spec, err := cfg.spec(b.addr)
 	if err != nil {
 		return nil, err
 	}
 	spec.IPv6Only = b.config.IPv6Only
-	if spec.Bound, err = b.take(&spec.SocketOptions); err != nil {
+	if spec.Bound, err = b.lend(&spec.SocketOptions); err != nil {
 		return nil, err
 	}
-	return b.manager.listen(ctx, spec)
+	l, err := b.manager.listen(ctx, spec)
+	b.settle(err)
+	return l, err
 }
 
-// take gives up the socket, and puts the binding's device in opts.
-func (b *Binding) take(opts *backend.SocketOptions) (backend.Socket, error) {
+// A loan is a socket that a backend may use, and only seems to close.
+type loan struct{ backend.Socket }
+
+func (loan) Close() error { return nil }
+
+// lend returns the socket for one call, and puts the binding's device in opts.
+// Only the backend can find some invalid arguments, so the binding keeps the
+// socket open until settle.
+func (b *Binding) lend(opts *backend.SocketOptions) (backend.Socket, error) {
 	if bound := b.config.Device; bound != "" && opts.Device != "" && opts.Device != bound {
 		return nil, cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "%v is bound to port %q, so it cannot use %q", b.addr, bound, opts.Device)
 	}
 	opts.Device = cmp.Or(opts.Device, b.config.Device)
-	b.manager.release(b)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	socket := b.socket
-	if b.socket = nil; socket == nil {
+	if b.socket == nil || b.lent {
 		return nil, cmerr.New(cmerr.Closed, cmerr.PhaseBind, "the binding of %v has been used or closed", b.addr)
 	}
-	return socket, nil
+	b.lent = true
+	return loan{b.socket}, nil
+}
+
+// settle ends a loan. err is the outcome of the call.
+func (b *Binding) settle(err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.lent = false; b.closed || cmerr.CodeOf(err) != cmerr.Invalid {
+		b.free()
+	}
+}
+
+// free lets go of the socket. The caller holds b.mu.
+func (b *Binding) free() {
+	b.manager.release(b)
+	local.Unbind(b.socket)
+	b.socket = nil
 }
 
 // Close frees the address. It does nothing if the binding has been used.
 func (b *Binding) Close() error {
-	if socket, _ := b.take(&backend.SocketOptions{}); socket != nil {
-		local.Unbind(socket)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed = true; b.socket != nil && !b.lent {
+		b.free()
 	}
 	return nil
 }

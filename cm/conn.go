@@ -3,12 +3,10 @@ package cm
 import (
 	"context"
 	"net/netip"
-	"slices"
 	"sync"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
-	"github.com/warpcm/warpcm/routing"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -24,57 +22,6 @@ type Conn struct {
 	tracker backend.Tracker // may be nil
 	info    Info
 	ended   sync.Once
-}
-
-// establish gives link's socket to the queue pair that p asks for.
-// portRemovals is the manager's count from before the set-up began.
-func (m *Manager) establish(ctx context.Context, link *backend.Link, p *Params, portRemovals uint64) (*Conn, error) {
-	c := &Conn{manager: m, qp: p.QP, tracker: link.Tracker, info: infoOf(link)}
-	err := c.register(ctx, p.PD, portRemovals)
-	if err != nil {
-		_ = link.Socket.Close()
-	} else {
-		link.Handover.Peer = link.Info.Remote
-		err = c.qp.Start(link.Socket, link.Handover)
-	}
-	if err != nil {
-		c.finish(err)
-		return nil, err
-	}
-	c.qp.AfterEnd(func() { c.finish(c.qp.Err()) })
-	if c.tracker != nil {
-		c.tracker.OnDisconnect(func(cause error) { go c.disconnect(cause) })
-	}
-	return c, nil
-}
-
-// register makes sure that c has a queue pair and is known to its manager.
-func (c *Conn) register(ctx context.Context, pd *transport.PD, portRemovals uint64) (err error) {
-	if c.qp == nil {
-		if pd == nil {
-			pd = transport.NewPD()
-		}
-		if c.qp, err = pd.NewQP(transport.QPConfig{}); err != nil {
-			return err
-		}
-	}
-	m := c.manager
-	m.mu.Lock()
-	if m.closed {
-		m.mu.Unlock()
-		return backend.ManagerClosed(cmerr.PhaseHandshake)
-	}
-	m.conns[c] = struct{}{}
-	m.mu.Unlock()
-
-	// If a port vanished during the set-up, the news came too early for c.
-	if index := c.info.Path.PortIndex; m.portRemovals.Load() != portRemovals && index != 0 {
-		ports, err := m.Ports(ctx)
-		if err == nil && !slices.ContainsFunc(ports, func(p routing.Port) bool { return p.Index == index }) {
-			return c.portRemoved()
-		}
-	}
-	return nil
 }
 
 func (c *Conn) portRemoved() error {

@@ -24,14 +24,14 @@ func (m *Manager) Dial(ctx context.Context, address string, p Params) (*Conn, er
 
 // dial connects from the binding, if there is one.
 func (m *Manager) dial(ctx context.Context, address string, p *Params, from *Binding) (*Conn, error) {
-	ctx, cancel := withSetupTimeout(ctx)
-	defer cancel()
+	ctx, s := m.begin(ctx)
+	defer s.end()
 	if err := p.checkActive(); err != nil {
 		return nil, err
 	}
 	spec := backend.ConnectSpec{
 		SocketOptions: backend.SocketOptions{Device: p.Device, TOS: p.TOS, Mark: p.Mark},
-		Offer:         p.offer(),
+		Offer:         p.activeOffer(),
 	}
 	var err error
 	if from != nil {
@@ -41,26 +41,28 @@ func (m *Manager) dial(ctx context.Context, address string, p *Params, from *Bin
 	}
 	remotes, nameTime, err := lookupRemote(ctx, address, spec.Local.Addr())
 	if err != nil {
-		return nil, err
+		return nil, s.explain(err)
 	}
 	if from != nil {
-		if spec.Bound, err = from.take(&spec.SocketOptions); err != nil {
+		if spec.Bound, err = from.lend(&spec.SocketOptions); err != nil {
 			return nil, err
 		}
 		remotes = remotes[:1] // a socket connects once
 	}
 
-	portRemovals := m.portRemovals.Load()
 	var failure error
 	for i, remote := range remotes {
 		spec.Remote, spec.TCPTimeout = remote, shareOfTime(ctx, len(remotes)-i)
 		link, err := m.backend.Connect(ctx, spec)
+		if err = s.explain(err); from != nil {
+			from.settle(err)
+		}
 		link.Info.Remote, link.Info.Steps.Name = cmp.Or(link.Info.Remote, remote), nameTime
 		if p.Trace != nil {
 			p.Trace(infoOf(&link), err)
 		}
 		if err == nil {
-			return m.establish(ctx, &link, p, portRemovals)
+			return s.establish(&link, p)
 		}
 		if !worthAnotherAddress(err) {
 			return nil, err

@@ -94,7 +94,7 @@ func TestCancel(t *testing.T) {
 	suite(t, func(r *rig) {
 		l := r.listen(cm.ListenConfig{})
 		ctx, cancel := context.WithCancelCause(r.ctx)
-		cancel(errors.New("the caller's own cause"))
+		cancel(net.ErrClosed) // as in an errgroup; it must not pass for the manager's close
 		r.canceled(errOf(r.m.Listen(ctx, "127.0.0.1:0", cm.ListenConfig{})))
 		r.canceled(errOf(r.m.Bind(ctx, "127.0.0.1:0", cm.BindConfig{})))
 		r.canceled(errOf(l.Next(ctx)))

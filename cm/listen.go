@@ -3,6 +3,7 @@ package cm
 import (
 	"context"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/warpcm/warpcm/cm/internal/backend"
@@ -38,7 +39,8 @@ type ListenConfig struct {
 
 	// OnFailure, if not nil, is told of each connection that is dropped before
 	// it has made a valid request. remote is the zero AddrPort when accepting
-	// itself fails, as it does while no descriptor is free. It must not block.
+	// itself fails, as it does while no descriptor is free. It must not block,
+	// nor call [Listener.Close], which would wait for it for ever.
 	OnFailure func(remote netip.AddrPort, err error)
 }
 
@@ -61,13 +63,15 @@ func (c *ListenConfig) spec(local netip.AddrPort) (backend.ListenSpec, error) {
 type Listener struct {
 	manager *Manager
 	backend backend.Listener
+	done    chan struct{} // closed by Close
+	closing sync.Once
 }
 
 // Listen listens on address, which is "host:port", "[v6]:port" or ":port". With
 // no host, or "[::]", it serves every address of both IP versions. Port 0 picks
 // a free port. The ports are TCP's own, shared with ordinary sockets.
 func (m *Manager) Listen(ctx context.Context, address string, cfg ListenConfig) (*Listener, error) {
-	local, err := lookupLocal(ctx, address)
+	local, err := m.lookupLocal(ctx, address)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +87,7 @@ func (m *Manager) listen(ctx context.Context, spec backend.ListenSpec) (*Listene
 	if err != nil {
 		return nil, err
 	}
-	l := &Listener{manager: m, backend: bl}
+	l := &Listener{manager: m, backend: bl, done: make(chan struct{})}
 	if err := m.hold(l); err != nil {
 		return nil, err
 	}
@@ -110,6 +114,7 @@ func (l *Listener) Next(ctx context.Context) (*Request, error) {
 // Those that it has returned, and established connections, are not affected.
 // It may be called more than once.
 func (l *Listener) Close() error {
+	defer l.closing.Do(func() { close(l.done) })
 	l.manager.release(l)
 	return l.backend.Close()
 }

@@ -5,7 +5,6 @@ import (
 	"io"
 	"net/netip"
 	"sync"
-	"sync/atomic"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
@@ -25,11 +24,15 @@ type Config struct {
 type Manager struct {
 	backend      backend.Backend
 	stopWatching func()
-	close        func() error  // shutdown, run once
-	portRemovals atomic.Uint64 // how many ports have vanished so far
+	close        func() error // shutdown, run once
+
+	// starting is read-locked while a queue pair is started and entered in
+	// conns. Closing and the removal of a port lock it, before mu.
+	starting sync.RWMutex
 
 	mu      sync.Mutex // guards the fields below
-	closed  bool
+	closed  bool       // written under starting too, so either lock will do to read it
+	setUps  map[*setUp]struct{}
 	conns   map[*Conn]struct{}
 	handles map[io.Closer]struct{} // listeners and bindings
 }
@@ -46,27 +49,33 @@ func Open(cfg Config) (*Manager, error) {
 
 func init() {
 	backend.NewManager = func(b backend.Backend) any { return newManager(b) }
+	backend.ListenerDone = func(l any) <-chan struct{} { return l.(*Listener).done }
 }
 
 // newManager returns a manager that owns b.
 func newManager(b backend.Backend) *Manager {
-	m := &Manager{backend: b, conns: map[*Conn]struct{}{}, handles: map[io.Closer]struct{}{}}
+	m := &Manager{backend: b, setUps: map[*setUp]struct{}{}, conns: map[*Conn]struct{}{}, handles: map[io.Closer]struct{}{}}
 	m.close = sync.OnceValue(m.shutdown)
 	m.stopWatching = b.WatchPorts(m.portChanged)
 	return m
 }
 
-// Close closes the manager's listeners and bindings, closes its connections in
-// order and waits for them, and fails whatever is still being set up with
-// cmerr.Closed. Further calls wait for the first.
+// Close fails whatever is still being set up with cmerr.Closed, closes the
+// manager's listeners and bindings, and closes its connections in order and
+// waits for them. Further calls wait for the first.
 func (m *Manager) Close() error { return m.close() }
 
 func (m *Manager) shutdown() error {
+	m.starting.Lock()
 	m.mu.Lock()
 	m.closed = true
+	for s := range m.setUps {
+		s.cancel()
+	}
 	conns, handles := m.conns, m.handles
 	m.conns, m.handles = nil, nil
 	m.mu.Unlock()
+	m.starting.Unlock()
 
 	for h := range handles {
 		_ = h.Close()
@@ -115,9 +124,13 @@ func (m *Manager) portChanged(e resolver.PortEvent) {
 	if e.Change != resolver.PortRemoved {
 		return
 	}
-	m.portRemovals.Add(1)
+	m.starting.Lock()
+	defer m.starting.Unlock()
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	for s := range m.setUps {
+		s.lostPorts = append(s.lostPorts, e.Port.Index)
+	}
 	for c := range m.conns {
 		if c.info.Path.PortIndex == e.Port.Index {
 			go c.qp.Abort(c.portRemoved())
@@ -144,12 +157,4 @@ func (m *Manager) release(h io.Closer) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.handles, h)
-}
-
-// withSetupTimeout bounds a set-up that the caller has not bounded.
-func withSetupTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	if _, ok := ctx.Deadline(); ok {
-		return ctx, func() {}
-	}
-	return context.WithTimeout(ctx, backend.DefaultSetupTimeout)
 }

@@ -23,7 +23,8 @@ type Params struct {
 	// work posted. A failed set-up leaves it as it was. If QP is nil, the
 	// connection gets a default queue pair in PD, or in a protection domain of
 	// its own if PD is nil too. If several set-ups are given one QP at once, the
-	// first to finish gets it, and the others fail and close their connections.
+	// first to finish gets it, and the others close their connections and fail
+	// with cmerr.InUse.
 	QP *transport.QP
 	PD *transport.PD
 
@@ -43,6 +44,9 @@ type Params struct {
 	// Nop holds the kinds of ready-to-receive message to offer. Zero means all
 	// three. [NopNone] turns peer-to-peer mode off on the active side; a
 	// passive side must follow the request, and takes it for zero.
+	//
+	// Never offer [NopSend] alone to a Linux peer. siw lacks that kind, and the
+	// Terminate that follows can hit a BUG in its kernel's iw_cm.
 	Nop Nop
 	// RequireNop fails the set-up rather than go without a nop. It rules out
 	// the fallback to revision 1, and makes Accept reject such a request.
@@ -93,27 +97,36 @@ type Params struct {
 	Trace func(info Info, err error)
 }
 
+// offer returns the fields that are for both sides.
 func (p *Params) offer() backend.Offer {
 	return backend.Offer{
 		PrivateData:     p.PrivateData,
 		LongPrivateData: p.LongPrivateData,
 		IRD:             p.IRD,
 		ORD:             p.ORD,
-		MaxRevision:     p.MaxRevision,
 		Nop:             backend.Nop(p.Nop),
 		RequireNop:      p.RequireNop,
 		NoCRC:           p.NoCRC,
 		Markers:         p.Markers,
-		SendFirst:       p.SendFirst,
-		SendFirstDelay:  p.SendFirstDelay,
-		NoNudge:         p.NoNudge,
 		DeadPeerTimeout: p.DeadPeerTimeout,
 	}
 }
 
-// check finds what is wrong with p before anything is sent. enhanced tells
-// whether our frame will carry IRD and ORD.
-func (p *Params) check(enhanced bool) error {
+func (p *Params) activeOffer() backend.Offer {
+	o := p.offer()
+	o.MaxRevision, o.NoNudge = p.MaxRevision, p.NoNudge
+	return o
+}
+
+func (p *Params) passiveOffer() backend.Offer {
+	o := p.offer()
+	o.SendFirst, o.SendFirstDelay = p.SendFirst, p.SendFirstDelay
+	return o
+}
+
+// check finds what is wrong with p and its offer before anything is sent.
+// enhanced tells whether our frame will carry IRD and ORD.
+func (p *Params) check(offer *backend.Offer, enhanced bool) error {
 	switch {
 	case p.QP == nil:
 	case p.PD != nil && p.PD != p.QP.PD():
@@ -121,14 +134,13 @@ func (p *Params) check(enhanced bool) error {
 	case p.QP.State() != transport.Unconnected:
 		return cmerr.New(cmerr.Invalid, cmerr.PhaseHandshake, "the queue pair has been connected or closed before: each serves one connection")
 	}
-	offer := p.offer()
 	return offer.Check(enhanced)
 }
 
 // checkActive is check for the side that sends the request.
 func (p *Params) checkActive() error {
-	offer := p.offer()
-	return p.check(offer.Enhanced())
+	offer := p.activeOffer()
+	return p.check(&offer, offer.Enhanced())
 }
 
 // A Nop is a set of kinds of ready-to-receive message (RFC 6581). The active

@@ -30,22 +30,23 @@ func (r *Request) Peer() Peer { return peerOf(r.backend.Info().Peer) }
 
 // Accept answers the request and waits for the peer's nop, if there is to be
 // one. That takes a round trip, so a busy server calls it in a goroutine of its
-// own. Without a deadline in ctx, it waits 30 seconds.
+// own. It waits until ctx's deadline, or 30 seconds if there is none, but never
+// longer than its listener's [ListenConfig.HandshakeTimeout].
 //
 // When it returns, this side may send. Without a nop, what it sends waits in
 // the queue for the peer's first message; see [Params.SendFirst].
 func (r *Request) Accept(ctx context.Context, p Params) (*Conn, error) {
-	ctx, cancel := withSetupTimeout(ctx)
-	defer cancel()
-	if err := p.check(r.Peer().Enhanced); err != nil {
+	ctx, s := r.manager.begin(ctx)
+	defer s.end()
+	offer := p.passiveOffer()
+	if err := p.check(&offer, r.Peer().Enhanced); err != nil {
 		return nil, err
 	}
-	portRemovals := r.manager.portRemovals.Load()
-	link, err := r.backend.Accept(ctx, p.offer())
+	link, err := r.backend.Accept(ctx, offer)
 	if err != nil {
-		return nil, err
+		return nil, s.explain(err)
 	}
-	return r.manager.establish(ctx, &link, &p, portRemovals)
+	return s.establish(&link, &p)
 }
 
 // Reject refuses the request. The peer gets privateData, which may be empty
@@ -57,4 +58,6 @@ func (r *Request) Reject(privateData []byte) error {
 // RejectWith is Reject with p's PrivateData, LongPrivateData, IRD and ORD. A
 // server that needs more ORD than the peer's IRD allows states it here (RFC
 // 6581, section 9.1).
-func (r *Request) RejectWith(p Params) error { return r.backend.Reject(p.offer()) }
+func (r *Request) RejectWith(p Params) error {
+	return r.backend.Reject(backend.Offer{PrivateData: p.PrivateData, LongPrivateData: p.LongPrivateData, IRD: p.IRD, ORD: p.ORD})
+}

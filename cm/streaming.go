@@ -19,8 +19,8 @@ import (
 // closed if Initiate fails. There is no second connection on which to fall back
 // to revision 1. In all else Initiate is like [Manager.Dial].
 func (m *Manager) Initiate(ctx context.Context, tcp net.Conn, p Params) (*Conn, error) {
-	ctx, cancel := withSetupTimeout(ctx)
-	defer cancel()
+	ctx, s := m.begin(ctx)
+	defer s.end()
 	socket, err := socketOf(tcp)
 	if err != nil {
 		return nil, err
@@ -29,27 +29,26 @@ func (m *Manager) Initiate(ctx context.Context, tcp net.Conn, p Params) (*Conn, 
 		_ = tcp.Close()
 		return nil, err
 	}
-	portRemovals := m.portRemovals.Load()
-	link, err := m.backend.Initiate(ctx, socket, p.offer())
+	link, err := m.backend.Initiate(ctx, socket, p.activeOffer())
 	if err != nil {
-		return nil, err
+		return nil, s.explain(err)
 	}
-	return m.establish(ctx, &link, &p, portRemovals)
+	return s.establish(&link, &p)
 }
 
 // Respond is the passive side of [Manager.Initiate], and takes tcp on the same
 // terms. It waits for the peer's request; without a deadline in ctx, for 30
 // seconds. The request must be answered within another 30.
 func (m *Manager) Respond(ctx context.Context, tcp net.Conn) (*Request, error) {
-	ctx, cancel := withSetupTimeout(ctx)
-	defer cancel()
+	ctx, s := m.begin(ctx)
+	defer s.end()
 	socket, err := socketOf(tcp)
 	if err != nil {
 		return nil, err
 	}
 	r, err := m.backend.Respond(ctx, socket)
 	if err != nil {
-		return nil, err
+		return nil, s.explain(err)
 	}
 	return &Request{manager: m, backend: r}, nil
 }

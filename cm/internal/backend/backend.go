@@ -25,10 +25,6 @@ import (
 	"github.com/warpcm/warpcm/routing"
 )
 
-// NewManager returns a *cm.Manager that owns b. Package cm sets it, so that
-// package client can make a manager without a constructor in the public API.
-var NewManager func(b Backend) any
-
 // A Socket is a non-blocking TCP socket, such as an *os.File or a
 // *net.TCPConn. Its options travel with it, so its addresses and state are
 // never needed from the Go value.

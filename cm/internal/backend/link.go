@@ -5,9 +5,13 @@ import (
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/wire"
 	"github.com/warpcm/warpcm/resolver"
 	"github.com/warpcm/warpcm/transport"
 )
+
+// abandonTimeout bounds the writing of an abandoned link's Terminate.
+const abandonTimeout = 100 * time.Millisecond
 
 // A Link is an established connection that has no engine yet. Apart from the
 // socket and the tracker it is plain data.
@@ -16,6 +20,20 @@ type Link struct {
 	Handover transport.Handover
 	Info     Info
 	Tracker  Tracker // nil if the backend takes no further interest
+}
+
+// Abandon closes a link that will get no engine. A responder that has had its
+// nop says why (RFC 6581, section 9.3), if the socket has room. One without a
+// nop may not send yet, and an initiator's Terminate could reach Linux together
+// with the nop, where a failure hits a BUG in iw_cm.
+func (l *Link) Abandon() {
+	h := &l.Handover
+	socket, ok := l.Socket.(interface{ SetWriteDeadline(time.Time) error })
+	if ok && h.Passive && l.Info.Nop != NopNone && socket.SetWriteDeadline(time.Now().Add(abandonTimeout)) == nil {
+		tx := wire.Stream{CRC: h.CRC, Markers: h.MarkersOut, Offset: h.Sent.Offset}
+		_, _ = l.Socket.Write(tx.Append(nil, wire.AppendTerminate(nil, wire.MPALocal, nil)))
+	}
+	_ = l.Socket.Close()
 }
 
 // A Tracker lets a backend follow a link that it has handed out.

@@ -1,6 +1,7 @@
 package rdmacm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -32,32 +33,31 @@ func (id *ID) Connect(param *ConnParam) error {
 		param = &ConnParam{ResponderResources: MaxDepth, InitiatorDepth: MaxDepth}
 	}
 	binding, address := locked(id, &id.binding), id.PeerAddr().String()
-	return op.establish(param, func(ctx context.Context, p cm.Params) (*cm.Conn, error) {
+	return op.establish(id.params(op.settings, param), func(ctx context.Context, p cm.Params) (*cm.Conn, error) {
 		return binding.Dial(ctx, address, p)
 	})
 }
 
 // Accept accepts a request, and ends as [ID.Connect] does. It is called on the
 // request's ID, not the listener's. A nil param grants the depths that the peer
-// asked for. A request that has waited for 30 seconds has been rejected, and
-// accepting it ends in [EventUnreachable].
+// asked for, even above 255, or 128 if it stated none. A request that has waited
+// for 30 seconds has been rejected, and accepting it ends in [EventUnreachable].
 func (id *ID) Accept(param *ConnParam) error {
 	op, err := id.begin(callAccept, connecting)
 	if err != nil {
 		return err
 	}
 	request := locked(id, &id.request)
+	p := id.params(op.settings, cmp.Or(param, &ConnParam{}))
 	if param == nil {
-		param = new(fromPeer(request.Peer()))
-		param.PrivateData = nil
+		p.IRD, p.ORD = mirror(request.Peer())
 	}
-	return op.establish(param, request.Accept)
+	return op.establish(p, request.Accept)
 }
 
 // establish runs either side's set-up.
-func (op operation) establish(param *ConnParam, setUp func(context.Context, cm.Params) (*cm.Conn, error)) error {
+func (op operation) establish(p cm.Params, setUp func(context.Context, cm.Params) (*cm.Conn, error)) error {
 	id := op.id
-	p := id.params(op.settings, param)
 	return op.run(func() func() (state, Event) {
 		ctx, cancel := id.within(op.settings.timeout)
 		defer cancel()

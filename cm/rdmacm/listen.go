@@ -6,6 +6,7 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
+	"github.com/warpcm/warpcm/cm/internal/backend"
 )
 
 // defaultBacklog is what Linux gives a listener that asks for none.
@@ -60,6 +61,7 @@ func (id *ID) serve(l *cm.Listener, backlog chan struct{}) {
 	for {
 		select {
 		case backlog <- struct{}{}:
+		case <-backend.ListenerDone(l): // Next fails, and says why
 		case <-id.life.Done():
 			return
 		}

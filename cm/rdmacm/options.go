@@ -59,7 +59,8 @@ func (id *ID) SetACKTimeout(uint8) error {
 }
 
 // SetConnectTimeout bounds [ID.Connect] and [ID.Accept], which then end in
-// [EventUnreachable]. Zero means 30 seconds. It has no counterpart in C.
+// [EventUnreachable]. Zero means 30 seconds. Accept never waits more than 10
+// seconds for the peer's nop. It has no counterpart in C.
 func (id *ID) SetConnectTimeout(d time.Duration) error {
 	if err := checkTimeout("SetConnectTimeout", cmerr.PhaseTCP, d); err != nil {
 		return err

@@ -57,6 +57,18 @@ func toReads(depth uint8) int {
 	}
 }
 
+// mirror returns the IRD and ORD, as in cm.Params, that match a peer's. They
+// need not fit in a ConnParam.
+func mirror(p cm.Peer) (ird, ord int) {
+	match := func(depth int) int {
+		if !p.Enhanced || depth > cm.MaxReads { // the peer states no depth
+			return 0
+		}
+		return cmp.Or(depth, cm.NoReads)
+	}
+	return match(p.ORD), match(p.IRD)
+}
+
 // fromPeer returns a peer's frame as an event shows it.
 func fromPeer(p cm.Peer) ConnParam {
 	param := ConnParam{PrivateData: bytes.Clone(p.PrivateData), ResponderResources: MaxDepth, InitiatorDepth: MaxDepth}

@@ -5,7 +5,6 @@ import (
 	"math"
 	"runtime/debug"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -29,7 +28,7 @@ const (
 // memory holds the hosted clients' protection domains and regions.
 type memory struct {
 	quotas *quotas
-	lastID atomic.Uint64
+	ids    *idSource
 
 	mu       sync.Mutex // guards the fields below, and each domain's regions
 	domains  map[uint64]*domain
@@ -52,12 +51,8 @@ type region struct {
 	length uint64
 }
 
-func newMemory(q *quotas) *memory {
-	m := &memory{quotas: q, domains: map[uint64]*domain{}, regions: map[uint64]*region{}}
-	// gRPC reconnects by itself, so an earlier daemon's ids must name no memory
-	// here. Microseconds outrun the ids, and still fit a JSON number.
-	m.lastID.Store(uint64(time.Now().UnixMicro()))
-	return m
+func newMemory(q *quotas, ids *idSource) *memory {
+	return &memory{quotas: q, ids: ids, domains: map[uint64]*domain{}, regions: map[uint64]*region{}}
 }
 
 func (m *memory) close() {
@@ -69,7 +64,7 @@ func (m *memory) close() {
 }
 
 func (m *memory) openDomain(uid uint32) *domain {
-	d := &domain{id: m.lastID.Add(1), uid: uid, pd: transport.NewPD(), regions: map[uint64]*region{}}
+	d := &domain{id: m.ids.next(), uid: uid, pd: transport.NewPD(), regions: map[uint64]*region{}}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.domains[d.id] = d
@@ -123,7 +118,7 @@ func (m *memory) add(d *domain, length uint64, register func([]byte) (*transport
 		m.quotas.give(d.uid, hostedMemory, length+regionOverhead)
 		return nil, err
 	}
-	r := &region{id: m.lastID.Add(1), domain: d, mr: mr, length: length}
+	r := &region{id: m.ids.next(), domain: d, mr: mr, length: length}
 	m.mu.Lock()
 	open := d.regions != nil
 	if open {

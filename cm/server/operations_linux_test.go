@@ -150,12 +150,28 @@ func TestASilentClientDoesNotHoldUpAStop(t *testing.T) {
 	}
 }
 
-func TestIDsOfAnEarlierDaemonNameNoMemory(t *testing.T) {
+func TestIDsOfAnEarlierDaemonNameNothing(t *testing.T) {
+	m := embedded(t)
+	populate := func(s *server.Server) (u *user, listener, request, region uint64) {
+		u = connectTo(t, s.Socket())
+		l := u.listen()
+		req, _ := u.request(m, l, cm.Params{})
+		return u, l.Id, req.Id, u.register(u.domain(), 1).RegionId
+	}
 	earlier := startDaemon(t, server.Config{})
-	old := connectTo(t, earlier.Socket()).domain()
+	_, listener, request, region := populate(earlier)
 	labtest.Check(t, earlier.Close())
-	if id := connectTo(t, startDaemon(t, server.Config{}).Socket()).domain(); id <= old || id >= 1<<53 {
-		t.Errorf("after id %d, the next daemon gives %d", old, id)
+
+	u, first, _, last := populate(startDaemon(t, server.Config{}))
+	if first <= region || last >= 1<<53 {
+		t.Errorf("after id %d, the next daemon gives %d to %d", region, first, last)
+	}
+	for _, err := range []error{
+		u.open(accept(request)).end(),
+		errorOf(u.Disconnect(u.ctx, &pb.DisconnectRequest{Id: listener})),
+		errorOf(u.Store(u.ctx, &pb.StoreRequest{RegionId: region, Data: []byte{1}})),
+	} {
+		wantStatus(t, err, codes.NotFound, "it has ended")
 	}
 }
 

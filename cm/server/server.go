@@ -113,8 +113,9 @@ func Start(cfg Config) (_ *Server, err error) {
 	if s.backend, err = local.Open(cfg.Resolver); err != nil {
 		return nil, err
 	}
-	s.table = newTable(s.quotas, s.report)
-	s.memory = newMemory(s.quotas)
+	ids := newIDSource(time.Now())
+	s.table = newTable(s.quotas, ids, s.report)
+	s.memory = newMemory(s.quotas, ids)
 	if s.metrics, err = startMetrics(cfg.MetricsAddr, s); err != nil {
 		s.backend.Close()
 		return nil, err

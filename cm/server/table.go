@@ -95,7 +95,7 @@ func (r *record) message(uid uint32) *pb.Connection {
 // A table holds every entry of the daemon, and counts it against its user.
 type table struct {
 	quotas *quotas
-	lastID atomic.Uint64
+	ids    *idSource
 
 	// report is told of each event after it has happened, without the lock.
 	report func(pb.EventType, record, error)
@@ -105,15 +105,15 @@ type table struct {
 	entries map[uint64]*entry
 }
 
-func newTable(q *quotas, report func(pb.EventType, record, error)) *table {
-	return &table{quotas: q, report: report, entries: map[uint64]*entry{}}
+func newTable(q *quotas, ids *idSource, report func(pb.EventType, record, error)) *table {
+	return &table{quotas: q, ids: ids, report: report, entries: map[uint64]*entry{}}
 }
 
 var errScopeClosed = cmerr.New(cmerr.Canceled, cmerr.PhaseDaemon, "the client's call has ended")
 
 // add makes an entry in sc, if its user has room for one.
 func (t *table) add(sc *scope, st state) (*entry, error) {
-	e := &entry{id: t.lastID.Add(1), since: time.Now(), done: make(chan struct{}), state: st}
+	e := &entry{id: t.ids.next(), since: time.Now(), done: make(chan struct{}), state: st}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if sc.closed {

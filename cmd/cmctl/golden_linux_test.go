@@ -89,9 +89,10 @@ func TestGoldenDaemon(t *testing.T) {
 		l := b.serve("listen 192.0.2.2:7174")
 		c := a.start("connect 192.0.2.2:7174 --recv 1")
 		l.Await("established")
-		jobs = append(jobs, b.run("conns"), b.run("conns close 2"), c)
+		id := watch.Await(`established\b.*\bid\W+(\d+)`)[1]
+		jobs = append(jobs, b.run("conns"), b.run("conns close", id), c)
 		watch.Await("disconnected")
-		jobs = append(jobs, b.run("conns close 2"), l.interrupt())
+		jobs = append(jobs, b.run("conns close", id), l.interrupt())
 		watch.Await("listener_closed")
 		labtest.Check(t, b.Netlink.LinkSetMTU(b.Link("eth0"), 1400))
 		watch.Await("1400")

@@ -161,6 +161,7 @@ var varying = []struct {
 	{regexp.MustCompile(`[\d.]+ [kMG]?(B|bit|messages|connections)/s`), "N $1/s"},
 	{regexp.MustCompile(`\d+ (sample|message)s?\b(,|\n| confirmed)`), "N ${1}s$2"},
 	{regexp.MustCompile(`pid \d+`), "pid PID"},
+	{regexp.MustCompile(`(?m)^ID +KIND`), "ID   KIND"},
 	{regexp.MustCompile(`(?m)UID +PID +AGE$`), "UID PID AGE"},
 	{regexp.MustCompile(`(?m)\d+ +\d+ +\d+s$`), "UID PID AGE"},
 	{regexp.MustCompile(`(?m)^(\d\S+ +eth0 +\S+ +)\d+s +`), "${1}EXPIRY   "},
@@ -183,7 +184,21 @@ func transcript(jobs ...*job) string {
 	for _, v := range varying {
 		text = v.pattern.ReplaceAllString(text, v.with)
 	}
-	return text
+	return maskIDs(text)
+}
+
+var daemonID = regexp.MustCompile(`(?m)(^|\bid |closed? |"(?:id|closed)":)(\d{10,15})\b`)
+
+// maskIDs calls the daemon's ids ID1, ID2 and so on, in order of appearance.
+func maskIDs(text string) string {
+	var seen []string
+	return daemonID.ReplaceAllStringFunc(text, func(match string) string {
+		parts := daemonID.FindStringSubmatch(match)
+		if !slices.Contains(seen, parts[2]) {
+			seen = append(seen, parts[2])
+		}
+		return fmt.Sprintf("%sID%d", parts[1], slices.Index(seen, parts[2])+1)
+	})
 }
 
 // golden plays a scene on new hosts, once for text and once for JSON, and

@@ -47,7 +47,8 @@ const (
 //
 // A stream is a lifetime: when a Listen, Open or OpenDomain call ends, however
 // it ends, the daemon frees what the call held. Ids belong to the user who made
-// them, and another user's id gives NOT_FOUND.
+// them, and another user's id gives NOT_FOUND. So does an id from before a
+// restart, because ids count up from the daemon's start time. They are below 2^53.
 type ConnectionManagerServiceClient interface {
 	// Finds the local port, source address and next hop for a destination.
 	Resolve(ctx context.Context, in *ResolveRequest, opts ...grpc.CallOption) (*ResolveResponse, error)
@@ -307,7 +308,8 @@ func (c *connectionManagerServiceClient) GetStatus(ctx context.Context, in *GetS
 //
 // A stream is a lifetime: when a Listen, Open or OpenDomain call ends, however
 // it ends, the daemon frees what the call held. Ids belong to the user who made
-// them, and another user's id gives NOT_FOUND.
+// them, and another user's id gives NOT_FOUND. So does an id from before a
+// restart, because ids count up from the daemon's start time. They are below 2^53.
 type ConnectionManagerServiceServer interface {
 	// Finds the local port, source address and next hop for a destination.
 	Resolve(context.Context, *ResolveRequest) (*ResolveResponse, error)

@@ -56,10 +56,23 @@ type Status struct {
 	Quotas       []Quota
 }
 
+// A Resource is something of which each user of a daemon may hold only so much.
+type Resource string
+
+// The resources that a daemon limits.
+const (
+	ResourceConnections  Resource = "connections" // requests, set-ups and connections
+	ResourceListeners    Resource = "listeners"
+	ResourceHostedMemory Resource = "hosted_memory" // in bytes
+	ResourceClients      Resource = "clients"       // gRPC connections
+	ResourceCalls        Resource = "calls"         // open gRPC calls
+)
+
 // A Quota is one of a daemon's per-user limits.
 type Quota struct {
-	Flag        string // the flag of warpcmd that sets it
-	Limit, Used int64  // Used is by the caller's user
+	Resource    Resource // empty for one that only a newer daemon knows
+	Flag        string   // the flag of warpcmd that sets it
+	Limit, Used int64    // Used is by the caller's user
 }
 
 // Status describes the daemon.
@@ -72,8 +85,12 @@ func (a *Admin) Status(ctx context.Context) (Status, error) {
 		PID:          int(m.GetPid()),
 		UID:          m.GetUid(),
 		Capabilities: resolver.Capabilities{NetRaw: m.GetCapNetRaw(), NetAdmin: m.GetCapNetAdmin(), Chown: m.GetCapChown()},
-		Quotas:       rpc.Map(m.GetQuotas(), func(q *pb.Quota) Quota { return Quota{q.GetFlag(), q.GetLimit(), q.GetUsed()} }),
+		Quotas:       rpc.Map(m.GetQuotas(), quotaOf),
 	}, nil
+}
+
+func quotaOf(m *pb.Quota) Quota {
+	return Quota{Resource: resources.Name(m.GetResource()), Flag: m.GetFlag(), Limit: m.GetLimit(), Used: m.GetUsed()}
 }
 
 // A Kind says what a [Connection] describes. Its value is the name that JSON
@@ -105,6 +122,7 @@ type Connection struct {
 }
 
 var (
+	resources  = rpc.NewEnum[pb.Resource, Resource]("RESOURCE_", pb.Resource_name)
 	kinds      = rpc.NewEnum[pb.Kind, Kind]("KIND_", pb.Kind_name)
 	eventTypes = rpc.NewEnum[pb.EventType, EventType]("EVENT_TYPE_", pb.EventType_name)
 )

@@ -64,7 +64,7 @@ type attachment struct {
 // other goroutines, which returning from here releases.
 func (h *handoffService) Attach(stream grpc.BidiStreamingServer[pb.AttachRequest, pb.AttachResponse]) error {
 	a := &attachment{s: h.s, stream: stream, joined: make(chan struct{}), idle: make(chan call), calls: map[uint64]context.CancelFunc{}}
-	a.scope = &scope{caller: callerOf(stream.Context()), notify: a.send}
+	a.scope = &scope{caller: callerOf(stream.Context()), expired: a.expired}
 	a.ctx, a.fail = until(stream.Context(), h.s.stopping)
 	defer a.fail(nil)
 	if err := h.awaitJoin(a); err != nil {

@@ -197,6 +197,10 @@ func (a *attachment) restore(id uint64, m *pb.Connection) error {
 	return nil
 }
 
+func (a *attachment) expired(id uint64, cause error) {
+	a.send(&pb.AttachResponse{Event: &pb.AttachResponse_Expired{Expired: &pb.Ended{Id: id, Error: rpc.Error(cause)}}})
+}
+
 // dropped reports a connection that a listener dropped, without blocking.
 func (a *attachment) dropped(id uint64, remote netip.AddrPort, err error) {
 	if a.dropNotices.Add(1) > maxDropNotices {

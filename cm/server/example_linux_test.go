@@ -39,5 +39,5 @@ func ExampleStart() {
 		log.Fatal(err)
 	}
 	fmt.Printf("%+v\n", status.Quotas[1])
-	// Output: {Flag:--max-listeners Limit:10 Used:0}
+	// Output: {Resource:listeners Flag:--max-listeners Limit:10 Used:0}
 }

@@ -37,7 +37,7 @@ func random(n int) []byte {
 }
 
 func remoteOf(t *testing.T, region *pb.RegisterResponse) (r transport.Remote) {
-	labtest.Check(t, r.UnmarshalBinary(region.Remote))
+	labtest.Check(t, r.UnmarshalBinary(region.PackedRegion))
 	if want := (transport.Remote{STag: region.Stag, Offset: region.Offset, Length: region.Length}); r != want {
 		t.Fatalf("the 16 bytes say %v, and the fields %v", r, want)
 	}

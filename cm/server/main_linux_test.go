@@ -177,7 +177,7 @@ func (u *user) watch() grpc.ServerStreamingClient[pb.WatchEventsResponse] {
 // holdsNothing fails if the user still has a connection, listener or hosted memory.
 func (u *user) holdsNothing() error {
 	for _, q := range must(u.GetStatus(u.ctx, &pb.GetStatusRequest{}))(u.t).Quotas {
-		if q.Used != 0 && q.Flag != "--max-clients" && q.Flag != "--max-calls" {
+		if q.Used != 0 && q.Resource != pb.Resource_RESOURCE_CLIENTS && q.Resource != pb.Resource_RESOURCE_CALLS {
 			return fmt.Errorf("the user still holds %v", q)
 		}
 	}

@@ -213,7 +213,7 @@ func (v *service) Register(ctx context.Context, m *pb.RegisterRequest) (*pb.Regi
 	}
 	remote := r.mr.Remote()
 	packed, err := remote.MarshalBinary()
-	return &pb.RegisterResponse{RegionId: r.id, Stag: remote.STag, Offset: remote.Offset, Length: remote.Length, Remote: packed}, err
+	return &pb.RegisterResponse{RegionId: r.id, Stag: remote.STag, Offset: remote.Offset, Length: remote.Length, PackedRegion: packed}, err
 }
 
 func (v *service) Deregister(ctx context.Context, m *pb.DeregisterRequest) (*pb.DeregisterResponse, error) {

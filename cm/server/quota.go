@@ -35,12 +35,15 @@ const (
 	resourceCount
 )
 
-var resources = [resourceCount]struct{ flag, unit string }{
-	connections:  {"--max-connections", "connections"},
-	listeners:    {"--max-listeners", "listeners"},
-	hostedMemory: {"--max-hosted-memory", "bytes of hosted memory"},
-	clients:      {"--max-clients", "clients"},
-	calls:        {"--max-calls", "open calls"},
+var resources = [resourceCount]struct {
+	key        pb.Resource
+	flag, unit string
+}{
+	connections:  {pb.Resource_RESOURCE_CONNECTIONS, "--max-connections", "connections"},
+	listeners:    {pb.Resource_RESOURCE_LISTENERS, "--max-listeners", "listeners"},
+	hostedMemory: {pb.Resource_RESOURCE_HOSTED_MEMORY, "--max-hosted-memory", "bytes of hosted memory"},
+	clients:      {pb.Resource_RESOURCE_CLIENTS, "--max-clients", "clients"},
+	calls:        {pb.Resource_RESOURCE_CALLS, "--max-calls", "open calls"},
 }
 
 // amounts holds a number for each resource.
@@ -114,7 +117,7 @@ func (q *quotas) describe(uid uint32) (list []*pb.Quota) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for r, used := range q.used[uid] {
-		list = append(list, &pb.Quota{Flag: resources[r].flag, Limit: q.limits[r], Used: used})
+		list = append(list, &pb.Quota{Resource: resources[r].key, Flag: resources[r].flag, Limit: q.limits[r], Used: used})
 	}
 	return list
 }

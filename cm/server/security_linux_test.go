@@ -109,6 +109,9 @@ func TestUsersAreKeptApart(t *testing.T) {
 	}
 	wantError(t, errorOf(dialed()), cmerr.Rejected)
 	wantError(t, errorOf(peer.RecvMessage(root.ctx)), io.EOF)
+	if e := must(l.stream.Recv())(t); e.GetExpired().GetRequestId() != req.Id {
+		t.Errorf("Alice's listener is told %v, want the end of its request", e)
+	}
 	wantStatus(t, errorOf(l.stream.Recv()), codes.Aborted, "user 0 .* asked the daemon to close")
 	wantStatus(t, conn.end(), codes.Aborted, "user 0 .* asked the daemon to close")
 }

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"time"
@@ -47,28 +48,17 @@ func (v *service) Resolve(ctx context.Context, m *pb.ResolveRequest) (*pb.Resolv
 	if err != nil {
 		return nil, err
 	}
-	path, err := v.s.backend.Resolve(ctx, addrs[0], q)
-	if err != nil {
-		return nil, err
-	}
-	return &pb.ResolveResponse{Path: rpc.Path(&path)}, nil
-}
-
-func (v *service) Listen(m *pb.ListenRequest, stream grpc.ServerStreamingServer[pb.ListenResponse]) error {
-	sc := &scope{caller: callerOf(stream.Context())}
-	ctx, stop := until(stream.Context(), v.s.stopping)
-	defer stop(nil)
-	// This runs beside the listener, which a slow client may keep waiting.
-	context.AfterFunc(ctx, func() { v.s.table.closeScope(sc, ended(ctx)) })
-	send := func(m *pb.ListenResponse) {
-		if stream.Send(m) != nil {
-			stop(nil)
+	var first error
+	for _, addr := range addrs {
+		path, err := v.s.backend.Resolve(ctx, addr, q)
+		if err == nil {
+			return &pb.ResolveResponse{Path: rpc.Path(&path), Addresses: rpc.Map(addrs, rpc.Addr)}, nil
+		}
+		if first = cmp.Or(first, err); ctx.Err() != nil {
+			break
 		}
 	}
-	return v.s.listen(ctx, sc, m, nil, listenerClient{
-		listening: func(l *pb.Listening) { send(&pb.ListenResponse{Event: &pb.ListenResponse_Listening{Listening: l}}) },
-		request:   func(c *pb.Connection) { send(&pb.ListenResponse{Event: &pb.ListenResponse_Request{Request: c}}) },
-	})
+	return nil, first
 }
 
 func (v *service) Reject(ctx context.Context, m *pb.RejectRequest) (*pb.RejectResponse, error) {

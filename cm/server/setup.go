@@ -171,10 +171,12 @@ func (s *Server) respond(j *job, sc *scope, socket backend.Socket, deliver func(
 func (s *Server) present(sc *scope, e *entry, request backend.Request, deliver func(*pb.Connection)) error {
 	// The client is told before the entry goes, so that an answer that crosses
 	// the notice fails with the true cause, and not as an unknown id.
+	// It has a goroutine of its own, so a slow client holds up no listener.
+	delivered := make(chan struct{})
+	defer close(delivered)
 	expire := func(cause error) {
-		if sc.notify != nil {
-			sc.notify(&pb.AttachResponse{Event: &pb.AttachResponse_Expired{Expired: &pb.Ended{Id: e.id, Error: rpc.Error(cause)}}})
-		}
+		<-delivered
+		sc.expired(e.id, cause)
 		s.table.end(e, pb.Kind_KIND_REQUEST, cause)
 	}
 	info := request.Info()
@@ -203,7 +205,7 @@ func (s *Server) present(sc *scope, e *entry, request backend.Request, deliver f
 type listenerClient struct {
 	listening func(*pb.Listening)
 	request   func(*pb.Connection)
-	dropped   func(remote netip.AddrPort, err error) // or nil
+	dropped   func(remote netip.AddrPort, err error)
 }
 
 // listen runs a listener until it or ctx ends, and returns why. By then the
@@ -254,9 +256,7 @@ func (s *Server) openListener(ctx context.Context, sc *scope, m *pb.ListenReques
 	spec.OnFailure = func(remote netip.AddrPort, err error) {
 		r := record{owner: sc.identity, since: time.Now(), state: state{kind: pb.Kind_KIND_CONNECTING, remote: remote}}
 		s.report(pb.EventType_EVENT_TYPE_FAILED, r, err)
-		if dropped != nil {
-			dropped(remote, err)
-		}
+		dropped(remote, err)
 	}
 	var e *entry
 	err := d.Err()
@@ -290,7 +290,5 @@ func (s *Server) admit(sc *scope, request backend.Request, client listenerClient
 	_ = request.Reject(backend.Offer{})
 	err = cmerr.Wrap(err, cmerr.PhaseDaemon, "the request from %v was rejected", remote)
 	s.report(pb.EventType_EVENT_TYPE_FAILED, record{owner: sc.identity, since: time.Now(), state: st}, err)
-	if client.dropped != nil {
-		client.dropped(remote, err)
-	}
+	client.dropped(remote, err)
 }

@@ -19,7 +19,9 @@ import (
 // A scope is one streaming call, as the holder of entries.
 type scope struct {
 	*caller
-	notify func(*pb.AttachResponse) // sends a notice to a Go client, and may block; or nil
+	// expired tells the client that a request has ended unanswered, and may
+	// block. It is nil in a call that is given no requests.
+	expired func(id uint64, cause error)
 
 	// The table's lock guards these.
 	entries map[uint64]*entry

@@ -27,7 +27,7 @@ async def run(socket: str, host: str, port: int, text: bytes) -> bytes:
             await daemon.Store(hosted_pb2.StoreRequest(region_id=region.region_id, position=start, data=part))
 
         ip = f"[{path.destination}]" if ":" in path.destination else path.destination
-        connect = types_pb2.Connect(remote=f"{ip}:{port}", offer=types_pb2.Offer(private_data=region.remote))
+        connect = types_pb2.Connect(remote=f"{ip}:{port}", offer=types_pb2.Offer(private_data=region.packed_region))
         conn = rdma.Connection(daemon)
         info = await conn.start(hosted_pb2.OpenRequest(connect=connect, domain_id=domain))
         print(f"connected to {info.remote} with MPA revision {info.mpa_revision}")

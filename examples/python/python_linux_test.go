@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -114,6 +115,15 @@ func TestExamples(t *testing.T) {
 		if e, _ := errors.AsType[*cmerr.Error](err); e == nil || e.Reject == nil || !bytes.Contains(e.Reject.PrivateData, []byte("name a region")) {
 			t.Errorf("got %v, want the server's explanation", err)
 		}
+	})
+
+	t.Run("Python hears of a stray connection", func(t *testing.T) {
+		tcp, err := net.Dial("tcp", "127.0.0.1:"+port)
+		labtest.Check(t, err)
+		defer tcp.Close()
+		_, err = tcp.Write([]byte("GET / HTTP/1.1\r\nHost: example\r\n\r\n"))
+		labtest.Check(t, err)
+		pyServer.Await("dropped " + tcp.LocalAddr().String() + ": .")
 	})
 
 	l, err := m.Listen(ctx, "[::1]:0", cm.ListenConfig{})

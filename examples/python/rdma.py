@@ -43,7 +43,7 @@ class Remote:
 
     @classmethod
     def unpack(cls, data: bytes) -> "Remote":
-        """Reads the 16 bytes of RegisterResponse.remote, or raises struct.error."""
+        """Reads the 16 bytes of RegisterResponse.packed_region, or raises struct.error."""
         return cls(*struct.unpack(">QII", data))
 
 

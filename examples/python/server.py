@@ -67,6 +67,10 @@ async def serve(socket: str, address: str) -> None:
                 task = asyncio.create_task(answer_or_report(daemon, event.request))
                 answering.add(task)
                 task.add_done_callback(answering.discard)
+            elif event.HasField("expired"):
+                print(f"request {event.expired.request_id} expired: {event.expired.error.message}", file=sys.stderr)
+            elif event.HasField("dropped"):
+                print(f"dropped {event.dropped.remote}: {event.dropped.error.message}", file=sys.stderr)
 
 
 def main() -> None:

@@ -1145,7 +1145,7 @@ type RegisterResponse struct {
 	Length uint64 `protobuf:"varint,4,opt,name=length,proto3" json:"length,omitempty"`
 	// The three values above as 16 bytes to send to a peer, in the layout of rping
 	// and of the Go engine: offset (8), stag (4) and length (4), all big-endian.
-	Remote        []byte `protobuf:"bytes,5,opt,name=remote,proto3" json:"remote,omitempty"`
+	PackedRegion  []byte `protobuf:"bytes,5,opt,name=packed_region,json=packedRegion,proto3" json:"packed_region,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1208,9 +1208,9 @@ func (x *RegisterResponse) GetLength() uint64 {
 	return 0
 }
 
-func (x *RegisterResponse) GetRemote() []byte {
+func (x *RegisterResponse) GetPackedRegion() []byte {
 	if x != nil {
-		return x.Remote
+		return x.PackedRegion
 	}
 	return nil
 }
@@ -1585,13 +1585,13 @@ const file_warpcm_v1_hosted_proto_rawDesc = "" +
 	"\fremote_write\x18\x04 \x01(\bR\vremoteWrite\x12#\n" +
 	"\rremote_atomic\x18\x05 \x01(\bR\fremoteAtomic\x12\x16\n" +
 	"\x06offset\x18\x06 \x01(\x04R\x06offset\x12#\n" +
-	"\rconnection_id\x18\a \x01(\x04R\fconnectionId\"\x8b\x01\n" +
+	"\rconnection_id\x18\a \x01(\x04R\fconnectionId\"\x98\x01\n" +
 	"\x10RegisterResponse\x12\x1b\n" +
 	"\tregion_id\x18\x01 \x01(\x04R\bregionId\x12\x12\n" +
 	"\x04stag\x18\x02 \x01(\rR\x04stag\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x04R\x06offset\x12\x16\n" +
-	"\x06length\x18\x04 \x01(\x04R\x06length\x12\x16\n" +
-	"\x06remote\x18\x05 \x01(\fR\x06remote\"0\n" +
+	"\x06length\x18\x04 \x01(\x04R\x06length\x12#\n" +
+	"\rpacked_region\x18\x05 \x01(\fR\fpackedRegion\"0\n" +
 	"\x11DeregisterRequest\x12\x1b\n" +
 	"\tregion_id\x18\x01 \x01(\x04R\bregionId\"\x14\n" +
 	"\x12DeregisterResponse\"^\n" +

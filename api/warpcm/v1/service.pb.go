@@ -112,11 +112,75 @@ func (EventType) EnumDescriptor() ([]byte, []int) {
 	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{0}
 }
 
+// Something of which each user may hold only so much.
+type Resource int32
+
+const (
+	// Never sent.
+	Resource_RESOURCE_UNSPECIFIED Resource = 0
+	// Unanswered requests, set-ups, and hosted and handed-off connections.
+	Resource_RESOURCE_CONNECTIONS Resource = 1
+	// Listeners.
+	Resource_RESOURCE_LISTENERS Resource = 2
+	// Bytes of regions, and of the buffers of hosted connections.
+	Resource_RESOURCE_HOSTED_MEMORY Resource = 3
+	// gRPC connections to the daemon's socket.
+	Resource_RESOURCE_CLIENTS Resource = 4
+	// Open gRPC calls.
+	Resource_RESOURCE_CALLS Resource = 5
+)
+
+// Enum value maps for Resource.
+var (
+	Resource_name = map[int32]string{
+		0: "RESOURCE_UNSPECIFIED",
+		1: "RESOURCE_CONNECTIONS",
+		2: "RESOURCE_LISTENERS",
+		3: "RESOURCE_HOSTED_MEMORY",
+		4: "RESOURCE_CLIENTS",
+		5: "RESOURCE_CALLS",
+	}
+	Resource_value = map[string]int32{
+		"RESOURCE_UNSPECIFIED":   0,
+		"RESOURCE_CONNECTIONS":   1,
+		"RESOURCE_LISTENERS":     2,
+		"RESOURCE_HOSTED_MEMORY": 3,
+		"RESOURCE_CLIENTS":       4,
+		"RESOURCE_CALLS":         5,
+	}
+)
+
+func (x Resource) Enum() *Resource {
+	p := new(Resource)
+	*p = x
+	return p
+}
+
+func (x Resource) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Resource) Descriptor() protoreflect.EnumDescriptor {
+	return file_warpcm_v1_service_proto_enumTypes[1].Descriptor()
+}
+
+func (Resource) Type() protoreflect.EnumType {
+	return &file_warpcm_v1_service_proto_enumTypes[1]
+}
+
+func (x Resource) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Resource.Descriptor instead.
+func (Resource) EnumDescriptor() ([]byte, []int) {
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{1}
+}
+
 // Asks for the path to a destination.
 type ResolveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// An IP address, such as "192.0.2.1" or "fe80::1%eth0", or a host name, of
-	// whose addresses the first is used.
+	// An IP address, such as "192.0.2.1" or "fe80::1%eth0", or a host name.
 	Destination string `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
 	// An address of this host to send from. Empty leaves the choice to the kernel.
 	Source string `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
@@ -126,7 +190,8 @@ type ResolveRequest struct {
 	SourcePort uint32 `protobuf:"varint,4,opt,name=source_port,json=sourcePort,proto3" json:"source_port,omitempty"`
 	// The connection's remote TCP port, likewise.
 	DestinationPort uint32 `protobuf:"varint,5,opt,name=destination_port,json=destinationPort,proto3" json:"destination_port,omitempty"`
-	// Microseconds that the call may take. 0 means 30 s; a probe gives up after 3 s.
+	// Microseconds that the whole call may take, with the look-up of a name. 0
+	// means 30 s. A neighbour that does not answer is given up sooner, after 3 s.
 	TimeoutUs     int64 `protobuf:"varint,6,opt,name=timeout_us,json=timeoutUs,proto3" json:"timeout_us,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -207,8 +272,11 @@ func (x *ResolveRequest) GetTimeoutUs() int64 {
 // Gives the path to a destination.
 type ResolveResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The path.
-	Path          *Path `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// The path to the first of the addresses that has one. If none has, the call
+	// fails with the first one's error.
+	Path *Path `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// All the destination's IP addresses, in the order in which to try them.
+	Addresses     []string `protobuf:"bytes,2,rep,name=addresses,proto3" json:"addresses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -246,6 +314,13 @@ func (*ResolveResponse) Descriptor() ([]byte, []int) {
 func (x *ResolveResponse) GetPath() *Path {
 	if x != nil {
 		return x.Path
+	}
+	return nil
+}
+
+func (x *ResolveResponse) GetAddresses() []string {
+	if x != nil {
+		return x.Addresses
 	}
 	return nil
 }
@@ -360,7 +435,7 @@ func (x *ListenRequest) GetAnswerTimeoutUs() int64 {
 	return 0
 }
 
-// One event of a listener.
+// One event of a listener. Skip those of a kind that you do not know.
 type ListenResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What happened.
@@ -369,6 +444,8 @@ type ListenResponse struct {
 	//
 	//	*ListenResponse_Listening
 	//	*ListenResponse_Request
+	//	*ListenResponse_Expired
+	//	*ListenResponse_Dropped
 	Event         isListenResponse_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -429,6 +506,24 @@ func (x *ListenResponse) GetRequest() *Connection {
 	return nil
 }
 
+func (x *ListenResponse) GetExpired() *Expired {
+	if x != nil {
+		if x, ok := x.Event.(*ListenResponse_Expired); ok {
+			return x.Expired
+		}
+	}
+	return nil
+}
+
+func (x *ListenResponse) GetDropped() *Dropped {
+	if x != nil {
+		if x, ok := x.Event.(*ListenResponse_Dropped); ok {
+			return x.Dropped
+		}
+	}
+	return nil
+}
+
 type isListenResponse_Event interface {
 	isListenResponse_Event()
 }
@@ -443,9 +538,146 @@ type ListenResponse_Request struct {
 	Request *Connection `protobuf:"bytes,2,opt,name=request,proto3,oneof"`
 }
 
+type ListenResponse_Expired struct {
+	// An earlier request has ended without the client's answer.
+	Expired *Expired `protobuf:"bytes,3,opt,name=expired,proto3,oneof"`
+}
+
+type ListenResponse_Dropped struct {
+	// A TCP connection has ended without becoming a request.
+	Dropped *Dropped `protobuf:"bytes,4,opt,name=dropped,proto3,oneof"`
+}
+
 func (*ListenResponse_Listening) isListenResponse_Event() {}
 
 func (*ListenResponse_Request) isListenResponse_Event() {}
+
+func (*ListenResponse_Expired) isListenResponse_Event() {}
+
+func (*ListenResponse_Dropped) isListenResponse_Event() {}
+
+// Tells of a request that can no longer be answered: its time ran out, its port
+// vanished, or Disconnect closed it. The daemon has rejected it. Every such
+// request is reported while the listener lasts.
+type Expired struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The id of the request.
+	RequestId uint64 `protobuf:"varint,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Why.
+	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Expired) Reset() {
+	*x = Expired{}
+	mi := &file_warpcm_v1_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Expired) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Expired) ProtoMessage() {}
+
+func (x *Expired) ProtoReflect() protoreflect.Message {
+	mi := &file_warpcm_v1_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Expired.ProtoReflect.Descriptor instead.
+func (*Expired) Descriptor() ([]byte, []int) {
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Expired) GetRequestId() uint64 {
+	if x != nil {
+		return x.RequestId
+	}
+	return 0
+}
+
+func (x *Expired) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+// Tells of a TCP connection that made no valid request in time, or for which a
+// limit left no room. The listener carries on, and never waits to report one.
+type Dropped struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The peer's address. Empty if accepting the connection failed.
+	Remote string `protobuf:"bytes,1,opt,name=remote,proto3" json:"remote,omitempty"`
+	// Why.
+	Error *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// How many more were dropped since the last such event, and are not reported
+	// because the client had fallen behind.
+	Missed        uint64 `protobuf:"varint,3,opt,name=missed,proto3" json:"missed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Dropped) Reset() {
+	*x = Dropped{}
+	mi := &file_warpcm_v1_service_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Dropped) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Dropped) ProtoMessage() {}
+
+func (x *Dropped) ProtoReflect() protoreflect.Message {
+	mi := &file_warpcm_v1_service_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Dropped.ProtoReflect.Descriptor instead.
+func (*Dropped) Descriptor() ([]byte, []int) {
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Dropped) GetRemote() string {
+	if x != nil {
+		return x.Remote
+	}
+	return ""
+}
+
+func (x *Dropped) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *Dropped) GetMissed() uint64 {
+	if x != nil {
+		return x.Missed
+	}
+	return 0
+}
 
 // Gives a listener's address.
 type Listening struct {
@@ -462,7 +694,7 @@ type Listening struct {
 
 func (x *Listening) Reset() {
 	*x = Listening{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[4]
+	mi := &file_warpcm_v1_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -474,7 +706,7 @@ func (x *Listening) String() string {
 func (*Listening) ProtoMessage() {}
 
 func (x *Listening) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[4]
+	mi := &file_warpcm_v1_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -487,7 +719,7 @@ func (x *Listening) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Listening.ProtoReflect.Descriptor instead.
 func (*Listening) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{4}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Listening) GetId() uint64 {
@@ -524,7 +756,7 @@ type RejectRequest struct {
 
 func (x *RejectRequest) Reset() {
 	*x = RejectRequest{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[5]
+	mi := &file_warpcm_v1_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -536,7 +768,7 @@ func (x *RejectRequest) String() string {
 func (*RejectRequest) ProtoMessage() {}
 
 func (x *RejectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[5]
+	mi := &file_warpcm_v1_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -549,7 +781,7 @@ func (x *RejectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejectRequest.ProtoReflect.Descriptor instead.
 func (*RejectRequest) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{5}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RejectRequest) GetRequestId() uint64 {
@@ -575,7 +807,7 @@ type RejectResponse struct {
 
 func (x *RejectResponse) Reset() {
 	*x = RejectResponse{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[6]
+	mi := &file_warpcm_v1_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -587,7 +819,7 @@ func (x *RejectResponse) String() string {
 func (*RejectResponse) ProtoMessage() {}
 
 func (x *RejectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[6]
+	mi := &file_warpcm_v1_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -600,7 +832,7 @@ func (x *RejectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejectResponse.ProtoReflect.Descriptor instead.
 func (*RejectResponse) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{6}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{8}
 }
 
 // Names what to close.
@@ -614,7 +846,7 @@ type DisconnectRequest struct {
 
 func (x *DisconnectRequest) Reset() {
 	*x = DisconnectRequest{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[7]
+	mi := &file_warpcm_v1_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -626,7 +858,7 @@ func (x *DisconnectRequest) String() string {
 func (*DisconnectRequest) ProtoMessage() {}
 
 func (x *DisconnectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[7]
+	mi := &file_warpcm_v1_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -639,7 +871,7 @@ func (x *DisconnectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DisconnectRequest.ProtoReflect.Descriptor instead.
 func (*DisconnectRequest) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{7}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DisconnectRequest) GetId() uint64 {
@@ -658,7 +890,7 @@ type DisconnectResponse struct {
 
 func (x *DisconnectResponse) Reset() {
 	*x = DisconnectResponse{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[8]
+	mi := &file_warpcm_v1_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -670,7 +902,7 @@ func (x *DisconnectResponse) String() string {
 func (*DisconnectResponse) ProtoMessage() {}
 
 func (x *DisconnectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[8]
+	mi := &file_warpcm_v1_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -683,7 +915,7 @@ func (x *DisconnectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DisconnectResponse.ProtoReflect.Descriptor instead.
 func (*DisconnectResponse) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{8}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{10}
 }
 
 // Asks for a page of listeners, requests and connections.
@@ -697,7 +929,7 @@ type ListConnectionsRequest struct {
 
 func (x *ListConnectionsRequest) Reset() {
 	*x = ListConnectionsRequest{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[9]
+	mi := &file_warpcm_v1_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -709,7 +941,7 @@ func (x *ListConnectionsRequest) String() string {
 func (*ListConnectionsRequest) ProtoMessage() {}
 
 func (x *ListConnectionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[9]
+	mi := &file_warpcm_v1_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -722,7 +954,7 @@ func (x *ListConnectionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListConnectionsRequest.ProtoReflect.Descriptor instead.
 func (*ListConnectionsRequest) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{9}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListConnectionsRequest) GetAfterId() uint64 {
@@ -745,7 +977,7 @@ type ListConnectionsResponse struct {
 
 func (x *ListConnectionsResponse) Reset() {
 	*x = ListConnectionsResponse{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[10]
+	mi := &file_warpcm_v1_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -757,7 +989,7 @@ func (x *ListConnectionsResponse) String() string {
 func (*ListConnectionsResponse) ProtoMessage() {}
 
 func (x *ListConnectionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[10]
+	mi := &file_warpcm_v1_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -770,7 +1002,7 @@ func (x *ListConnectionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListConnectionsResponse.ProtoReflect.Descriptor instead.
 func (*ListConnectionsResponse) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{10}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListConnectionsResponse) GetConnections() []*Connection {
@@ -796,7 +1028,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[11]
+	mi := &file_warpcm_v1_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -808,7 +1040,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[11]
+	mi := &file_warpcm_v1_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -821,7 +1053,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{11}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{13}
 }
 
 // One event.
@@ -847,7 +1079,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[12]
+	mi := &file_warpcm_v1_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -859,7 +1091,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[12]
+	mi := &file_warpcm_v1_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -872,7 +1104,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{12}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WatchEventsResponse) GetEvent() EventType {
@@ -933,7 +1165,7 @@ type ListPortsRequest struct {
 
 func (x *ListPortsRequest) Reset() {
 	*x = ListPortsRequest{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[13]
+	mi := &file_warpcm_v1_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -945,7 +1177,7 @@ func (x *ListPortsRequest) String() string {
 func (*ListPortsRequest) ProtoMessage() {}
 
 func (x *ListPortsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[13]
+	mi := &file_warpcm_v1_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -958,7 +1190,7 @@ func (x *ListPortsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPortsRequest.ProtoReflect.Descriptor instead.
 func (*ListPortsRequest) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{13}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{15}
 }
 
 // Holds the ports.
@@ -972,7 +1204,7 @@ type ListPortsResponse struct {
 
 func (x *ListPortsResponse) Reset() {
 	*x = ListPortsResponse{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[14]
+	mi := &file_warpcm_v1_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -984,7 +1216,7 @@ func (x *ListPortsResponse) String() string {
 func (*ListPortsResponse) ProtoMessage() {}
 
 func (x *ListPortsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[14]
+	mi := &file_warpcm_v1_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -997,7 +1229,7 @@ func (x *ListPortsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPortsResponse.ProtoReflect.Descriptor instead.
 func (*ListPortsResponse) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{14}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListPortsResponse) GetPorts() []*Port {
@@ -1016,7 +1248,7 @@ type ListNeighborsRequest struct {
 
 func (x *ListNeighborsRequest) Reset() {
 	*x = ListNeighborsRequest{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[15]
+	mi := &file_warpcm_v1_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1028,7 +1260,7 @@ func (x *ListNeighborsRequest) String() string {
 func (*ListNeighborsRequest) ProtoMessage() {}
 
 func (x *ListNeighborsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[15]
+	mi := &file_warpcm_v1_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1041,7 +1273,7 @@ func (x *ListNeighborsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNeighborsRequest.ProtoReflect.Descriptor instead.
 func (*ListNeighborsRequest) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{15}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{17}
 }
 
 // Holds the neighbours.
@@ -1055,7 +1287,7 @@ type ListNeighborsResponse struct {
 
 func (x *ListNeighborsResponse) Reset() {
 	*x = ListNeighborsResponse{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[16]
+	mi := &file_warpcm_v1_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1067,7 +1299,7 @@ func (x *ListNeighborsResponse) String() string {
 func (*ListNeighborsResponse) ProtoMessage() {}
 
 func (x *ListNeighborsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[16]
+	mi := &file_warpcm_v1_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1080,7 +1312,7 @@ func (x *ListNeighborsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNeighborsResponse.ProtoReflect.Descriptor instead.
 func (*ListNeighborsResponse) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{16}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListNeighborsResponse) GetNeighbors() []*Neighbor {
@@ -1115,7 +1347,7 @@ type Neighbor struct {
 
 func (x *Neighbor) Reset() {
 	*x = Neighbor{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[17]
+	mi := &file_warpcm_v1_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1127,7 +1359,7 @@ func (x *Neighbor) String() string {
 func (*Neighbor) ProtoMessage() {}
 
 func (x *Neighbor) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[17]
+	mi := &file_warpcm_v1_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1140,7 +1372,7 @@ func (x *Neighbor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Neighbor.ProtoReflect.Descriptor instead.
 func (*Neighbor) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{17}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Neighbor) GetAddress() string {
@@ -1210,7 +1442,7 @@ type FlushNeighborsRequest struct {
 
 func (x *FlushNeighborsRequest) Reset() {
 	*x = FlushNeighborsRequest{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[18]
+	mi := &file_warpcm_v1_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1222,7 +1454,7 @@ func (x *FlushNeighborsRequest) String() string {
 func (*FlushNeighborsRequest) ProtoMessage() {}
 
 func (x *FlushNeighborsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[18]
+	mi := &file_warpcm_v1_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1235,7 +1467,7 @@ func (x *FlushNeighborsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FlushNeighborsRequest.ProtoReflect.Descriptor instead.
 func (*FlushNeighborsRequest) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{18}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *FlushNeighborsRequest) GetAddress() string {
@@ -1256,7 +1488,7 @@ type FlushNeighborsResponse struct {
 
 func (x *FlushNeighborsResponse) Reset() {
 	*x = FlushNeighborsResponse{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[19]
+	mi := &file_warpcm_v1_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1268,7 +1500,7 @@ func (x *FlushNeighborsResponse) String() string {
 func (*FlushNeighborsResponse) ProtoMessage() {}
 
 func (x *FlushNeighborsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[19]
+	mi := &file_warpcm_v1_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1281,7 +1513,7 @@ func (x *FlushNeighborsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FlushNeighborsResponse.ProtoReflect.Descriptor instead.
 func (*FlushNeighborsResponse) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{19}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *FlushNeighborsResponse) GetFlushed() int32 {
@@ -1300,7 +1532,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[20]
+	mi := &file_warpcm_v1_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1312,7 +1544,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[20]
+	mi := &file_warpcm_v1_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1325,7 +1557,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{20}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{22}
 }
 
 // Describes the daemon, and the caller's use of it.
@@ -1349,7 +1581,7 @@ type GetStatusResponse struct {
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[21]
+	mi := &file_warpcm_v1_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1361,7 +1593,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[21]
+	mi := &file_warpcm_v1_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1374,7 +1606,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{21}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GetStatusResponse) GetPid() int32 {
@@ -1422,7 +1654,9 @@ func (x *GetStatusResponse) GetQuotas() []*Quota {
 // One per-user limit.
 type Quota struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The flag of warpcmd that sets it, such as "--max-listeners".
+	// What is limited.
+	Resource Resource `protobuf:"varint,4,opt,name=resource,proto3,enum=warpcm.v1.Resource" json:"resource,omitempty"`
+	// For people: the flag of warpcmd that sets it, such as "--max-listeners".
 	Flag string `protobuf:"bytes,1,opt,name=flag,proto3" json:"flag,omitempty"`
 	// The limit.
 	Limit int64 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
@@ -1434,7 +1668,7 @@ type Quota struct {
 
 func (x *Quota) Reset() {
 	*x = Quota{}
-	mi := &file_warpcm_v1_service_proto_msgTypes[22]
+	mi := &file_warpcm_v1_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1446,7 +1680,7 @@ func (x *Quota) String() string {
 func (*Quota) ProtoMessage() {}
 
 func (x *Quota) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_service_proto_msgTypes[22]
+	mi := &file_warpcm_v1_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1459,7 +1693,14 @@ func (x *Quota) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Quota.ProtoReflect.Descriptor instead.
 func (*Quota) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{22}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *Quota) GetResource() Resource {
+	if x != nil {
+		return x.Resource
+	}
+	return Resource_RESOURCE_UNSPECIFIED
 }
 
 func (x *Quota) GetFlag() string {
@@ -1496,9 +1737,10 @@ const file_warpcm_v1_service_proto_rawDesc = "" +
 	"sourcePort\x12)\n" +
 	"\x10destination_port\x18\x05 \x01(\rR\x0fdestinationPort\x12\x1d\n" +
 	"\n" +
-	"timeout_us\x18\x06 \x01(\x03R\ttimeoutUs\"6\n" +
+	"timeout_us\x18\x06 \x01(\x03R\ttimeoutUs\"T\n" +
 	"\x0fResolveResponse\x12#\n" +
-	"\x04path\x18\x01 \x01(\v2\x0f.warpcm.v1.PathR\x04path\"\xbf\x02\n" +
+	"\x04path\x18\x01 \x01(\v2\x0f.warpcm.v1.PathR\x04path\x12\x1c\n" +
+	"\taddresses\x18\x02 \x03(\tR\taddresses\"\xbf\x02\n" +
 	"\rListenRequest\x12\x14\n" +
 	"\x05local\x18\x01 \x01(\tR\x05local\x122\n" +
 	"\aoptions\x18\x02 \x01(\v2\x18.warpcm.v1.SocketOptionsR\aoptions\x12\x1b\n" +
@@ -1507,11 +1749,21 @@ const file_warpcm_v1_service_proto_rawDesc = "" +
 	"\abacklog\x18\x05 \x01(\x05R\abacklog\x12%\n" +
 	"\x0emax_handshakes\x18\x06 \x01(\x05R\rmaxHandshakes\x120\n" +
 	"\x14handshake_timeout_us\x18\a \x01(\x03R\x12handshakeTimeoutUs\x12*\n" +
-	"\x11answer_timeout_us\x18\b \x01(\x03R\x0fanswerTimeoutUs\"\x82\x01\n" +
+	"\x11answer_timeout_us\x18\b \x01(\x03R\x0fanswerTimeoutUs\"\xe2\x01\n" +
 	"\x0eListenResponse\x124\n" +
 	"\tlistening\x18\x01 \x01(\v2\x14.warpcm.v1.ListeningH\x00R\tlistening\x121\n" +
-	"\arequest\x18\x02 \x01(\v2\x15.warpcm.v1.ConnectionH\x00R\arequestB\a\n" +
-	"\x05event\"L\n" +
+	"\arequest\x18\x02 \x01(\v2\x15.warpcm.v1.ConnectionH\x00R\arequest\x12.\n" +
+	"\aexpired\x18\x03 \x01(\v2\x12.warpcm.v1.ExpiredH\x00R\aexpired\x12.\n" +
+	"\adropped\x18\x04 \x01(\v2\x12.warpcm.v1.DroppedH\x00R\adroppedB\a\n" +
+	"\x05event\"P\n" +
+	"\aExpired\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\x04R\trequestId\x12&\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.warpcm.v1.ErrorR\x05error\"a\n" +
+	"\aDropped\x12\x16\n" +
+	"\x06remote\x18\x01 \x01(\tR\x06remote\x12&\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.warpcm.v1.ErrorR\x05error\x12\x16\n" +
+	"\x06missed\x18\x03 \x01(\x04R\x06missed\"L\n" +
 	"\tListening\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05local\x18\x02 \x01(\tR\x05local\x12\x19\n" +
@@ -1570,8 +1822,9 @@ const file_warpcm_v1_service_proto_rawDesc = "" +
 	"\vcap_net_raw\x18\x03 \x01(\bR\tcapNetRaw\x12\"\n" +
 	"\rcap_net_admin\x18\x04 \x01(\bR\vcapNetAdmin\x12\x1b\n" +
 	"\tcap_chown\x18\x05 \x01(\bR\bcapChown\x12(\n" +
-	"\x06quotas\x18\x06 \x03(\v2\x10.warpcm.v1.QuotaR\x06quotas\"E\n" +
-	"\x05Quota\x12\x12\n" +
+	"\x06quotas\x18\x06 \x03(\v2\x10.warpcm.v1.QuotaR\x06quotas\"v\n" +
+	"\x05Quota\x12/\n" +
+	"\bresource\x18\x04 \x01(\x0e2\x13.warpcm.v1.ResourceR\bresource\x12\x12\n" +
 	"\x04flag\x18\x01 \x01(\tR\x04flag\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x03R\x05limit\x12\x12\n" +
 	"\x04used\x18\x03 \x01(\x03R\x04used*\xce\x02\n" +
@@ -1588,7 +1841,14 @@ const file_warpcm_v1_service_proto_rawDesc = "" +
 	"\x15EVENT_TYPE_PORT_ADDED\x10\t\x12\x1b\n" +
 	"\x17EVENT_TYPE_PORT_REMOVED\x10\n" +
 	"\x12\x1b\n" +
-	"\x17EVENT_TYPE_PORT_CHANGED\x10\v2\x9d\t\n" +
+	"\x17EVENT_TYPE_PORT_CHANGED\x10\v*\x9c\x01\n" +
+	"\bResource\x12\x18\n" +
+	"\x14RESOURCE_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14RESOURCE_CONNECTIONS\x10\x01\x12\x16\n" +
+	"\x12RESOURCE_LISTENERS\x10\x02\x12\x1a\n" +
+	"\x16RESOURCE_HOSTED_MEMORY\x10\x03\x12\x14\n" +
+	"\x10RESOURCE_CLIENTS\x10\x04\x12\x12\n" +
+	"\x0eRESOURCE_CALLS\x10\x052\x9d\t\n" +
 	"\x18ConnectionManagerService\x12@\n" +
 	"\aResolve\x12\x19.warpcm.v1.ResolveRequest\x1a\x1a.warpcm.v1.ResolveResponse\x12?\n" +
 	"\x06Listen\x12\x18.warpcm.v1.ListenRequest\x1a\x19.warpcm.v1.ListenResponse0\x01\x12=\n" +
@@ -1622,105 +1882,113 @@ func file_warpcm_v1_service_proto_rawDescGZIP() []byte {
 	return file_warpcm_v1_service_proto_rawDescData
 }
 
-var file_warpcm_v1_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_warpcm_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_warpcm_v1_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_warpcm_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_warpcm_v1_service_proto_goTypes = []any{
 	(EventType)(0),                  // 0: warpcm.v1.EventType
-	(*ResolveRequest)(nil),          // 1: warpcm.v1.ResolveRequest
-	(*ResolveResponse)(nil),         // 2: warpcm.v1.ResolveResponse
-	(*ListenRequest)(nil),           // 3: warpcm.v1.ListenRequest
-	(*ListenResponse)(nil),          // 4: warpcm.v1.ListenResponse
-	(*Listening)(nil),               // 5: warpcm.v1.Listening
-	(*RejectRequest)(nil),           // 6: warpcm.v1.RejectRequest
-	(*RejectResponse)(nil),          // 7: warpcm.v1.RejectResponse
-	(*DisconnectRequest)(nil),       // 8: warpcm.v1.DisconnectRequest
-	(*DisconnectResponse)(nil),      // 9: warpcm.v1.DisconnectResponse
-	(*ListConnectionsRequest)(nil),  // 10: warpcm.v1.ListConnectionsRequest
-	(*ListConnectionsResponse)(nil), // 11: warpcm.v1.ListConnectionsResponse
-	(*WatchEventsRequest)(nil),      // 12: warpcm.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),     // 13: warpcm.v1.WatchEventsResponse
-	(*ListPortsRequest)(nil),        // 14: warpcm.v1.ListPortsRequest
-	(*ListPortsResponse)(nil),       // 15: warpcm.v1.ListPortsResponse
-	(*ListNeighborsRequest)(nil),    // 16: warpcm.v1.ListNeighborsRequest
-	(*ListNeighborsResponse)(nil),   // 17: warpcm.v1.ListNeighborsResponse
-	(*Neighbor)(nil),                // 18: warpcm.v1.Neighbor
-	(*FlushNeighborsRequest)(nil),   // 19: warpcm.v1.FlushNeighborsRequest
-	(*FlushNeighborsResponse)(nil),  // 20: warpcm.v1.FlushNeighborsResponse
-	(*GetStatusRequest)(nil),        // 21: warpcm.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),       // 22: warpcm.v1.GetStatusResponse
-	(*Quota)(nil),                   // 23: warpcm.v1.Quota
-	(*SocketOptions)(nil),           // 24: warpcm.v1.SocketOptions
-	(*Path)(nil),                    // 25: warpcm.v1.Path
-	(*Connection)(nil),              // 26: warpcm.v1.Connection
-	(*Offer)(nil),                   // 27: warpcm.v1.Offer
-	(*Error)(nil),                   // 28: warpcm.v1.Error
-	(*Port)(nil),                    // 29: warpcm.v1.Port
-	(*OpenRequest)(nil),             // 30: warpcm.v1.OpenRequest
-	(*OpenDomainRequest)(nil),       // 31: warpcm.v1.OpenDomainRequest
-	(*RegisterRequest)(nil),         // 32: warpcm.v1.RegisterRequest
-	(*DeregisterRequest)(nil),       // 33: warpcm.v1.DeregisterRequest
-	(*LoadRequest)(nil),             // 34: warpcm.v1.LoadRequest
-	(*StoreRequest)(nil),            // 35: warpcm.v1.StoreRequest
-	(*OpenResponse)(nil),            // 36: warpcm.v1.OpenResponse
-	(*OpenDomainResponse)(nil),      // 37: warpcm.v1.OpenDomainResponse
-	(*RegisterResponse)(nil),        // 38: warpcm.v1.RegisterResponse
-	(*DeregisterResponse)(nil),      // 39: warpcm.v1.DeregisterResponse
-	(*LoadResponse)(nil),            // 40: warpcm.v1.LoadResponse
-	(*StoreResponse)(nil),           // 41: warpcm.v1.StoreResponse
+	(Resource)(0),                   // 1: warpcm.v1.Resource
+	(*ResolveRequest)(nil),          // 2: warpcm.v1.ResolveRequest
+	(*ResolveResponse)(nil),         // 3: warpcm.v1.ResolveResponse
+	(*ListenRequest)(nil),           // 4: warpcm.v1.ListenRequest
+	(*ListenResponse)(nil),          // 5: warpcm.v1.ListenResponse
+	(*Expired)(nil),                 // 6: warpcm.v1.Expired
+	(*Dropped)(nil),                 // 7: warpcm.v1.Dropped
+	(*Listening)(nil),               // 8: warpcm.v1.Listening
+	(*RejectRequest)(nil),           // 9: warpcm.v1.RejectRequest
+	(*RejectResponse)(nil),          // 10: warpcm.v1.RejectResponse
+	(*DisconnectRequest)(nil),       // 11: warpcm.v1.DisconnectRequest
+	(*DisconnectResponse)(nil),      // 12: warpcm.v1.DisconnectResponse
+	(*ListConnectionsRequest)(nil),  // 13: warpcm.v1.ListConnectionsRequest
+	(*ListConnectionsResponse)(nil), // 14: warpcm.v1.ListConnectionsResponse
+	(*WatchEventsRequest)(nil),      // 15: warpcm.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),     // 16: warpcm.v1.WatchEventsResponse
+	(*ListPortsRequest)(nil),        // 17: warpcm.v1.ListPortsRequest
+	(*ListPortsResponse)(nil),       // 18: warpcm.v1.ListPortsResponse
+	(*ListNeighborsRequest)(nil),    // 19: warpcm.v1.ListNeighborsRequest
+	(*ListNeighborsResponse)(nil),   // 20: warpcm.v1.ListNeighborsResponse
+	(*Neighbor)(nil),                // 21: warpcm.v1.Neighbor
+	(*FlushNeighborsRequest)(nil),   // 22: warpcm.v1.FlushNeighborsRequest
+	(*FlushNeighborsResponse)(nil),  // 23: warpcm.v1.FlushNeighborsResponse
+	(*GetStatusRequest)(nil),        // 24: warpcm.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),       // 25: warpcm.v1.GetStatusResponse
+	(*Quota)(nil),                   // 26: warpcm.v1.Quota
+	(*SocketOptions)(nil),           // 27: warpcm.v1.SocketOptions
+	(*Path)(nil),                    // 28: warpcm.v1.Path
+	(*Connection)(nil),              // 29: warpcm.v1.Connection
+	(*Error)(nil),                   // 30: warpcm.v1.Error
+	(*Offer)(nil),                   // 31: warpcm.v1.Offer
+	(*Port)(nil),                    // 32: warpcm.v1.Port
+	(*OpenRequest)(nil),             // 33: warpcm.v1.OpenRequest
+	(*OpenDomainRequest)(nil),       // 34: warpcm.v1.OpenDomainRequest
+	(*RegisterRequest)(nil),         // 35: warpcm.v1.RegisterRequest
+	(*DeregisterRequest)(nil),       // 36: warpcm.v1.DeregisterRequest
+	(*LoadRequest)(nil),             // 37: warpcm.v1.LoadRequest
+	(*StoreRequest)(nil),            // 38: warpcm.v1.StoreRequest
+	(*OpenResponse)(nil),            // 39: warpcm.v1.OpenResponse
+	(*OpenDomainResponse)(nil),      // 40: warpcm.v1.OpenDomainResponse
+	(*RegisterResponse)(nil),        // 41: warpcm.v1.RegisterResponse
+	(*DeregisterResponse)(nil),      // 42: warpcm.v1.DeregisterResponse
+	(*LoadResponse)(nil),            // 43: warpcm.v1.LoadResponse
+	(*StoreResponse)(nil),           // 44: warpcm.v1.StoreResponse
 }
 var file_warpcm_v1_service_proto_depIdxs = []int32{
-	24, // 0: warpcm.v1.ResolveRequest.options:type_name -> warpcm.v1.SocketOptions
-	25, // 1: warpcm.v1.ResolveResponse.path:type_name -> warpcm.v1.Path
-	24, // 2: warpcm.v1.ListenRequest.options:type_name -> warpcm.v1.SocketOptions
-	5,  // 3: warpcm.v1.ListenResponse.listening:type_name -> warpcm.v1.Listening
-	26, // 4: warpcm.v1.ListenResponse.request:type_name -> warpcm.v1.Connection
-	27, // 5: warpcm.v1.RejectRequest.offer:type_name -> warpcm.v1.Offer
-	26, // 6: warpcm.v1.ListConnectionsResponse.connections:type_name -> warpcm.v1.Connection
-	0,  // 7: warpcm.v1.WatchEventsResponse.event:type_name -> warpcm.v1.EventType
-	26, // 8: warpcm.v1.WatchEventsResponse.connection:type_name -> warpcm.v1.Connection
-	28, // 9: warpcm.v1.WatchEventsResponse.error:type_name -> warpcm.v1.Error
-	29, // 10: warpcm.v1.WatchEventsResponse.port:type_name -> warpcm.v1.Port
-	29, // 11: warpcm.v1.WatchEventsResponse.old_port:type_name -> warpcm.v1.Port
-	29, // 12: warpcm.v1.ListPortsResponse.ports:type_name -> warpcm.v1.Port
-	18, // 13: warpcm.v1.ListNeighborsResponse.neighbors:type_name -> warpcm.v1.Neighbor
-	23, // 14: warpcm.v1.GetStatusResponse.quotas:type_name -> warpcm.v1.Quota
-	1,  // 15: warpcm.v1.ConnectionManagerService.Resolve:input_type -> warpcm.v1.ResolveRequest
-	3,  // 16: warpcm.v1.ConnectionManagerService.Listen:input_type -> warpcm.v1.ListenRequest
-	6,  // 17: warpcm.v1.ConnectionManagerService.Reject:input_type -> warpcm.v1.RejectRequest
-	30, // 18: warpcm.v1.ConnectionManagerService.Open:input_type -> warpcm.v1.OpenRequest
-	31, // 19: warpcm.v1.ConnectionManagerService.OpenDomain:input_type -> warpcm.v1.OpenDomainRequest
-	32, // 20: warpcm.v1.ConnectionManagerService.Register:input_type -> warpcm.v1.RegisterRequest
-	33, // 21: warpcm.v1.ConnectionManagerService.Deregister:input_type -> warpcm.v1.DeregisterRequest
-	34, // 22: warpcm.v1.ConnectionManagerService.Load:input_type -> warpcm.v1.LoadRequest
-	35, // 23: warpcm.v1.ConnectionManagerService.Store:input_type -> warpcm.v1.StoreRequest
-	8,  // 24: warpcm.v1.ConnectionManagerService.Disconnect:input_type -> warpcm.v1.DisconnectRequest
-	10, // 25: warpcm.v1.ConnectionManagerService.ListConnections:input_type -> warpcm.v1.ListConnectionsRequest
-	12, // 26: warpcm.v1.ConnectionManagerService.WatchEvents:input_type -> warpcm.v1.WatchEventsRequest
-	14, // 27: warpcm.v1.ConnectionManagerService.ListPorts:input_type -> warpcm.v1.ListPortsRequest
-	16, // 28: warpcm.v1.ConnectionManagerService.ListNeighbors:input_type -> warpcm.v1.ListNeighborsRequest
-	19, // 29: warpcm.v1.ConnectionManagerService.FlushNeighbors:input_type -> warpcm.v1.FlushNeighborsRequest
-	21, // 30: warpcm.v1.ConnectionManagerService.GetStatus:input_type -> warpcm.v1.GetStatusRequest
-	2,  // 31: warpcm.v1.ConnectionManagerService.Resolve:output_type -> warpcm.v1.ResolveResponse
-	4,  // 32: warpcm.v1.ConnectionManagerService.Listen:output_type -> warpcm.v1.ListenResponse
-	7,  // 33: warpcm.v1.ConnectionManagerService.Reject:output_type -> warpcm.v1.RejectResponse
-	36, // 34: warpcm.v1.ConnectionManagerService.Open:output_type -> warpcm.v1.OpenResponse
-	37, // 35: warpcm.v1.ConnectionManagerService.OpenDomain:output_type -> warpcm.v1.OpenDomainResponse
-	38, // 36: warpcm.v1.ConnectionManagerService.Register:output_type -> warpcm.v1.RegisterResponse
-	39, // 37: warpcm.v1.ConnectionManagerService.Deregister:output_type -> warpcm.v1.DeregisterResponse
-	40, // 38: warpcm.v1.ConnectionManagerService.Load:output_type -> warpcm.v1.LoadResponse
-	41, // 39: warpcm.v1.ConnectionManagerService.Store:output_type -> warpcm.v1.StoreResponse
-	9,  // 40: warpcm.v1.ConnectionManagerService.Disconnect:output_type -> warpcm.v1.DisconnectResponse
-	11, // 41: warpcm.v1.ConnectionManagerService.ListConnections:output_type -> warpcm.v1.ListConnectionsResponse
-	13, // 42: warpcm.v1.ConnectionManagerService.WatchEvents:output_type -> warpcm.v1.WatchEventsResponse
-	15, // 43: warpcm.v1.ConnectionManagerService.ListPorts:output_type -> warpcm.v1.ListPortsResponse
-	17, // 44: warpcm.v1.ConnectionManagerService.ListNeighbors:output_type -> warpcm.v1.ListNeighborsResponse
-	20, // 45: warpcm.v1.ConnectionManagerService.FlushNeighbors:output_type -> warpcm.v1.FlushNeighborsResponse
-	22, // 46: warpcm.v1.ConnectionManagerService.GetStatus:output_type -> warpcm.v1.GetStatusResponse
-	31, // [31:47] is the sub-list for method output_type
-	15, // [15:31] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	27, // 0: warpcm.v1.ResolveRequest.options:type_name -> warpcm.v1.SocketOptions
+	28, // 1: warpcm.v1.ResolveResponse.path:type_name -> warpcm.v1.Path
+	27, // 2: warpcm.v1.ListenRequest.options:type_name -> warpcm.v1.SocketOptions
+	8,  // 3: warpcm.v1.ListenResponse.listening:type_name -> warpcm.v1.Listening
+	29, // 4: warpcm.v1.ListenResponse.request:type_name -> warpcm.v1.Connection
+	6,  // 5: warpcm.v1.ListenResponse.expired:type_name -> warpcm.v1.Expired
+	7,  // 6: warpcm.v1.ListenResponse.dropped:type_name -> warpcm.v1.Dropped
+	30, // 7: warpcm.v1.Expired.error:type_name -> warpcm.v1.Error
+	30, // 8: warpcm.v1.Dropped.error:type_name -> warpcm.v1.Error
+	31, // 9: warpcm.v1.RejectRequest.offer:type_name -> warpcm.v1.Offer
+	29, // 10: warpcm.v1.ListConnectionsResponse.connections:type_name -> warpcm.v1.Connection
+	0,  // 11: warpcm.v1.WatchEventsResponse.event:type_name -> warpcm.v1.EventType
+	29, // 12: warpcm.v1.WatchEventsResponse.connection:type_name -> warpcm.v1.Connection
+	30, // 13: warpcm.v1.WatchEventsResponse.error:type_name -> warpcm.v1.Error
+	32, // 14: warpcm.v1.WatchEventsResponse.port:type_name -> warpcm.v1.Port
+	32, // 15: warpcm.v1.WatchEventsResponse.old_port:type_name -> warpcm.v1.Port
+	32, // 16: warpcm.v1.ListPortsResponse.ports:type_name -> warpcm.v1.Port
+	21, // 17: warpcm.v1.ListNeighborsResponse.neighbors:type_name -> warpcm.v1.Neighbor
+	26, // 18: warpcm.v1.GetStatusResponse.quotas:type_name -> warpcm.v1.Quota
+	1,  // 19: warpcm.v1.Quota.resource:type_name -> warpcm.v1.Resource
+	2,  // 20: warpcm.v1.ConnectionManagerService.Resolve:input_type -> warpcm.v1.ResolveRequest
+	4,  // 21: warpcm.v1.ConnectionManagerService.Listen:input_type -> warpcm.v1.ListenRequest
+	9,  // 22: warpcm.v1.ConnectionManagerService.Reject:input_type -> warpcm.v1.RejectRequest
+	33, // 23: warpcm.v1.ConnectionManagerService.Open:input_type -> warpcm.v1.OpenRequest
+	34, // 24: warpcm.v1.ConnectionManagerService.OpenDomain:input_type -> warpcm.v1.OpenDomainRequest
+	35, // 25: warpcm.v1.ConnectionManagerService.Register:input_type -> warpcm.v1.RegisterRequest
+	36, // 26: warpcm.v1.ConnectionManagerService.Deregister:input_type -> warpcm.v1.DeregisterRequest
+	37, // 27: warpcm.v1.ConnectionManagerService.Load:input_type -> warpcm.v1.LoadRequest
+	38, // 28: warpcm.v1.ConnectionManagerService.Store:input_type -> warpcm.v1.StoreRequest
+	11, // 29: warpcm.v1.ConnectionManagerService.Disconnect:input_type -> warpcm.v1.DisconnectRequest
+	13, // 30: warpcm.v1.ConnectionManagerService.ListConnections:input_type -> warpcm.v1.ListConnectionsRequest
+	15, // 31: warpcm.v1.ConnectionManagerService.WatchEvents:input_type -> warpcm.v1.WatchEventsRequest
+	17, // 32: warpcm.v1.ConnectionManagerService.ListPorts:input_type -> warpcm.v1.ListPortsRequest
+	19, // 33: warpcm.v1.ConnectionManagerService.ListNeighbors:input_type -> warpcm.v1.ListNeighborsRequest
+	22, // 34: warpcm.v1.ConnectionManagerService.FlushNeighbors:input_type -> warpcm.v1.FlushNeighborsRequest
+	24, // 35: warpcm.v1.ConnectionManagerService.GetStatus:input_type -> warpcm.v1.GetStatusRequest
+	3,  // 36: warpcm.v1.ConnectionManagerService.Resolve:output_type -> warpcm.v1.ResolveResponse
+	5,  // 37: warpcm.v1.ConnectionManagerService.Listen:output_type -> warpcm.v1.ListenResponse
+	10, // 38: warpcm.v1.ConnectionManagerService.Reject:output_type -> warpcm.v1.RejectResponse
+	39, // 39: warpcm.v1.ConnectionManagerService.Open:output_type -> warpcm.v1.OpenResponse
+	40, // 40: warpcm.v1.ConnectionManagerService.OpenDomain:output_type -> warpcm.v1.OpenDomainResponse
+	41, // 41: warpcm.v1.ConnectionManagerService.Register:output_type -> warpcm.v1.RegisterResponse
+	42, // 42: warpcm.v1.ConnectionManagerService.Deregister:output_type -> warpcm.v1.DeregisterResponse
+	43, // 43: warpcm.v1.ConnectionManagerService.Load:output_type -> warpcm.v1.LoadResponse
+	44, // 44: warpcm.v1.ConnectionManagerService.Store:output_type -> warpcm.v1.StoreResponse
+	12, // 45: warpcm.v1.ConnectionManagerService.Disconnect:output_type -> warpcm.v1.DisconnectResponse
+	14, // 46: warpcm.v1.ConnectionManagerService.ListConnections:output_type -> warpcm.v1.ListConnectionsResponse
+	16, // 47: warpcm.v1.ConnectionManagerService.WatchEvents:output_type -> warpcm.v1.WatchEventsResponse
+	18, // 48: warpcm.v1.ConnectionManagerService.ListPorts:output_type -> warpcm.v1.ListPortsResponse
+	20, // 49: warpcm.v1.ConnectionManagerService.ListNeighbors:output_type -> warpcm.v1.ListNeighborsResponse
+	23, // 50: warpcm.v1.ConnectionManagerService.FlushNeighbors:output_type -> warpcm.v1.FlushNeighborsResponse
+	25, // 51: warpcm.v1.ConnectionManagerService.GetStatus:output_type -> warpcm.v1.GetStatusResponse
+	36, // [36:52] is the sub-list for method output_type
+	20, // [20:36] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_warpcm_v1_service_proto_init() }
@@ -1733,14 +2001,16 @@ func file_warpcm_v1_service_proto_init() {
 	file_warpcm_v1_service_proto_msgTypes[3].OneofWrappers = []any{
 		(*ListenResponse_Listening)(nil),
 		(*ListenResponse_Request)(nil),
+		(*ListenResponse_Expired)(nil),
+		(*ListenResponse_Dropped)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_warpcm_v1_service_proto_rawDesc), len(file_warpcm_v1_service_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   23,
+			NumEnums:      2,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -53,8 +53,9 @@ type ConnectionManagerServiceClient interface {
 	// Finds the local port, source address and next hop for a destination.
 	Resolve(ctx context.Context, in *ResolveRequest, opts ...grpc.CallOption) (*ResolveResponse, error)
 	// Listens until the call is cancelled. The first message gives the bound
-	// address, and each later one a request, to be answered by Open or Reject.
-	// Requests that are unanswered when the call ends are rejected.
+	// address. Later ones bring requests, to be answered by Open or Reject, and
+	// tell of expired requests and dropped connections. Requests that are
+	// unanswered when the call ends are rejected.
 	Listen(ctx context.Context, in *ListenRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListenResponse], error)
 	// Declines a request.
 	Reject(ctx context.Context, in *RejectRequest, opts ...grpc.CallOption) (*RejectResponse, error)
@@ -314,8 +315,9 @@ type ConnectionManagerServiceServer interface {
 	// Finds the local port, source address and next hop for a destination.
 	Resolve(context.Context, *ResolveRequest) (*ResolveResponse, error)
 	// Listens until the call is cancelled. The first message gives the bound
-	// address, and each later one a request, to be answered by Open or Reject.
-	// Requests that are unanswered when the call ends are rejected.
+	// address. Later ones bring requests, to be answered by Open or Reject, and
+	// tell of expired requests and dropped connections. Requests that are
+	// unanswered when the call ends are rejected.
 	Listen(*ListenRequest, grpc.ServerStreamingServer[ListenResponse]) error
 	// Declines a request.
 	Reject(context.Context, *RejectRequest) (*RejectResponse, error)

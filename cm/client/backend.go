@@ -130,7 +130,7 @@ func (b *daemonBackend) ready(ctx context.Context, socket backend.Socket, invali
 		err = s.gaveUp(ctx.Err())
 	}
 	if err != nil {
-		closeSocket(socket)
+		rpc.CloseSocket(socket)
 	}
 	return s, err
 }

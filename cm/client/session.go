@@ -43,20 +43,20 @@ type session struct {
 	passer *rpc.Passer
 	onPort func(*pb.WatchEventsResponse)
 
-	wake       chan struct{} // the writer has work
-	endedTimer *time.Timer
-	done       chan struct{} // closed once err is set
-	running    sync.WaitGroup
+	wake    chan struct{} // the writer has work
+	done    chan struct{} // closed once err is set
+	running sync.WaitGroup
 
-	mu       sync.Mutex // guards the fields below
-	err      error      // why the session is over
-	leaving  bool       // the writer is to close its side
-	lastCall uint64
-	unsent   []outgoing
-	ended    []*pb.Ended
-	calls    map[uint64]func(answer) // a function must not block
-	requests map[uint64]*request
-	trackers map[uint64]*tracker
+	mu         sync.Mutex // guards the fields below
+	err        error      // why the session is over
+	leaving    bool       // the writer is to close its side
+	lastCall   uint64
+	unsent     []outgoing
+	ended      []*pb.Ended
+	endedTimer *time.Timer             // wakes the writer for ended
+	calls      map[uint64]func(answer) // a function must not block
+	requests   map[uint64]*request
+	trackers   map[uint64]*tracker
 }
 
 type outgoing struct {
@@ -145,7 +145,7 @@ func (s *session) fail(err error) {
 	close(s.done)
 	s.disconnect()
 	for _, out := range unsent {
-		closeSocket(out.socket)
+		rpc.CloseSocket(out.socket)
 	}
 	for _, r := range requests {
 		r.expire(err)
@@ -198,7 +198,7 @@ func (s *session) begin(m *pb.AttachRequest, socket backend.Socket, deliver func
 		s.wakeWriter()
 		return id
 	}
-	closeSocket(socket)
+	rpc.CloseSocket(socket)
 	if deliver != nil {
 		deliver(answer{err: err})
 	}
@@ -375,11 +375,5 @@ func (s *session) discard(a answer, cause error) {
 	}
 	if a.request != nil {
 		a.request.drop()
-	}
-}
-
-func closeSocket(s backend.Socket) {
-	if s != nil {
-		s.Close()
 	}
 }

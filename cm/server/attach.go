@@ -54,7 +54,9 @@ type attachment struct {
 
 	idle chan call // on which workers wait; closed when no more calls will come
 
-	sendMu sync.Mutex // serialises stream.Send; receive waits for it too, as back-pressure
+	// sendMu serialises stream.Send. It is also a barrier: receive passes through
+	// it after each call, and so stops reading while a send is blocked.
+	sendMu sync.Mutex
 
 	mu    sync.Mutex                    // guards calls
 	calls map[uint64]context.CancelFunc // the open calls

@@ -42,7 +42,7 @@ func (a *attachment) serve(c call) {
 	if err == nil {
 		link, err = a.run(c.job, c.m, c.socket)
 	} else {
-		closeSocket(c.socket)
+		rpc.CloseSocket(c.socket)
 	}
 	c.job.stop(nil)
 	a.mu.Lock()

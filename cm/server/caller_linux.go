@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -19,21 +20,22 @@ func identify(conn *net.UnixConn) (id identity, err error) {
 	if err != nil {
 		return id, err
 	}
-	err = control(raw, func(fd int) error {
-		cred, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	var credErr error
+	err = raw.Control(func(fd uintptr) {
+		cred, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
 		if err != nil {
-			return os.NewSyscallError("getsockopt SO_PEERCRED", err)
+			credErr = os.NewSyscallError("getsockopt SO_PEERCRED", err)
+			return
 		}
-		caps := peerCapabilities(fd, cred)
+		caps := peerCapabilities(int(fd), cred)
 		id = identity{
 			uid:      cred.Uid,
 			pid:      int(cred.Pid),
 			lowPorts: caps&(1<<unix.CAP_NET_BIND_SERVICE) != 0,
 			marks:    caps&(1<<unix.CAP_NET_ADMIN|1<<unix.CAP_NET_RAW) != 0,
 		}
-		return nil
 	})
-	return id, err
+	return id, cmp.Or(err, credErr)
 }
 
 // peerCapabilities returns the capabilities that the peer of a Unix socket has
@@ -97,9 +99,8 @@ func heldCapabilities(status string, uid uint32) uint64 {
 // before Linux 5.14, which cannot tell.
 func namespaceOf(c syscall.Conn) (cookie uint64) {
 	if raw, err := c.SyscallConn(); err == nil {
-		_ = control(raw, func(fd int) (err error) {
-			cookie, err = unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
-			return err
+		_ = raw.Control(func(fd uintptr) {
+			cookie, _ = unix.GetsockoptUint64(int(fd), unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
 		})
 	}
 	return cookie

@@ -13,7 +13,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
 
-	"github.com/warpcm/warpcm/api/cmerr"
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
@@ -64,11 +63,7 @@ func startMetrics(addr string, s *Server) (*metrics, error) {
 	}
 	l, err := net.Listen("tcp", addr)
 	if err != nil {
-		e := cmerr.Wrap(err, cmerr.PhaseDaemon, "cannot serve metrics on %q", addr)
-		if e.Code == cmerr.Reset { // no stream has broken: it is the address that is wrong
-			e.Code = cmerr.Invalid
-		}
-		return nil, e
+		return nil, listenError(err, "cannot serve metrics on %q", addr)
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))

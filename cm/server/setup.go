@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/netip"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
@@ -16,44 +15,6 @@ import (
 // This file holds the set-up that hosted and handed-off connections share. Each
 // function that is given a socket owns it, and closes it on failure.
 
-func closeSocket(s backend.Socket) {
-	if s != nil {
-		s.Close()
-	}
-}
-
-// A job is the context of one set-up. It is a single context, where a timeout
-// and a cause would take two, because every level costs each connection a map.
-type job struct {
-	context.Context
-	cancel context.CancelFunc
-	reason atomic.Pointer[cmerr.Error]
-}
-
-// newJob reads a timeout_us field. The caller must stop the job, even after an error.
-func newJob(parent context.Context, timeoutUs int64) (*job, error) {
-	var d rpc.Decoder
-	j := new(job)
-	j.Context, j.cancel = context.WithTimeout(parent, d.Timeout(timeoutUs, backend.DefaultSetupTimeout))
-	return j, d.Err()
-}
-
-// stop ends the job. The reason, unless nil, is what its set-up fails with.
-func (j *job) stop(reason error) {
-	if reason != nil {
-		j.reason.CompareAndSwap(nil, rpc.AsError(reason))
-	}
-	j.cancel()
-}
-
-// explain is the function explain, but knows the reason that stop was given.
-func (j *job) explain(err error) error {
-	if reason := j.reason.Load(); reason != nil && cmerr.CodeOf(err) == cmerr.Canceled {
-		return reason
-	}
-	return explain(j, err)
-}
-
 // connect makes a connection. Its entry is CONNECTING, for the caller to establish.
 func (s *Server) connect(j *job, sc *scope, m *pb.Connect, bound backend.Socket) (*entry, backend.Link, error) {
 	var d rpc.Decoder
@@ -64,7 +25,7 @@ func (s *Server) connect(j *job, sc *scope, m *pb.Connect, bound backend.Socket)
 		err = sc.authorize(portToClaim(spec.Local, bound), &spec.SocketOptions)
 	}
 	if err != nil {
-		closeSocket(bound)
+		rpc.CloseSocket(bound)
 		return nil, backend.Link{}, err
 	}
 	return s.setUp(j, sc, spec.Remote, bound, func() (backend.Link, error) { return s.backend.Connect(j, spec) })
@@ -83,7 +44,7 @@ func (s *Server) initiate(j *job, sc *scope, m *pb.Initiate, socket backend.Sock
 	var d rpc.Decoder
 	offer := d.Offer(m.GetOffer())
 	if d.Err() != nil {
-		closeSocket(socket)
+		rpc.CloseSocket(socket)
 		return nil, backend.Link{}, d.Err()
 	}
 	return s.setUp(j, sc, netip.AddrPort{}, socket, func() (backend.Link, error) { return s.backend.Initiate(j, socket, offer) })
@@ -93,7 +54,7 @@ func (s *Server) initiate(j *job, sc *scope, m *pb.Initiate, socket backend.Sock
 func (s *Server) setUp(j *job, sc *scope, remote netip.AddrPort, socket backend.Socket, work func() (backend.Link, error)) (*entry, backend.Link, error) {
 	e, err := s.table.add(sc, state{kind: pb.Kind_KIND_CONNECTING, remote: remote, stop: j.stop})
 	if err != nil {
-		closeSocket(socket)
+		rpc.CloseSocket(socket)
 		return nil, backend.Link{}, err
 	}
 	link, err := work()
@@ -267,7 +228,7 @@ func (s *Server) openListener(ctx context.Context, sc *scope, m *pb.ListenReques
 		e, err = s.table.add(sc, state{kind: pb.Kind_KIND_LISTENER, local: spec.Local, stop: stop})
 	}
 	if err != nil {
-		closeSocket(bound)
+		rpc.CloseSocket(bound)
 		return nil, nil, err
 	}
 	l, err := s.backend.Listen(ctx, spec)

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -33,11 +34,7 @@ func listenSocket(path, group string) (*socketFile, error) {
 	}
 	s, err := createSocket(path, gid)
 	if err != nil {
-		e := cmerr.Wrap(err, cmerr.PhaseDaemon, "cannot listen on %s", path)
-		if e.Code == cmerr.Reset { // no stream has broken: it is the path that is wrong
-			e.Code = cmerr.Invalid
-		}
-		return nil, e
+		return nil, listenError(err, "cannot listen on %s", path)
 	}
 	return s, nil
 }
@@ -62,7 +59,9 @@ func createSocket(path string, gid int) (*socketFile, error) {
 		temp = fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), suffix)
 	}
 	private := net.ListenConfig{Control: func(_, _ string, c syscall.RawConn) error {
-		return control(c, func(fd int) error { return unix.Fchmod(fd, 0o600) })
+		var chmodErr error
+		err := c.Control(func(fd uintptr) { chmodErr = unix.Fchmod(int(fd), 0o600) })
+		return cmp.Or(err, chmodErr)
 	}}
 	l, err := private.Listen(context.Background(), "unix", temp)
 	if err != nil {
@@ -139,13 +138,4 @@ func lookupGroup(group string) (int, error) {
 		return 0, cmerr.New(cmerr.Invalid, cmerr.PhaseDaemon, "there is no group %q to give the socket to", group)
 	}
 	return lookupGroup(g.Gid)
-}
-
-// control runs fn on c's descriptor.
-func control(c syscall.RawConn, fn func(fd int) error) error {
-	var inner error
-	if err := c.Control(func(fd uintptr) { inner = fn(int(fd)) }); err != nil {
-		return err
-	}
-	return inner
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm/internal/backend"
 )
 
 const (
@@ -83,4 +84,11 @@ func (p *Passer) Receive(m proto.Message) (*os.File, error) {
 		return nil, err
 	}
 	return socket, nil
+}
+
+// CloseSocket closes the socket that came with a call, if one did.
+func CloseSocket(s backend.Socket) {
+	if s != nil {
+		s.Close()
+	}
 }

@@ -1,0 +1,66 @@
+package server
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/cm/internal/rpc"
+)
+
+// until returns a context that ends with parent, or with limit and its cause.
+func until(parent, limit context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(parent)
+	if limit.Err() != nil {
+		cancel(context.Cause(limit))
+	}
+	stop := context.AfterFunc(limit, func() { cancel(context.Cause(limit)) })
+	return ctx, func(cause error) { stop(); cancel(cause) }
+}
+
+// explain replaces the cancellation err with the reason that the daemon gave
+// for ending ctx, if it gave one.
+func explain(ctx context.Context, err error) error {
+	if reason, ok := context.Cause(ctx).(*cmerr.Error); ok && cmerr.CodeOf(err) == cmerr.Canceled { //nolint:errorlint // causes are never wrapped
+		return reason
+	}
+	return err
+}
+
+// ended returns why ctx has ended.
+func ended(ctx context.Context) error {
+	return explain(ctx, cmerr.Wrap(ctx.Err(), cmerr.PhaseDaemon, "the client's call has ended"))
+}
+
+// A job is the context of one set-up. It is a single context, where a timeout
+// and a cause would take two, because every level costs each connection a map.
+type job struct {
+	context.Context
+	cancel context.CancelFunc
+	reason atomic.Pointer[cmerr.Error]
+}
+
+// newJob reads a timeout_us field. The caller must stop the job, even after an error.
+func newJob(parent context.Context, timeoutUs int64) (*job, error) {
+	var d rpc.Decoder
+	j := new(job)
+	j.Context, j.cancel = context.WithTimeout(parent, d.Timeout(timeoutUs, backend.DefaultSetupTimeout))
+	return j, d.Err()
+}
+
+// stop ends the job. The reason, unless nil, is what its set-up fails with.
+func (j *job) stop(reason error) {
+	if reason != nil {
+		j.reason.CompareAndSwap(nil, rpc.AsError(reason))
+	}
+	j.cancel()
+}
+
+// explain is the function explain, but knows the reason that stop was given.
+func (j *job) explain(err error) error {
+	if reason := j.reason.Load(); reason != nil && cmerr.CodeOf(err) == cmerr.Canceled {
+		return reason
+	}
+	return explain(j, err)
+}

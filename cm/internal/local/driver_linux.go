@@ -82,8 +82,8 @@ func (h *handshake) drive(ctx context.Context) {
 }
 
 // takeReply reads a reply that has already arrived, so that an initiator that
-// gives up still sends its nop. A failure while Linux awaits the nop can hit a
-// BUG in its iw_cm.
+// gives up still sends its nop. A failure while Linux awaits the nop can fail
+// an assertion in its iw_cm.
 func (h *handshake) takeReply() {
 	_ = control(h.socket, func(d descriptor) {
 		for h.state == awaitReply {

@@ -106,6 +106,21 @@ func namespaceOf(c syscall.Conn) (cookie uint64) {
 	return cookie
 }
 
+// portOf returns the TCP port that a socket is bound to, or 0.
+func portOf(c syscall.Conn) (port uint16) {
+	if raw, err := c.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			switch sa, _ := unix.Getsockname(int(fd)); sa := sa.(type) {
+			case *unix.SockaddrInet4:
+				port = uint16(sa.Port)
+			case *unix.SockaddrInet6:
+				port = uint16(sa.Port)
+			}
+		})
+	}
+	return port
+}
+
 // peekByte waits for the connection's first byte and leaves it unread.
 func peekByte(conn *net.UnixConn) (byte, error) {
 	raw, err := conn.SyscallConn()

@@ -33,10 +33,16 @@ func (s *Server) connect(j *job, sc *scope, m *pb.Connect, bound backend.Socket)
 
 // portToClaim returns the port that the daemon would bind, or 0.
 func portToClaim(local netip.AddrPort, bound backend.Socket) uint16 {
-	if bound != nil {
+	switch {
+	case bound == nil:
+		return local.Port()
+	case namespaceOf(bound) == 0:
+		// It may have been bound in a namespace where any port is the caller's,
+		// and a fallback would bind that port again in ours.
+		return portOf(bound)
+	default:
 		return 0
 	}
-	return local.Port()
 }
 
 // initiate is connect on a connected socket.

@@ -22,14 +22,14 @@ connection runs in the daemon, and a handed-off one in the process shown.
 
 Root and the daemon's own user see everyone's, and other users their own.`,
 		Example: `  cmctl conns
-  cmctl conns close 7`,
+  cmctl conns close 3098072496518`,
 		Args: noSubcommand,
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.listConnections(cmd.Context()) },
 	}
 	cmd.AddCommand(&cobra.Command{
 		Use:     "close ID",
 		Short:   "Close one of them",
-		Example: "  cmctl conns close 7",
+		Example: "  cmctl conns close 3098072496518",
 		Args:    arguments(1, 1, "one ID from 'cmctl conns'"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			id, err := strconv.ParseUint(strings.TrimSpace(args[0]), 10, 64)

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"errors"
+	"syscall"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 )
@@ -29,8 +30,10 @@ func Advice(err error) string {
 	switch code, phase := cmerr.CodeOf(err), phaseOf(err); {
 	case code == cmerr.NoDaemon:
 		return "Start warpcmd, or name its socket with --socket. " + embedded
-	case phase == cmerr.PhaseDaemon && code == cmerr.Permission:
+	case phase == cmerr.PhaseDaemon && errors.Is(err, syscall.EACCES):
 		return "Join the group that owns the daemon's socket ('ls -l' shows it). " + embedded
+	case phase == cmerr.PhaseDaemon && code == cmerr.Permission:
+		return "The daemon answered, and does not allow this caller to do that. " + embedded
 	case phase == cmerr.PhaseDaemon && code != cmerr.Canceled:
 		return "'cmctl conns' shows what the daemon holds, and its log may say more."
 	case phase == cmerr.PhaseName && code == cmerr.Timeout:
@@ -55,7 +58,7 @@ var adviceByCode = map[cmerr.Code]string{
 	cmerr.Protocol:    "Check that the far end runs the program that this command expects.",
 	cmerr.Terminated:  "Check that the settings of the two ends agree. The far end's log may say more.",
 	cmerr.Reset:       "Check that the far end is still running.",
-	cmerr.Closed:      "The far end's log may say why it left.",
+	cmerr.Closed:      "The log of the end that closed may say why.",
 	cmerr.PortRemoved: "'cmctl ports' lists the ports that exist.",
 	cmerr.InUse:       "'ss -tanp' shows who has the address. Port 0 picks a free port.",
 	cmerr.Permission:  "Ports below 1024 and marks need privileges, and a firewall may forbid the destination.",

@@ -14,6 +14,15 @@ func depth(offered int) int {
 	return max(cmp.Or(offered, backend.DefaultReads), 0)
 }
 
+// unstatedIRD returns the IRD for a peer that was never told ours, and so may
+// assume the usual one.
+func unstatedIRD(ird int) int {
+	if ird == 0 {
+		return 0
+	}
+	return max(ird, backend.DefaultReads)
+}
+
 // best returns the most preferred kind in a set, or zero if it is empty.
 func best(set backend.Nop) backend.Nop { return set & -set }
 
@@ -122,6 +131,8 @@ func responderDepths(o *backend.Offer, request *backend.Peer, nop backend.Nop) (
 	ird, ord = depth(o.IRD), depth(o.ORD)
 	if request.Enhanced {
 		ord = min(ord, request.IRD)
+	} else {
+		ird = unstatedIRD(ird)
 	}
 	if nop == backend.NopRead {
 		ird = max(ird, 1)
@@ -135,6 +146,7 @@ func (m *machine) adoptDepths() bool {
 	h, reply := &m.handover, &m.peer
 	h.IRD, h.ORD = depth(m.offer.IRD), depth(m.offer.ORD)
 	if !reply.Enhanced {
+		h.IRD = unstatedIRD(h.IRD)
 		return true
 	}
 	h.ORD = min(h.ORD, reply.IRD)

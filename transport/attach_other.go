@@ -20,6 +20,8 @@ func (*source) wait(ctx context.Context, w *waiter, _ time.Duration) { w.park(ct
 
 func (*source) poll(bool) {}
 
+func (*source) expectUnattended() {}
+
 type group struct{}
 
 func (*group) source() *source { return nil }

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,7 +26,7 @@ type poller struct {
 	stop  *stopper
 	idle  *time.Timer
 	bells []*bell // for waiters, not in use
-	lent  int     // bells in use
+	lent  []*bell // in use
 	limit int     // on lent
 }
 
@@ -123,7 +124,10 @@ func (p *poller) stopIfEmpty() {
 func (p *poller) lendBell() *bell {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.lent >= p.limit {
+	if len(p.lent) >= p.limit {
+		for _, b := range p.lent {
+			b.recallIfIdle()
+		}
 		return nil
 	}
 	var b *bell
@@ -132,14 +136,16 @@ func (p *poller) lendBell() *bell {
 	} else if b, _ = newBell(); b == nil {
 		return nil // out of descriptors; the waiter can still park
 	}
-	p.lent++
+	b.heard()
+	p.lent = append(p.lent, b)
 	return b
 }
 
 func (p *poller) returnBell(b *bell) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.lent--; p.set == nil {
+	i := slices.Index(p.lent, b)
+	if p.lent = slices.Delete(p.lent, i, i+1); p.set == nil {
 		b.close()
 		return
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"os"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,6 +17,8 @@ type bell struct {
 	// The context that rings it; only the bell's holder touches these.
 	done   <-chan struct{}
 	detach func() bool
+
+	lastHeard atomic.Int64 // when its holder last had work, since epoch; 0 once it is recalled
 
 	mu     sync.Mutex // guards closed, and keeps fd open during a ring
 	closed bool
@@ -40,6 +44,23 @@ func (b *bell) ring() {
 func (b *bell) silence() {
 	var count [8]byte
 	_, _ = unix.Read(b.fd, count[:]) // fails only if it is silent already
+}
+
+// kernelSleep is how long a waiter may sleep in the kernel with nothing
+// happening, if another wants its place. A timeout on every sleep would cost
+// a tenth of the latency.
+const kernelSleep = 20 * time.Millisecond
+
+func (b *bell) heard() { b.lastHeard.Store(int64(time.Since(epoch))) }
+
+func (b *bell) recalled() bool { return b.lastHeard.Load() == 0 }
+
+// recallIfIdle asks an idle holder to give the bell back and park.
+func (b *bell) recallIfIdle() {
+	last := b.lastHeard.Load()
+	if last != 0 && time.Since(epoch)-time.Duration(last) > kernelSleep && b.lastHeard.CompareAndSwap(last, 0) {
+		b.ring()
+	}
 }
 
 // follow makes the bell ring when ctx ends. The arrangement outlasts the wait,

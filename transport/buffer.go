@@ -3,12 +3,14 @@ package transport
 import (
 	"math/bits"
 	"sync"
-
-	"github.com/warpcm/warpcm/internal/wire"
 )
 
-// batchSize is how many bytes one system call moves, give or take an FPDU.
-const batchSize = 256 << 10
+// How many bytes one system call moves, give or take an FPDU. The sender is the
+// slower side, and gains from larger writes up to this size.
+const (
+	readSize  = 256 << 10
+	writeSize = 1 << 20
+)
 
 // A buffer is pooled memory. A QP holds one only while it has bytes to keep, so
 // an idle connection holds none.
@@ -24,12 +26,9 @@ const (
 )
 
 var (
-	stagingPool sync.Pool
-	sizedPools  [maxSizeClass + 1]sync.Pool
+	inputPool, outputPool sync.Pool // staging buffers, with room for one more FPDU
+	sizedPools            [maxSizeClass + 1]sync.Pool
 )
-
-// newStaging returns an empty buffer for a batch and one more FPDU.
-func newStaging() *buffer { return fromPool(&stagingPool, batchSize+wire.MaxFPDU) }
 
 // newBuffer returns an empty buffer for at least n bytes.
 func newBuffer(n int) *buffer {

@@ -236,7 +236,7 @@ func (qp *QP) flush() {
 	qp.state = Ended
 	qp.opening.end()
 	stopTimer(qp.rx.stallTimer)
-	qp.serving.requests, qp.rx.region = queue[request]{}, nil
+	qp.serving.requests = queue[request]{}
 	if qp.config.SRQ != nil {
 		qp.config.SRQ.forget(qp)
 	}

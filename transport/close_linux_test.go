@@ -20,7 +20,7 @@ func wantError(t *testing.T, what string, got, want error) {
 	}
 }
 
-// An invalid region has the STag 0, and the QP still remembers it from the first Write.
+// An invalid region has the STag 0, which must not match even after a good Write.
 func TestSTagZeroReachesNoInvalidatedRegion(t *testing.T) {
 	ctx := patient(t)
 	a, b := pair(t, QPConfig{}, QPConfig{})

@@ -36,8 +36,7 @@ func NewCQ(size int) *CQ { return NewBusyCQ(size, 0) }
 
 // NewBusyCQ is like [NewCQ], but [CQ.Wait] polls the sockets for up to spin
 // before it sleeps. That lowers latency if each end has a core to spare, and
-// raises it otherwise. For up to 2 ms after a Wait or Poll returns, the sockets
-// are left for the next one, and a peer's Read waits that long.
+// raises it otherwise.
 func NewBusyCQ(size int, spin time.Duration) *CQ {
 	cq := &CQ{spin: max(spin, 0)}
 	cq.entries.reserve(min(size, maxPreallocated))
@@ -102,6 +101,7 @@ func (cq *CQ) sleep(ctx context.Context) error {
 // [Solicited] message counts. Entries that are already there count, so no
 // wake-up is lost. Closing the CQ closes the channel too.
 func (cq *CQ) Notify(solicitedOnly bool) <-chan struct{} {
+	cq.sockets.source().expectUnattended()
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
 	armed := &cq.notifyAny

@@ -182,17 +182,5 @@ func (mr *MR) reach(qp *QP, s span) ([]byte, wire.Cause) {
 	return mr.buf[s.offset-mr.base : end-mr.base], noFault
 }
 
-// store copies payload to s, if mr, which may be nil, grants that to qp's peer.
-func (mr *MR) store(qp *QP, s span, payload []byte) wire.Cause {
-	if mr == nil {
-		return wire.SourceSTag
-	}
-	mr.mu.Lock()
-	target, fault := mr.reach(qp, s)
-	copy(target, payload)
-	mr.mu.Unlock()
-	return fault
-}
-
 // noFault is the wire.Cause of an operation that succeeded.
 const noFault wire.Cause = 0

@@ -8,20 +8,33 @@ func (qp *QP) placeWrite(h *wire.Header, payload []byte) wire.Cause {
 	rx := &qp.rx
 	if len(payload) > 0 {
 		s := span{stag: h.STag, offset: h.Offset, length: uint32(len(payload)), access: RemoteWrite}
-		fault := rx.region.store(qp, s, payload)
-		if fault == wire.SourceSTag {
-			rx.region = qp.pd.find(h.STag)
-			fault = rx.region.store(qp, s, payload)
+		if rx.region == nil || rx.region.stag != h.STag {
+			rx.unlockRegion()
+			if rx.region = qp.pd.find(h.STag); rx.region == nil {
+				return wire.TaggedSTag
+			}
+			rx.region.mu.Lock()
 		}
+		target, fault := rx.region.reach(qp, s)
 		if fault != noFault {
 			return taggedFault(fault)
 		}
+		copy(target, payload)
 	}
 	if h.Last && (rx.midWrite || len(payload) > 0) {
 		qp.stats.Received.Writes++
 	}
 	rx.midWrite = !h.Last
 	return noFault
+}
+
+// unlockRegion ends a run of Write segments. The lock is kept through one because
+// each locked instruction would wait for the copy before it to reach the cache.
+func (rx *receiver) unlockRegion() {
+	if rx.region != nil {
+		rx.region.mu.Unlock()
+		rx.region = nil
+	}
 }
 
 // taggedFault restates a protection fault as DDP's error, which a Write's is.

@@ -90,6 +90,34 @@ func TestReadCompletesAfterTheTargetStopsWaiting(t *testing.T) {
 	}
 }
 
+func TestIdleWaiterGivesItsThreadToANewcomer(t *testing.T) {
+	ctx := patient(t)
+	holds := func(qp *QP) bool {
+		qp.mu.Lock()
+		defer qp.mu.Unlock()
+		qp.source.mu.Lock()
+		defer qp.source.mu.Unlock()
+		return qp.source.sleeper != nil
+	}
+	for range runtime.GOMAXPROCS(0) {
+		idle, _ := pair(t, QPConfig{}, QPConfig{})
+		go func() { _, _ = idle.Recv(ctx, nil) }()
+	}
+	time.Sleep(kernelSleep)
+	newcomer, peer := pair(t, QPConfig{}, QPConfig{})
+	go func() {
+		for err := error(nil); err == nil; {
+			_, err = newcomer.Recv(ctx, nil)
+		}
+	}()
+	labtest.Eventually(t, func() error {
+		if holds(newcomer) {
+			return nil
+		}
+		return errors.Join(errors.New("the newcomer is still parked"), peer.Send(ctx, nil))
+	})
+}
+
 func TestCancellingEndsEveryKindOfWait(t *testing.T) {
 	for _, spin := range []time.Duration{0, time.Hour} {
 		cq := NewBusyCQ(0, spin)

@@ -71,7 +71,7 @@ type QP struct {
 	//
 	//	QP → atomics → MR → PD → stags
 	//	QP → group → poller → epoll → source → bell
-	//	QP → CQ → bell
+	//	QP → MR → CQ → bell
 	//	QP → SRQ, pump
 	mu   sync.Mutex
 	free sync.Cond // signalled when rx.busy or tx.busy is cleared

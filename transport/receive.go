@@ -15,7 +15,7 @@ import (
 type receiver struct {
 	stream wire.Stream
 	msn    [wire.Queues]uint32 // the last seen on each queue
-	region *MR                 // the target of the last Write, to spare a look-up
+	region *MR                 // the target of the Writes being placed, locked; nil outside consume
 
 	input    *buffer // nil when all is consumed
 	consumed int     // bytes of input that have been split off
@@ -95,11 +95,11 @@ func (rx *receiver) rest() []byte { return rx.input.bytes()[rx.consumed:] }
 // space moves the rest to the front of a staging buffer, and returns the room behind it.
 func (rx *receiver) space() []byte {
 	to := rx.input
-	if to == nil || to.pool != &stagingPool {
-		to = newStaging()
+	if to == nil || to.pool != &inputPool {
+		to = fromPool(&inputPool, readSize+wire.MaxFPDU)
 	}
 	rx.moveRest(to)
-	return to.b[len(to.b):][:batchSize]
+	return to.b[len(to.b):][:readSize]
 }
 
 // shrink trades the staging buffer for one that just holds the rest, so that a
@@ -108,7 +108,7 @@ func (rx *receiver) shrink() {
 	switch n := len(rx.rest()); {
 	case n == 0:
 		rx.dropInput()
-	case rx.input.pool == &stagingPool:
+	case rx.input.pool == &inputPool:
 		rx.moveRest(newBuffer(n))
 	}
 }
@@ -134,6 +134,7 @@ func (qp *QP) consume() bool {
 		return false
 	}
 	rx.stalled = nil
+	defer rx.unlockRegion()
 	for rest := rx.rest(); qp.ending.cause == nil || qp.ending.listening; {
 		n := rx.stream.Need(rest)
 		if n > len(rest) {
@@ -195,9 +196,11 @@ func causeOf(err error) wire.Cause {
 }
 
 func (qp *QP) dispatch(h *wire.Header, payload []byte) wire.Cause {
-	switch h.Opcode {
-	case wire.OpWrite:
+	if h.Opcode == wire.OpWrite {
 		return qp.placeWrite(h, payload)
+	}
+	qp.rx.unlockRegion()
+	switch h.Opcode {
 	case wire.OpReadResponse:
 		return qp.placeResponse(h, payload)
 	case wire.OpTerminate:

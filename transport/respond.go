@@ -60,7 +60,9 @@ func (qp *QP) acceptRequest(h *wire.Header, payload []byte) wire.Cause {
 			}
 		}
 	}
-	pending.push(r)
+	if pending.push(r); pending.len == 1 {
+		qp.source.expectUnattended()
+	}
 	return noFault
 }
 
@@ -135,6 +137,10 @@ func (qp *QP) stageReadResponse(r *request) wire.Cause {
 	}
 	// The CRC covers the staged copy, so the owner cannot spoil it.
 	for tx := &qp.tx; !h.Last && !tx.full(); {
+		source = source[qp.stageRun(&h, source):]
+		if tx.full() {
+			break
+		}
 		n := qp.openSegment(&h, len(source))
 		tx.staging.b = append(tx.staging.b, source[:n]...)
 		qp.sealSegment(&h, n)

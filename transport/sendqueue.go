@@ -75,7 +75,7 @@ func (qp *QP) PostSend(wrs ...SendWR) error {
 			err = &PostError{Index: i, Err: refusal}
 			break
 		}
-		size += min(w.data.len, batchSize)
+		size += min(w.data.len, maxBatched+1)
 		qp.enqueue(w)
 	}
 	if len(wrs) > 0 {

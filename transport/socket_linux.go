@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"errors"
 	"io"
 	"net"
 	"os"
@@ -41,6 +40,9 @@ func attach(conn io.ReadWriteCloser, qp *QP) (link, *source, error) {
 	if cq := qp.config.homeCQ(); cq != nil {
 		s.group = &cq.sockets
 		waitOn, err = s.group.add(&s.source)
+		if other := qp.config.SendCQ; err == nil && other != nil && other != cq {
+			waitOn.share()
+		}
 	} else {
 		err = background.add(&s.source)
 	}
@@ -72,11 +74,8 @@ func duplicate(conn syscall.Conn) (int, error) {
 	return fd, nil
 }
 
-// Reads and writes go through package syscall, which tells the race detector
-// that what was written to a socket happens before it is read.
-
 func (s *socket) read(b []byte) (int, error) {
-	n, err := syscall.Read(s.fd, b)
+	n, err := recv(s.fd, b)
 	if n == 0 && err == nil {
 		return 0, io.EOF
 	}
@@ -84,12 +83,12 @@ func (s *socket) read(b []byte) (int, error) {
 }
 
 func (s *socket) write(b []byte) (int, error) {
-	n, err := syscall.Write(s.fd, b)
+	n, err := send(s.fd, b)
 	return n, again(err)
 }
 
 func again(err error) error {
-	if errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.EINTR) {
+	if errno, ok := err.(syscall.Errno); ok && (errno == syscall.EAGAIN || errno == syscall.EINTR) { //nolint:errorlint // never wrapped, and a spinner asks often
 		return errAgain
 	}
 	return err

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"context"
 	"sync"
 	"time"
 
@@ -9,13 +8,12 @@ import (
 )
 
 const (
-	// kernelSleep is how long a waiter sleeps in the kernel with nothing
-	// happening, before it frees its thread for a busier one and parks.
-	kernelSleep = 20 * time.Millisecond
-
-	// reclaimTick is how often the background checks whether a busy-polling
-	// caller has stayed away.
+	// reclaimTick is how often the background checks whether a caller that
+	// kept a source has stayed away.
 	reclaimTick = time.Millisecond
+
+	// promptLoans is how many loans end at once after a peer's Read.
+	promptLoans = 1000
 )
 
 // A source is a descriptor in an epoll set: a socket, or a CQ's set of sockets.
@@ -23,6 +21,10 @@ const (
 // The background serves it, until a caller that would otherwise sleep borrows
 // it. The caller mutes it in the background's set and polls it itself, so that
 // the kernel wakes just the thread that wants the data.
+//
+// A caller that got what it waited for usually answers and waits again, so it
+// keeps the source muted for a moment: otherwise a quick reply would wake the
+// background. It does not if anyone else is likely to need the source.
 type source struct {
 	fd     int
 	target interface{ ready(readiness) }
@@ -37,7 +39,11 @@ type source struct {
 	borrowed bool
 	sleeper  *bell // rings the borrower out of the kernel; nil unless it is there
 
-	// A busy-polling caller leaves the source muted, and reclaim unmutes it.
+	parked int  // waiters that rely on others to do the work
+	prompt int  // loans that are still to end at once
+	shared bool // waiters elsewhere rely on the source, so all loans end at once
+
+	// reclaim unmutes a source that a caller has kept.
 	reclaim    *time.Timer
 	reclaiming bool // the timer is running
 	visited    bool // a caller has been here since the last tick
@@ -96,10 +102,10 @@ func (s *source) giveBack(soon bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.borrowed, s.visited = false, true
+	s.prompt = max(s.prompt-1, 0)
 	switch {
-	case !soon:
-		s.muted = false
-		s.arm()
+	case !soon || s.parked > 0 || s.prompt > 0 || s.shared:
+		s.unmute()
 	case s.reclaiming || s.retired:
 	case s.reclaim == nil:
 		s.reclaiming, s.reclaim = true, time.AfterFunc(reclaimTick, s.tick)
@@ -119,109 +125,41 @@ func (s *source) tick() {
 		s.visited = false
 		s.reclaim.Reset(reclaimTick)
 	default:
-		s.reclaiming, s.muted = false, false
+		s.reclaiming = false
+		s.unmute()
+	}
+}
+
+// unmute returns the source to the background, unless a caller is at it now.
+func (s *source) unmute() {
+	if !s.borrowed {
+		s.muted = false
 		s.arm()
 	}
 }
 
-// poll does the work that is ready, without waiting. A nil source has none.
-func (s *source) poll(busy bool) {
-	if s == nil {
-		return
-	}
-	if busy && s.borrow() {
-		defer s.giveBack(true)
-	}
-	s.probe()
-}
-
-// probe tries for work that may not be there. Reading a socket outright is
-// quicker than asking first, so in a set it tries the last active member.
-func (s *source) probe() {
-	if set, ok := s.target.(*epoll); ok {
-		if last := set.last.Load(); last != nil {
-			if last.probe(); set.size.Load() == 1 {
-				return
-			}
-		}
-	}
-	s.mu.Lock()
-	interest := s.interest
-	s.mu.Unlock()
-	s.target.ready(interest &^ hangup)
-}
-
-// wait returns when w is woken or ctx ends. If it can, it does the source's work
-// meanwhile, spinning at first for up to spin. The source may be nil.
-func (s *source) wait(ctx context.Context, w *waiter, spin time.Duration) {
+// expectUnattended says that there will be work that no caller waits for, such
+// as a peer's Reads, which must not sit behind a kept source. It may be nil.
+func (s *source) expectUnattended() {
 	if s != nil {
-		s.drive(ctx, w, spin)
-	}
-	if ctx.Err() == nil {
-		w.park(ctx)
-	}
-}
-
-func (s *source) drive(ctx context.Context, w *waiter, spin time.Duration) {
-	if spin > 0 {
-		if !s.borrow() {
-			return
-		}
-		defer func() { s.giveBack(w.woken()) }()
-		for start := time.Since(epoch); ctx.Err() == nil && time.Since(epoch)-start < spin; {
-			if s.probe(); w.woken() {
-				return
-			}
-		}
-	}
-
-	b := background.lendBell()
-	if b == nil {
-		return
-	}
-	defer background.returnBell(b)
-	if spin == 0 {
-		if !s.borrow() {
-			return
-		}
-		defer s.giveBack(false)
-	}
-	b.follow(ctx)
-	w.bell = b
-	for ctx.Err() == nil && w.state.CompareAndSwap(running, polling) {
-		events, active := s.sleep(b)
-		w.state.CompareAndSwap(polling, running)
-		if events != 0 {
-			s.target.ready(events)
-		}
-		if !active {
-			return
-		}
-	}
-}
-
-// sleep waits in the kernel for the source or the bell, and returns what the
-// source is ready for. Active is false if there is no point in sleeping again.
-func (s *source) sleep(b *bell) (events readiness, active bool) {
-	fds := [...]unix.PollFd{{Fd: int32(b.fd), Events: unix.POLLIN}, {Fd: -1}}
-	s.mu.Lock()
-	if s.retired {
+		s.mu.Lock()
+		s.prompt = promptLoans
+		s.unmute()
 		s.mu.Unlock()
-		return 0, false
 	}
-	if s.interest != 0 {
-		fds[1] = unix.PollFd{Fd: int32(s.fd), Events: int16(s.interest.events())}
-	}
-	s.sleeper = b
-	s.mu.Unlock()
+}
 
-	n, _ := unix.Poll(fds[:], int(kernelSleep/time.Millisecond)) // -1 after a signal
-
+func (s *source) share() {
 	s.mu.Lock()
-	s.sleeper = nil
-	s.mu.Unlock()
-	if fds[0].Revents != 0 {
-		b.silence()
+	defer s.mu.Unlock()
+	s.shared = true
+}
+
+// countParked adds n to the waiters that are parked.
+func (s *source) countParked(n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.parked += n; n > 0 {
+		s.unmute()
 	}
-	return readinessOf(uint32(fds[1].Revents)), n != 0
 }

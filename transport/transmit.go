@@ -110,7 +110,7 @@ func (tx *transmitter) dropStaging() {
 // The peer's requests and our own take turns, a message at a time.
 func (qp *QP) stage() bool {
 	tx := &qp.tx
-	tx.mulpdu, tx.limit = 0, batchSize
+	tx.mulpdu, tx.limit = 0, writeSize
 	for !tx.full() && qp.ending.cause == nil && !qp.opening.held {
 		w, owed := qp.sq.next(), qp.serving.requests.len > 0
 		if !tx.midMessage {
@@ -196,6 +196,10 @@ func (qp *QP) stageData(w *sendWork, h wire.Header) bool {
 	tx := &qp.tx
 	h.Offset += uint64(w.moved)
 	for !h.Last && !tx.full() {
+		if n := qp.stageRun(&h, w.data.peek()); n > 0 {
+			w.moved += len(w.data.take(n))
+			continue
+		}
 		n := qp.openSegment(&h, w.data.len-w.moved)
 		tx.staging.b = w.data.gather(tx.staging.b, n)
 		qp.sealSegment(&h, n)
@@ -230,62 +234,4 @@ func (qp *QP) stageQuestion(w *sendWork) {
 	}
 	qp.stageSmall(wire.Header{Opcode: wire.OpAtomicRequest}, r.Append(payload))
 	qp.stats.Sent.Atomics++
-}
-
-// stageSmall stages a message that fits the smallest MULPDU.
-func (qp *QP) stageSmall(h wire.Header, payload []byte) {
-	qp.openSegment(&h, len(payload))
-	qp.tx.staging.b = append(qp.tx.staging.b, payload...)
-	qp.sealSegment(&h, len(payload))
-}
-
-func (tx *transmitter) full() bool { return len(tx.staging.bytes()) > tx.limit }
-
-// offloadSize is the most payload that Linux hands a driver as one packet, to be
-// split into segments there.
-const offloadSize = 65215
-
-// fit sizes the batch's segments for the MSS, and the batch for a whole number
-// of offload packets. A few bytes more would cost a packet of their own, which
-// takes the kernel nearly as long as a full one.
-func (tx *transmitter) fit(mss int) {
-	tx.mulpdu = wire.MULPDU(mss, tx.stream.Markers)
-	tx.limit = (batchSize/offloadSize*max(offloadSize/mss, 1) - 1) * mss
-}
-
-func (tx *transmitter) reserve() {
-	if tx.staging == nil {
-		tx.staging = newStaging()
-	}
-}
-
-// openSegment starts the next FPDU of a message with left bytes to go. It fills
-// in h.Last and h.MSN, and returns how many bytes the caller must append.
-func (qp *QP) openSegment(h *wire.Header, left int) int {
-	tx := &qp.tx
-	n := left
-	if header := h.Len(); n > wire.MinMULPDU-header {
-		if tx.mulpdu == 0 {
-			tx.fit(qp.link.mss())
-		}
-		n = min(n, tx.mulpdu-header)
-	}
-	h.Last = n == left
-	h.MSN = tx.msn[h.Opcode.Queue()] + 1
-	tx.reserve()
-	tx.fpdu = len(tx.staging.b)
-	tx.staging.b = h.Append(wire.Begin(tx.staging.b))
-	return n
-}
-
-// sealSegment completes the open FPDU, which carries n bytes, and moves h on.
-func (qp *QP) sealSegment(h *wire.Header, n int) {
-	tx := &qp.tx
-	tx.staging.b = tx.stream.Seal(tx.staging.b, tx.fpdu)
-	tx.midMessage = !h.Last
-	if h.Last && !h.Opcode.Tagged() {
-		tx.msn[h.Opcode.Queue()]++
-	}
-	h.Offset += uint64(n)
-	qp.stats.Sent.FPDUs++
 }

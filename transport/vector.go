@@ -41,6 +41,9 @@ func (v *vector) cleared() vector {
 	return vector{bufs: v.bufs[:0]}
 }
 
+// peek returns the next bytes that lie in one buffer.
+func (v *vector) peek() []byte { return v.bufs[v.next] }
+
 // take consumes and returns up to n of the next bytes, of which some must be left.
 func (v *vector) take(n int) []byte {
 	b := v.bufs[v.next]

@@ -11,6 +11,9 @@ const (
 	MaxMULPDU = 64768
 )
 
+// FramingLen is what MPA adds to a ULPDU, apart from padding and markers.
+const FramingLen = lengthLen + crcLen
+
 // MaxFPDU is the most stream bytes that one FPDU can span, whatever its length
 // field says, markers included.
 const MaxFPDU = maxUnmarked + markerLen*(maxUnmarked/(markerInterval-markerLen)+1)
@@ -26,7 +29,7 @@ const (
 // MULPDU returns the largest ULPDU whose FPDU fits a TCP segment of emss bytes
 // (RFC 5044, section 4.5).
 func MULPDU(emss int, markers bool) int {
-	n := emss - lengthLen - crcLen - emss%4
+	n := emss - FramingLen - emss%4
 	if markers {
 		n -= markerLen * ((emss + markerInterval - 1) / markerInterval)
 	}

@@ -80,6 +80,27 @@ func TestMaxFPDUHoldsAtEveryOffset(t *testing.T) {
 	}
 }
 
+func TestAppendSegmentsEqualsOneAtATime(t *testing.T) {
+	payload := bytes.Repeat([]byte("abcdefg"), 1000)
+	for _, opcode := range []Opcode{OpWrite, OpSend} {
+		for size := 108; size < 116; size++ {
+			for _, crc := range []bool{true, false} {
+				quick, slow := Stream{CRC: crc, Offset: 8}, Stream{CRC: crc, Offset: 8}
+				h := Header{Opcode: opcode, STag: 1, MSN: 2, Offset: 3}
+				each, want := h, []byte("xy")
+				for i := range 5 {
+					want = slow.Append(want, append(each.Append(nil), payload[i*size:][:size]...))
+					each.Offset += uint64(size)
+				}
+				dirty := append(bytes.Repeat([]byte{0xee}, 1000)[:0], "xy"...)
+				if got := quick.AppendSegments(dirty, &h, payload[:5*size], size); !bytes.Equal(got, want) || h != each || quick != slow {
+					t.Fatalf("opcode %d, size %d, CRC %v:\n got %x\nwant %x", opcode, size, crc, got, want)
+				}
+			}
+		}
+	}
+}
+
 // FuzzStream reads the input as an FPDU, and also sends it through one.
 func FuzzStream(f *testing.F) {
 	for i, v := range fpduVectors {

@@ -1,0 +1,78 @@
+package transport
+
+import "github.com/warpcm/warpcm/internal/wire"
+
+// stageSmall stages a message that fits the smallest MULPDU.
+func (qp *QP) stageSmall(h wire.Header, payload []byte) {
+	qp.openSegment(&h, len(payload))
+	qp.tx.staging.b = append(qp.tx.staging.b, payload...)
+	qp.sealSegment(&h, len(payload))
+}
+
+func (tx *transmitter) full() bool { return len(tx.staging.bytes()) > tx.limit }
+
+// offloadSize is the most payload that Linux hands a driver as one packet, to be
+// split into segments there.
+const offloadSize = 65215
+
+// fit sizes the batch's segments for the MSS, and the batch for a whole number
+// of offload packets. A few bytes more would cost a packet of their own, which
+// takes the kernel nearly as long as a full one.
+func (tx *transmitter) fit(mss int) {
+	tx.mulpdu = wire.MULPDU(mss, tx.stream.Markers)
+	tx.limit = (writeSize/offloadSize*max(offloadSize/mss, 1) - 1) * mss
+}
+
+func (tx *transmitter) reserve() {
+	if tx.staging == nil {
+		tx.staging = fromPool(&outputPool, writeSize+wire.MaxFPDU)
+	}
+}
+
+// openSegment starts the next FPDU of a message with left bytes to go. It fills
+// in h.Last and h.MSN, and returns how many bytes the caller must append.
+func (qp *QP) openSegment(h *wire.Header, left int) int {
+	tx := &qp.tx
+	n := left
+	if header := h.Len(); n > wire.MinMULPDU-header {
+		if tx.mulpdu == 0 {
+			tx.fit(qp.link.mss())
+		}
+		n = min(n, tx.mulpdu-header)
+	}
+	h.Last = n == left
+	h.MSN = tx.msn[h.Opcode.Queue()] + 1
+	tx.reserve()
+	tx.fpdu = len(tx.staging.b)
+	tx.staging.b = h.Append(wire.Begin(tx.staging.b))
+	return n
+}
+
+// sealSegment completes the open FPDU, which carries n bytes, and moves h on.
+func (qp *QP) sealSegment(h *wire.Header, n int) {
+	tx := &qp.tx
+	tx.staging.b = tx.stream.Seal(tx.staging.b, tx.fpdu)
+	tx.midMessage = !h.Last
+	if h.Last && !h.Opcode.Tagged() {
+		tx.msn[h.Opcode.Queue()]++
+	}
+	h.Offset += uint64(n)
+	qp.stats.Sent.FPDUs++
+}
+
+// stageRun stages full segments from next, the coming bytes of a message that
+// has begun, and returns how many it took. It always leaves some.
+func (qp *QP) stageRun(h *wire.Header, next []byte) int {
+	tx := &qp.tx
+	if !tx.midMessage || tx.mulpdu == 0 || tx.stream.Markers {
+		return 0
+	}
+	size := tx.mulpdu - h.Len()
+	count := min((len(next)-1)/size, (tx.limit-len(tx.staging.b))/(tx.mulpdu+wire.FramingLen)+1)
+	if count <= 0 {
+		return 0
+	}
+	tx.staging.b = tx.stream.AppendSegments(tx.staging.b, h, next[:count*size], size)
+	qp.stats.Sent.FPDUs += uint64(count)
+	return count * size
+}

@@ -92,7 +92,7 @@ func TestAppendSegmentsEqualsOneAtATime(t *testing.T) {
 					want = slow.Append(want, append(each.Append(nil), payload[i*size:][:size]...))
 					each.Offset += uint64(size)
 				}
-				dirty := append(bytes.Repeat([]byte{0xee}, 1000)[:0], "xy"...)
+				dirty := bytes.Repeat([]byte("xy"), 500)[:2]
 				if got := quick.AppendSegments(dirty, &h, payload[:5*size], size); !bytes.Equal(got, want) || h != each || quick != slow {
 					t.Fatalf("opcode %d, size %d, CRC %v:\n got %x\nwant %x", opcode, size, crc, got, want)
 				}

@@ -3,7 +3,6 @@ package cm
 import (
 	"context"
 	"net/netip"
-	"sync"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
@@ -21,7 +20,6 @@ type Conn struct {
 	qp      *transport.QP
 	tracker backend.Tracker // may be nil
 	info    Info
-	ended   sync.Once
 }
 
 func (c *Conn) portRemoved() error {
@@ -37,16 +35,17 @@ func (c *Conn) disconnect(cause error) {
 	_ = c.Close() // the owner finds the outcome in Err
 }
 
-// finish tells the backend and the manager that the connection is over.
-func (c *Conn) finish(cause error) {
-	c.ended.Do(func() {
-		if c.tracker != nil {
-			c.tracker.Ended(cause)
-		}
-		c.manager.mu.Lock()
-		defer c.manager.mu.Unlock()
-		delete(c.manager.conns, c)
-	})
+// An observer is a connection as its queue pair sees it.
+type observer Conn
+
+// Ended tells the backend and the manager that the connection is over.
+func (c *observer) Ended(cause error) {
+	if c.tracker != nil {
+		c.tracker.Ended(cause)
+	}
+	c.manager.mu.Lock()
+	defer c.manager.mu.Unlock()
+	delete(c.manager.conns, (*Conn)(c))
 }
 
 // QP returns the connection's queue pair, for registering memory, posting work
@@ -103,8 +102,4 @@ func (c *Conn) Err() error { return c.qp.Err() }
 // the peer's close for at most the queue pair's CloseTimeout. It may be called
 // in any state and more than once. An error means that the peer may lack some of
 // what was sent.
-func (c *Conn) Close() error {
-	err := c.qp.Close()
-	c.finish(c.qp.Err())
-	return err
-}
+func (c *Conn) Close() error { return c.qp.Close() }

@@ -30,7 +30,7 @@ type Manager struct {
 	// conns. Closing and the removal of a port lock it, before mu.
 	starting sync.RWMutex
 
-	mu      sync.Mutex // guards the fields below
+	mu      sync.Mutex // guards the fields below; a queue pair's lock comes before it
 	closed  bool       // written under starting too, so either lock will do to read it
 	setUps  map[*setUp]struct{}
 	conns   map[*Conn]struct{}
@@ -70,7 +70,7 @@ func (m *Manager) shutdown() error {
 	m.mu.Lock()
 	m.closed = true
 	for s := range m.setUps {
-		s.cancel()
+		s.ctx.Cancel(nil)
 	}
 	conns, handles := m.conns, m.handles
 	m.conns, m.handles = nil, nil

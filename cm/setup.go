@@ -7,6 +7,8 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/deadline"
+	"github.com/warpcm/warpcm/internal/qphook"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -14,7 +16,7 @@ import (
 // ports that vanish before it has a connection.
 type setUp struct {
 	manager   *Manager
-	cancel    context.CancelFunc
+	ctx       deadline.Context
 	lostPorts []int // by index; guarded by manager.starting
 }
 
@@ -22,22 +24,22 @@ type setUp struct {
 // deadline even if ctx has none. The caller must call end.
 func (m *Manager) begin(ctx context.Context) (context.Context, *setUp) {
 	s := &setUp{manager: m}
+	limit := backend.DefaultSetupTimeout
 	if _, ok := ctx.Deadline(); ok {
-		ctx, s.cancel = context.WithCancel(ctx)
-	} else {
-		ctx, s.cancel = context.WithTimeout(ctx, backend.DefaultSetupTimeout)
+		limit = 0
 	}
+	s.ctx.Begin(ctx, limit)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.closed {
-		s.cancel()
+		s.ctx.Cancel(nil)
 	}
 	m.setUps[s] = struct{}{}
-	return ctx, s
+	return &s.ctx, s
 }
 
 func (s *setUp) end() {
-	s.cancel()
+	s.ctx.Cancel(nil)
 	s.manager.mu.Lock()
 	defer s.manager.mu.Unlock()
 	delete(s.manager.setUps, s)
@@ -61,10 +63,9 @@ func (s *setUp) explain(err error) error {
 func (s *setUp) establish(link *backend.Link, p *Params) (*Conn, error) {
 	c := &Conn{manager: s.manager, qp: p.QP, tracker: link.Tracker, info: infoOf(link)}
 	if err := s.start(c, link, p.PD); err != nil {
-		c.finish(err)
+		(*observer)(c).Ended(err)
 		return nil, err
 	}
-	c.qp.AfterEnd(func() { c.finish(c.qp.Err()) })
 	if c.tracker != nil {
 		c.tracker.OnDisconnect(func(cause error) { go c.disconnect(cause) })
 	}
@@ -90,8 +91,9 @@ func (s *setUp) start(c *Conn, link *backend.Link, pd *transport.PD) error {
 		return err
 	}
 	m.mu.Lock()
-	defer m.mu.Unlock()
 	m.conns[c] = struct{}{}
+	m.mu.Unlock()
+	qphook.Observe(c.qp, (*observer)(c))
 	return nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -99,7 +100,7 @@ func (m *Monitor) drain(fd uintptr) (more bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for range drainLimit {
-		n, err := unix.Read(int(fd), m.buf)
+		n, err := readNow(fd, m.buf)
 		switch {
 		case err == nil && m.overflowed: // covered by the report to come
 		case err == nil:
@@ -121,6 +122,16 @@ func (m *Monitor) drain(fd uintptr) (more bool) {
 		m.report(Change{Kind: ChangesLost})
 	}
 	return true
+}
+
+// readNow reads a non-blocking socket. Every connection does, so it goes around
+// Go's scheduler, which would wake its monitor.
+func readNow(fd uintptr, b []byte) (int, error) {
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), 0, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
 }
 
 // decodeChanges reports the changes in one datagram. What it cannot read, it

@@ -3,25 +3,12 @@
 package transport
 
 import (
-	"context"
 	"io"
-	"time"
+
+	"github.com/warpcm/warpcm/internal/poll"
 )
 
-// Without epoll every stream is pumped, and waiters can only sleep.
-
-func attach(conn io.ReadWriteCloser, qp *QP) (link, *source, error) {
+// attach makes conn qp's link. Without epoll every stream is pumped.
+func attach(conn io.ReadWriteCloser, qp *QP) (link, *poll.Source, error) {
 	return newPump(conn, qp), nil, nil
 }
-
-type source struct{}
-
-func (*source) wait(ctx context.Context, w *waiter, _ time.Duration) { w.park(ctx) }
-
-func (*source) poll(bool) {}
-
-func (*source) expectUnattended() {}
-
-type group struct{}
-
-func (*group) source() *source { return nil }

@@ -1,6 +1,10 @@
 package transport
 
-import "time"
+import (
+	"time"
+
+	"github.com/warpcm/warpcm/internal/deadline"
+)
 
 // A write costs as much as a hundred small posts, so a run of posts must share
 // one. But putting a write off delays it, so a post that may be the last of its
@@ -16,7 +20,7 @@ const (
 // A batcher tracks the current run of posts.
 type batcher struct {
 	run        int           // posts in it so far; input from the peer resets it
-	last       time.Duration // when the last post or batch was done, since epoch
+	last       time.Duration // when the last post or batch was done
 	unsignaled bool          // the last post asked for no completion
 	paid       bool          // the last write carried several requests
 
@@ -24,9 +28,6 @@ type batcher struct {
 	helping bool   // the helper goroutine has been started and has not run yet
 	helper  func() // kept, so that starting it allocates nothing
 }
-
-// epoch turns the monotonic clock, which is the cheaper one to read, into a number.
-var epoch = time.Now()
 
 // startPosted writes, now or soon, the size bytes that PostSend has just queued.
 // Idle says that no earlier request was outstanding.
@@ -41,7 +42,7 @@ func (qp *QP) startPosted(size int, idle, unsignaled bool) {
 	}
 	// A caller that waits for each completion gains nothing from a batch.
 	lockstep := idle && !b.unsignaled && !b.paid
-	if b.run > 0 && (lockstep || time.Since(epoch)-b.last > runGap) {
+	if b.run > 0 && (lockstep || deadline.Now()-b.last > runGap) {
 		b.run = 0
 	}
 	b.unsignaled = unsignaled
@@ -80,5 +81,5 @@ func (qp *QP) endBatch() {
 func (qp *QP) writeBatch() {
 	qp.batch.paid = qp.sq.unsent.len > runUnbatched
 	qp.settle()
-	qp.batch.last = time.Since(epoch)
+	qp.batch.last = deadline.Now()
 }

@@ -2,6 +2,8 @@ package transport
 
 import (
 	"context"
+
+	"github.com/warpcm/warpcm/internal/poll"
 )
 
 // Send sends b as one message. See [QP.Do].
@@ -55,15 +57,15 @@ func (qp *QP) Drain(ctx context.Context) error {
 }
 
 func (qp *QP) do(ctx context.Context, w *sendWork) Completion {
-	waiter := newWaiter()
-	defer waiter.free()
+	waiter := poll.NewWaiter()
+	defer waiter.Free()
 	w.waiter = waiter
 	if ctx.Err() == nil {
 		qp.enqueue(w)
 		qp.settle()
 		qp.await(ctx, waiter)
 	}
-	withdrawn := !waiter.woken()
+	withdrawn := !waiter.Woken()
 	if withdrawn {
 		qp.withdraw(ctx, w)
 	}
@@ -102,13 +104,13 @@ func (qp *QP) withdraw(ctx context.Context, w *sendWork) {
 }
 
 // await releases qp.mu until w is woken or ctx ends.
-func (qp *QP) await(ctx context.Context, w *waiter) {
-	if w.woken() {
+func (qp *QP) await(ctx context.Context, w *poll.Waiter) {
+	if w.Woken() {
 		return
 	}
 	source := qp.source
 	qp.mu.Unlock()
-	source.wait(ctx, w, qp.config.BusyPoll)
+	source.Wait(ctx, w, qp.config.BusyPoll)
 	qp.mu.Lock()
 }
 
@@ -155,15 +157,15 @@ func (qp *QP) recv(ctx context.Context, r *recvWork, buf []byte) {
 	}
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
-	r.waiter = newWaiter()
-	defer r.waiter.free()
+	r.waiter = poll.NewWaiter()
+	defer r.waiter.Free()
 	rq := &qp.rq
 	if ctx.Err() == nil {
 		rq.posted.push(r)
 		qp.receivesChanged()
 		qp.await(ctx, r.waiter)
 	}
-	if r.waiter.woken() {
+	if r.waiter.Woken() {
 		return
 	}
 

@@ -3,9 +3,11 @@ package transport
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/deadline"
+	"github.com/warpcm/warpcm/internal/poll"
+	"github.com/warpcm/warpcm/internal/qphook"
 )
 
 // A manner is a way to let go of the socket. A later one overrides an earlier.
@@ -31,10 +33,15 @@ type ending struct {
 	listening bool
 	lost      error
 
-	shut    bool        // the write side is shut
-	timer   *time.Timer // gives up on the peer
-	closers []*waiter   // calls that wait for the socket to be closed
-	after   []func()
+	shut    bool           // the write side is shut
+	timed   bool           // timer has been started
+	timer   deadline.Timer // gives up on the peer
+	closers []*poll.Waiter // calls that wait for the socket to be closed
+
+	// Those who are told of the first step.
+	done     chan struct{} // made when first asked for
+	observer qphook.Observer
+	after    []func()
 }
 
 // Close is [QP.Shutdown] with the limit of [QPConfig.CloseTimeout].
@@ -76,10 +83,10 @@ func (qp *QP) shutdown(ctx context.Context) error {
 	qp.settle()
 
 	if qp.link != nil {
-		w := newWaiter()
-		defer w.free()
+		w := poll.NewWaiter()
+		defer w.Free()
 		e.closers = append(e.closers, w)
-		if qp.await(ctx, w); !w.woken() {
+		if qp.await(ctx, w); !w.Woken() {
 			qp.giveUp(interrupted(ctx, "closing, while the peer had not taken all that was sent"))
 			qp.settle()
 			// Only a read or write that is under way can delay the rest.
@@ -114,7 +121,17 @@ func (qp *QP) Abort(cause error) {
 
 // Done returns a channel that is closed when the QP has ended and all its work
 // has completed.
-func (qp *QP) Done() <-chan struct{} { return qp.done }
+func (qp *QP) Done() <-chan struct{} {
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	e := &qp.ending
+	if e.done == nil {
+		if e.done = make(chan struct{}); qp.state == Ended {
+			close(e.done)
+		}
+	}
+	return e.done
+}
 
 // Err returns nil until the QP has ended, and then the reason: io.EOF if the
 // peer closed in an orderly way, an error with the code cmerr.Closed if this
@@ -142,6 +159,18 @@ func (qp *QP) AfterEnd(f func()) {
 	qp.ending.after = append(qp.ending.after, f)
 }
 
+func init() { qphook.Observe = func(qp any, o qphook.Observer) { qp.(*QP).observe(o) } }
+
+func (qp *QP) observe(o qphook.Observer) {
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	if qp.state == Ended {
+		o.Ended(orEOF(qp.ending.cause))
+		return
+	}
+	qp.ending.observer = o
+}
+
 // end records a reason to end. The next settle acts on it.
 func (qp *QP) end(cause *cmerr.Error, how manner) {
 	e := &qp.ending
@@ -159,13 +188,21 @@ func (qp *QP) end(cause *cmerr.Error, how manner) {
 
 // limitClose starts the clock on closing the socket, unless it is running.
 func (qp *QP) limitClose() {
-	if qp.link == nil || qp.ending.timer != nil {
+	if qp.link == nil || qp.ending.timed {
 		return
 	}
-	limit := qp.config.CloseTimeout
-	qp.ending.timer = time.AfterFunc(limit, qp.locked(func() {
-		qp.giveUp(qp.failure(cmerr.Timeout, "closing: the peer did not take all that was sent within %v", limit))
-	}))
+	qp.ending.timed = true
+	qp.ending.timer.Start(qp.config.CloseTimeout, (*closeTimeout)(qp))
+}
+
+// A closeTimeout is a QP that has waited long enough to close its socket.
+type closeTimeout QP
+
+func (t *closeTimeout) Expire() {
+	qp := (*QP)(t)
+	qp.locked(func() {
+		qp.giveUp(qp.failure(cmerr.Timeout, "closing: the peer did not take all that was sent within %v", qp.config.CloseTimeout))
+	})
 }
 
 // giveUp stops waiting for the peer. If the kernel has all our output, it goes
@@ -235,7 +272,7 @@ func (qp *QP) flush() {
 
 	qp.state = Ended
 	qp.opening.end()
-	stopTimer(qp.rx.stallTimer)
+	qp.rx.stallTimer.Stop()
 	qp.serving.requests = queue[request]{}
 	if qp.config.SRQ != nil {
 		qp.config.SRQ.forget(qp)
@@ -243,11 +280,16 @@ func (qp *QP) flush() {
 	if qp.config.ReportEnd {
 		qp.config.homeCQ().push(&Completion{Op: End, QP: qp, Err: orEOF(e.cause)})
 	}
-	close(qp.done)
+	if e.observer != nil {
+		e.observer.Ended(orEOF(e.cause))
+	}
+	if e.done != nil {
+		close(e.done)
+	}
 	for _, f := range e.after {
 		go f()
 	}
-	e.after = nil
+	e.observer, e.after = nil, nil
 }
 
 func (qp *QP) closeSocket() {
@@ -255,9 +297,9 @@ func (qp *QP) closeSocket() {
 	qp.link.close(e.how == reset)
 	qp.link, qp.source, e.listening = nil, nil, false
 	qp.tx.dropStaging()
-	stopTimer(e.timer)
+	e.timer.Stop()
 	for _, w := range e.closers {
-		w.wake()
+		w.Wake()
 	}
 	e.closers = nil
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/poll"
 )
 
 // A CQ is a completion queue, which any number of QPs may share. It grows and so
@@ -14,12 +15,12 @@ import (
 // own queue until its completion has been polled.
 type CQ struct {
 	spin    time.Duration
-	sockets group              // the sockets whose work a waiter here does
+	sockets poll.Group         // the sockets whose work a waiter here does
 	batched atomic.Pointer[QP] // the QP that last put off a write
 
 	mu      sync.Mutex // guards the fields below
 	entries queue[Completion]
-	waiters queue[*waiter]
+	waiters queue[*poll.Waiter]
 	closed  bool
 
 	// The channels that Notify has handed out, or nil.
@@ -48,7 +49,7 @@ func (cq *CQ) Poll(out []Completion) int {
 	if n := cq.take(out); n > 0 {
 		return n
 	}
-	cq.sockets.source().poll(cq.spin > 0)
+	cq.sockets.Source().Poll(cq.spin > 0)
 	return cq.take(out)
 }
 
@@ -86,13 +87,13 @@ func (cq *CQ) sleep(ctx context.Context) error {
 	case ctx.Err() != nil:
 		return interrupted(ctx, "waiting for a completion")
 	}
-	w := newWaiter()
+	w := poll.NewWaiter()
 	cq.waiters.push(w)
 	cq.mu.Unlock()
-	cq.sockets.source().wait(ctx, w, cq.spin)
+	cq.sockets.Source().Wait(ctx, w, cq.spin)
 	cq.mu.Lock()
 	remove(&cq.waiters, w)
-	w.free()
+	w.Free()
 	return nil
 }
 
@@ -101,7 +102,7 @@ func (cq *CQ) sleep(ctx context.Context) error {
 // [Solicited] message counts. Entries that are already there count, so no
 // wake-up is lost. Closing the CQ closes the channel too.
 func (cq *CQ) Notify(solicitedOnly bool) <-chan struct{} {
-	cq.sockets.source().expectUnattended()
+	cq.sockets.Source().ExpectUnattended()
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
 	armed := &cq.notifyAny
@@ -129,7 +130,7 @@ func (cq *CQ) Close() error {
 	defer cq.mu.Unlock()
 	cq.closed = true
 	for cq.waiters.len > 0 {
-		cq.waiters.pop().wake()
+		cq.waiters.pop().Wake()
 	}
 	fire(&cq.notifyAny)
 	fire(&cq.notifySolicited)
@@ -149,7 +150,7 @@ func (cq *CQ) push(c *Completion) {
 	cq.mu.Lock()
 	cq.entries.push(*c)
 	if cq.waiters.len > 0 {
-		cq.waiters.pop().wake()
+		cq.waiters.pop().Wake()
 	}
 	fire(&cq.notifyAny)
 	if c.urgent() {

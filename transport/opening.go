@@ -1,6 +1,10 @@
 package transport
 
-import "time"
+import (
+	"time"
+
+	"github.com/warpcm/warpcm/internal/deadline"
+)
 
 // The first nudge follows a pause that a healthy peer's answer usually fits in.
 // The last, 3.4 s in, outlasts a badly overloaded peer.
@@ -18,8 +22,8 @@ type opening struct {
 	held     bool // output waits
 	nudgeDue bool
 	nudges   int
-	interval time.Duration
-	timer    *time.Timer
+	interval time.Duration // until the next nudge; 0 if there is none
+	timer    deadline.Timer
 }
 
 // beginOpening applies the hand-over's rules for the first FPDUs.
@@ -28,28 +32,33 @@ func (qp *QP) beginOpening(h *Handover) {
 	o.held = h.AwaitFirstFPDU || h.FirstSendDelay > 0
 	switch {
 	case h.FirstSendDelay > 0:
-		o.timer = time.AfterFunc(h.FirstSendDelay, qp.locked(func() { o.held = false }))
+		o.timer.Start(h.FirstSendDelay, (*openingTimeout)(qp))
 	case h.Nudge && !h.Passive:
 		o.interval = firstNudge
-		o.timer = time.AfterFunc(o.interval, qp.locked(qp.nudge))
+		o.timer.Start(o.interval, (*openingTimeout)(qp))
 	}
 }
 
-// nudge runs each time the peer has been silent for another interval.
-func (qp *QP) nudge() {
-	o := &qp.opening
-	if o.timer == nil {
-		return
-	}
-	o.nudgeDue = qp.tx.stream.Offset > 0 // else there is nothing to overlook
-	if o.nudges++; o.nudges < maxNudges {
-		o.interval *= nudgeGrowth
-		o.timer.Reset(o.interval)
-	}
+// An openingTimeout is a QP whose peer has been silent for another interval.
+type openingTimeout QP
+
+func (t *openingTimeout) Expire() {
+	qp, o := (*QP)(t), &t.opening
+	qp.locked(func() {
+		if o.interval == 0 { // the delay is over, or the whole opening
+			o.held = false
+			return
+		}
+		o.nudgeDue = qp.tx.stream.Offset > 0 // else there is nothing to overlook
+		if o.nudges++; o.nudges < maxNudges {
+			o.interval *= nudgeGrowth
+			o.timer.Start(o.interval, t)
+		}
+	})
 }
 
 // end lifts the rules: the peer has spoken, or the connection is over.
 func (o *opening) end() {
-	stopTimer(o.timer)
-	*o = opening{}
+	o.timer.Stop()
+	o.held, o.nudgeDue, o.interval = false, false, 0
 }

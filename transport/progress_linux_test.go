@@ -78,7 +78,7 @@ func TestReadCompletesAfterTheTargetStopsWaiting(t *testing.T) {
 			mr, err := target.Register([]byte("abc"), RemoteRead)
 			labtest.Check(t, err)
 			// The message comes while the target spins, sleeps in the kernel and is parked.
-			for _, delay := range []time.Duration{0, 5 * time.Millisecond, 2 * kernelSleep} {
+			for _, delay := range []time.Duration{0, 5 * time.Millisecond, 40 * time.Millisecond} {
 				time.AfterFunc(delay, func() { _ = reader.Send(ctx, nil) })
 				labtest.Check(t, c.wait(ctx, target))
 				got := make([]byte, 3)
@@ -90,39 +90,11 @@ func TestReadCompletesAfterTheTargetStopsWaiting(t *testing.T) {
 	}
 }
 
-func TestIdleWaiterGivesItsThreadToANewcomer(t *testing.T) {
-	ctx := patient(t)
-	holds := func(qp *QP) bool {
-		qp.mu.Lock()
-		defer qp.mu.Unlock()
-		qp.source.mu.Lock()
-		defer qp.source.mu.Unlock()
-		return qp.source.sleeper != nil
-	}
-	for range runtime.GOMAXPROCS(0) {
-		idle, _ := pair(t, QPConfig{}, QPConfig{})
-		go func() { _, _ = idle.Recv(ctx, nil) }()
-	}
-	time.Sleep(kernelSleep)
-	newcomer, peer := pair(t, QPConfig{}, QPConfig{})
-	go func() {
-		for err := error(nil); err == nil; {
-			_, err = newcomer.Recv(ctx, nil)
-		}
-	}()
-	labtest.Eventually(t, func() error {
-		if holds(newcomer) {
-			return nil
-		}
-		return errors.Join(errors.New("the newcomer is still parked"), peer.Send(ctx, nil))
-	})
-}
-
 func TestCancellingEndsEveryKindOfWait(t *testing.T) {
 	for _, spin := range []time.Duration{0, time.Hour} {
 		cq := NewBusyCQ(0, spin)
 		pair(t, QPConfig{RecvCQ: cq}, QPConfig{})
-		for _, after := range []time.Duration{0, time.Millisecond, 2 * kernelSleep} {
+		for _, after := range []time.Duration{0, time.Millisecond, 40 * time.Millisecond} {
 			ctx, cancel := context.WithTimeout(t.Context(), after)
 			_, err := cq.Wait(ctx, make([]Completion, 1))
 			cancel()

@@ -6,6 +6,8 @@ import (
 	"io"
 	"sync"
 	"time"
+
+	"github.com/warpcm/warpcm/internal/poll"
 )
 
 const (
@@ -22,7 +24,7 @@ type pump struct {
 
 	mu       sync.Mutex // guards the fields below
 	changed  sync.Cond
-	interest readiness
+	interest poll.Readiness
 	closed   bool
 
 	in    []byte // read from conn and not yet by the QP
@@ -46,7 +48,7 @@ func newPump(conn io.ReadWriteCloser, qp *QP) *pump {
 
 func (p *pump) pumpIn() {
 	buf := make([]byte, pumpSize)
-	p.run(readable, func() bool { return len(p.in) > 0 || p.inErr != nil }, func() {
+	p.run(poll.Readable, func() bool { return len(p.in) > 0 || p.inErr != nil }, func() {
 		p.mu.Unlock()
 		n, err := p.conn.Read(buf)
 		if errors.Is(err, io.EOF) {
@@ -71,7 +73,7 @@ func (p *pump) explainEOF() error {
 }
 
 func (p *pump) pumpOut() {
-	p.run(writable, func() bool { return p.outDone || p.out == nil }, func() {
+	p.run(poll.Writable, func() bool { return p.outDone || p.out == nil }, func() {
 		out := p.out.b
 		p.mu.Unlock()
 		p.writing <- struct{}{}
@@ -84,7 +86,7 @@ func (p *pump) pumpOut() {
 
 // run serves one direction until the link is closed. While that direction is
 // ready it tells the QP, if the QP cares, and otherwise it calls transfer.
-func (p *pump) run(direction readiness, ready func() bool, transfer func()) {
+func (p *pump) run(direction poll.Readiness, ready func() bool, transfer func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for !p.closed {
@@ -101,7 +103,7 @@ func (p *pump) run(direction readiness, ready func() bool, transfer func()) {
 	}
 }
 
-func (p *pump) read(b []byte) (int, error) {
+func (p *pump) Read(b []byte) (int, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
@@ -113,12 +115,12 @@ func (p *pump) read(b []byte) (int, error) {
 	case p.inErr != nil && !p.outDone: // a write that is done is reported first
 		return 0, p.inErr
 	default:
-		return 0, errAgain
+		return 0, nil
 	}
 }
 
-// write starts writing b, and reports the outcome when it is called again.
-func (p *pump) write(b []byte) (int, error) {
+// Write starts writing b, and reports the outcome when it is called again.
+func (p *pump) Write(b []byte) (int, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
@@ -130,10 +132,10 @@ func (p *pump) write(b []byte) (int, error) {
 		p.out, p.outDone = nil, false
 		return len(b), p.outErr
 	}
-	return 0, errAgain
+	return 0, nil
 }
 
-func (p *pump) watch(interest readiness) {
+func (p *pump) Watch(interest poll.Readiness) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.interest != interest {

@@ -6,9 +6,9 @@ import (
 	"net/netip"
 	"strconv"
 	"sync"
-	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/poll"
 	"github.com/warpcm/warpcm/internal/wire"
 )
 
@@ -60,8 +60,8 @@ type QP struct {
 	config    QPConfig
 	regions   boundRegions // guarded by pd.mu
 	sendSlots slots
-	recvSlots *slots // the SRQ's, if there is one
-	done      chan struct{}
+	recvSlots *slots // ownSlots, or the SRQ's
+	ownSlots  slots
 
 	// mu guards the fields below, and the buffers of unfinished work. It is
 	// released around reads and writes of the socket, during which rx.busy or
@@ -70,16 +70,15 @@ type QP struct {
 	// It comes first in the package's lock order, and no two QPs' are held at once:
 	//
 	//	QP → atomics → MR → PD → stags
-	//	QP → group → poller → epoll → source → bell
-	//	QP → MR → CQ → bell
-	//	QP → SRQ, pump
+	//	QP → MR → CQ
+	//	QP → SRQ, pump, those of package poll
 	mu   sync.Mutex
 	free sync.Cond // signalled when rx.busy or tx.busy is cleared
 
 	state   State
 	peer    netip.AddrPort
-	link    link    // nil before Start and once the socket is closed
-	source  *source // what a blocking call waits on; nil if it can only sleep
+	link    link         // nil before Start and once the socket is closed
+	source  *poll.Source // what a blocking call waits on; nil if it can only sleep
 	opening opening
 	ending  ending
 	sq      sendQueue
@@ -96,8 +95,8 @@ func (pd *PD) NewQP(config QPConfig) (*QP, error) {
 	if err := config.resolve(pd); err != nil {
 		return nil, err
 	}
-	qp := &QP{pd: pd, config: config, recvSlots: new(slots), done: make(chan struct{})}
-	qp.free.L = &qp.mu
+	qp := &QP{pd: pd, config: config}
+	qp.free.L, qp.recvSlots = &qp.mu, &qp.ownSlots
 	if err := qp.sendSlots.setDepth("SendDepth", config.SendDepth); err != nil {
 		return nil, err
 	}
@@ -188,18 +187,18 @@ func (qp *QP) MULPDU() int {
 // ready does the work that the socket has become ready for. If another
 // goroutine is at it, ready waits its turn: to return would only make the
 // caller spin on a socket that is still ready.
-func (qp *QP) ready(r readiness) {
+func (qp *QP) ready(r poll.Readiness) {
 	qp.mu.Lock()
-	if r&hangup != 0 {
+	if r&poll.Hangup != 0 {
 		qp.rx.hungUp = true
 	}
-	if r&(readable|hangup) != 0 {
+	if r&(poll.Readable|poll.Hangup) != 0 {
 		for qp.rx.busy {
 			qp.free.Wait()
 		}
 		qp.receive()
 	}
-	if r&writable != 0 {
+	if r&poll.Writable != 0 {
 		for qp.tx.busy {
 			qp.free.Wait()
 		}
@@ -218,23 +217,14 @@ func (qp *QP) settle() {
 		qp.windDown()
 	}
 	if qp.link != nil {
-		qp.link.watch(qp.rx.interest() | qp.tx.interest())
+		qp.link.Watch(qp.rx.interest() | qp.tx.interest())
 	}
 }
 
-// locked returns a function for a timer or a goroutine that runs f under the
-// QP's lock, and then settles.
-func (qp *QP) locked(f func()) func() {
-	return func() {
-		qp.mu.Lock()
-		defer qp.mu.Unlock()
-		f()
-		qp.settle()
-	}
-}
-
-func stopTimer(t *time.Timer) {
-	if t != nil {
-		t.Stop()
-	}
+// locked is for timers. It runs f under the QP's lock, and then settles.
+func (qp *QP) locked(f func()) {
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	f()
+	qp.settle()
 }

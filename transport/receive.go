@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/deadline"
+	"github.com/warpcm/warpcm/internal/poll"
 	"github.com/warpcm/warpcm/internal/wire"
 )
 
@@ -24,8 +26,8 @@ type receiver struct {
 	// stalled is the segment in input that found no receive. Nothing is read
 	// while there is one.
 	stalled    []byte
-	stalledAt  time.Time
-	stallTimer *time.Timer
+	stalledAt  time.Duration
+	stallTimer deadline.Timer
 
 	busy   bool // a goroutine is reading the socket
 	hungUp bool // the peer sends no more, though the kernel may hold some input
@@ -36,14 +38,14 @@ type receiver struct {
 // never sent.
 const noReceive wire.Cause = 0xffff
 
-func (rx *receiver) interest() readiness {
+func (rx *receiver) interest() poll.Readiness {
 	switch {
 	case rx.eof, rx.stalled != nil && rx.hungUp:
 		return 0
 	case rx.stalled != nil:
-		return hangup
+		return poll.Hangup
 	default:
-		return readable | hangup
+		return poll.Readable | poll.Hangup
 	}
 }
 
@@ -72,15 +74,15 @@ func (qp *QP) read() bool {
 	link, space := qp.link, rx.space()
 	rx.busy = true
 	qp.mu.Unlock()
-	n, err := link.read(space)
+	n, err := link.Read(space)
 	qp.mu.Lock()
 	rx.busy = false
 	qp.free.Broadcast()
 
 	if err != nil {
-		if !errors.Is(err, errAgain) {
-			qp.inputEnded(err)
-		}
+		qp.inputEnded(err)
+	}
+	if n == 0 {
 		return false
 	}
 	rx.input.b = rx.input.b[:len(rx.input.b)+n]
@@ -239,17 +241,21 @@ func (qp *QP) stall(segment []byte) {
 	if qp.config.EarlyBytes > 0 {
 		return // back-pressure, for as long as the peer bears it
 	}
-	rx.stalledAt = time.Now()
-	if rx.stallTimer != nil {
-		rx.stallTimer.Reset(qp.config.RecvWait)
-		return
-	}
-	rx.stallTimer = time.AfterFunc(qp.config.RecvWait, qp.locked(func() {
-		if rx.stalled != nil && time.Since(rx.stalledAt) >= qp.config.RecvWait {
+	rx.stalledAt = deadline.Now()
+	rx.stallTimer.Start(qp.config.RecvWait, (*stallTimeout)(qp))
+}
+
+// A stallTimeout is a QP that may have waited too long for a receive.
+type stallTimeout QP
+
+func (t *stallTimeout) Expire() {
+	qp, rx := (*QP)(t), &t.rx
+	qp.locked(func() {
+		if rx.stalled != nil && deadline.Now()-rx.stalledAt >= qp.config.RecvWait {
 			qp.terminate(wire.NoBuffer, rx.stalled)
 			qp.receive()
 		}
-	}))
+	})
 }
 
 // resume carries on after a stall, if there is one.

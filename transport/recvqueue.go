@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/poll"
 	"github.com/warpcm/warpcm/internal/wire"
 )
 
@@ -15,9 +16,9 @@ type recvWork struct {
 	held  *buffer // nil while empty
 	early bool
 
-	result Completion  // Len counts the bytes so far
-	header wire.Header // of the latest segment, whose payload ends the bytes so far
-	waiter *waiter     // the blocking call, or nil
+	result Completion   // Len counts the bytes so far
+	header wire.Header  // of the latest segment, whose payload ends the bytes so far
+	waiter *poll.Waiter // the blocking call, or nil
 }
 
 // A recvQueue matches messages with receives. At any time there are either no
@@ -263,7 +264,7 @@ func (qp *QP) completeRecv(r *recvWork) {
 	case r.early:
 		r.free()
 	case r.waiter != nil:
-		r.waiter.wake() // the caller reads the result and frees r
+		r.waiter.Wake() // the caller reads the result and frees r
 	default:
 		qp.config.RecvCQ.push(&r.result)
 		r.free()

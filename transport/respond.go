@@ -61,7 +61,7 @@ func (qp *QP) acceptRequest(h *wire.Header, payload []byte) wire.Cause {
 		}
 	}
 	if pending.push(r); pending.len == 1 {
-		qp.source.expectUnattended()
+		qp.source.ExpectUnattended()
 	}
 	return noFault
 }

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/poll"
 )
 
 // A sendWork is one request of a send queue, from its post to its completion.
@@ -27,7 +28,7 @@ type sendWork struct {
 
 	original uint64
 	err      error
-	waiter   *waiter // the blocking call, or nil if it was posted
+	waiter   *poll.Waiter // the blocking call, or nil if it was posted
 }
 
 // A sendQueue holds each request first in unsent and then in sent. Requests
@@ -191,7 +192,7 @@ func (qp *QP) flushSends(cause *cmerr.Error) {
 func (qp *QP) completeSend(w *sendWork) {
 	switch {
 	case w.waiter != nil:
-		w.waiter.wake() // the caller reads the result and frees w
+		w.waiter.Wake() // the caller reads the result and frees w
 		return
 	case w.flags&Unsignaled != 0 && w.err == nil:
 		qp.sendSlots.release()

@@ -2,11 +2,11 @@ package transport
 
 import (
 	"encoding/binary"
-	"errors"
 	"math"
 	"math/rand/v2"
 	"time"
 
+	"github.com/warpcm/warpcm/internal/poll"
 	"github.com/warpcm/warpcm/internal/wire"
 )
 
@@ -36,9 +36,9 @@ type transmitter struct {
 	err     error // why a write failed
 }
 
-func (tx *transmitter) interest() readiness {
+func (tx *transmitter) interest() poll.Readiness {
 	if tx.blocked {
-		return writable
+		return poll.Writable
 	}
 	return 0
 }
@@ -68,15 +68,16 @@ func (qp *QP) write() bool {
 	link, out := qp.link, tx.staging.b[tx.flushed:]
 	tx.busy = true
 	qp.mu.Unlock()
-	n, err := link.write(out)
+	n, err := link.Write(out)
 	qp.mu.Lock()
 	tx.busy = false
 	qp.free.Broadcast()
 
 	if err != nil {
-		if !errors.Is(err, errAgain) {
-			qp.outputFailed(err)
-		}
+		qp.outputFailed(err)
+		return false
+	}
+	if n == 0 {
 		return false
 	}
 	tx.flushed += n
@@ -98,7 +99,7 @@ const lastWords = time.Second
 // yet hold messages or the peer's Terminate. It nearly always comes at once.
 func (qp *QP) outputFailed(err error) {
 	qp.tx.err = err
-	time.AfterFunc(lastWords, qp.locked(func() { qp.end(qp.broken(err), dropOutput) }))
+	time.AfterFunc(lastWords, func() { qp.locked(func() { qp.end(qp.broken(err), dropOutput) }) })
 }
 
 func (tx *transmitter) dropStaging() {

@@ -147,10 +147,10 @@ func (b *daemonBackend) Bind(ctx context.Context, spec backend.BindSpec) (backen
 	var d rpc.Decoder
 	addr := d.AddrPort("bound", a.GetBound())
 	if d.Err() != nil || a.socket == nil {
-		a.socket.Close()
+		rpc.CloseSocket(a.socket)
 		return nil, netip.AddrPort{}, s.garbled(d.Err())
 	}
-	return a.socket, addr, nil
+	return a.socket.File(), addr, nil
 }
 
 func (b *daemonBackend) Connect(ctx context.Context, spec backend.ConnectSpec) (backend.Link, error) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"os"
 	"sync"
 	"time"
 
@@ -29,9 +28,9 @@ const (
 // An answer is what a call gets: a message, or the reason that none will come.
 type answer struct {
 	*pb.AttachResponse
-	socket  *os.File // with bound and handoff
-	request *request // with request
-	err     error    // with failed, or alone
+	socket  rpc.Passed // with bound and handoff
+	request *request   // with request
+	err     error      // with failed, or alone
 }
 
 // A session is one Attach call. Three goroutines serve it: one writes, one
@@ -369,7 +368,7 @@ func (s *session) forget(id uint64) {
 
 // discard frees whatever an answer holds.
 func (s *session) discard(a answer, cause error) {
-	a.socket.Close()
+	rpc.CloseSocket(a.socket)
 	if h := a.GetHandoff(); h != nil {
 		s.noteEnded(h.GetConnection().GetId(), cause)
 	}

@@ -58,14 +58,14 @@ type attachment struct {
 	// it after each call, and so stops reading while a send is blocked.
 	sendMu sync.Mutex
 
-	mu    sync.Mutex                    // guards calls
-	calls map[uint64]context.CancelFunc // the open calls
+	mu    sync.Mutex      // guards calls
+	calls map[uint64]*job // the open calls
 }
 
 // Attach serves a Go manager. Everything that can block on the client runs in
 // other goroutines, which returning from here releases.
 func (h *handoffService) Attach(stream grpc.BidiStreamingServer[pb.AttachRequest, pb.AttachResponse]) error {
-	a := &attachment{s: h.s, stream: stream, joined: make(chan struct{}), idle: make(chan call), calls: map[uint64]context.CancelFunc{}}
+	a := &attachment{s: h.s, stream: stream, joined: make(chan struct{}), idle: make(chan call), calls: map[uint64]*job{}}
 	a.scope = &scope{caller: callerOf(stream.Context()), expired: a.expired}
 	a.ctx, a.fail = until(stream.Context(), h.s.stopping)
 	defer a.fail(nil)
@@ -229,12 +229,12 @@ func (a *attachment) dispatch(m *pb.AttachRequest) error {
 		return nil
 	}
 	a.mu.Lock()
-	cancel, open := a.calls[m.CallId]
+	j, open := a.calls[m.CallId]
 	a.mu.Unlock()
 	switch {
 	case m.GetCancel() != nil:
 		if open {
-			cancel()
+			j.stop(nil)
 		}
 		return nil
 	case m.CallId == 0:
@@ -266,13 +266,13 @@ func (a *attachment) dispatch(m *pb.AttachRequest) error {
 	c := call{m: m, socket: socket}
 	if m.GetListen() != nil { // which has no time limit
 		c.job = new(job)
-		c.job.Context, c.job.cancel = context.WithCancel(a.ctx)
+		c.job.ctx.Begin(a.ctx, 0)
 	} else {
 		c.job, c.fault = newJob(a.ctx, cmp.Or(m.GetConnect().GetTimeoutUs(), m.GetAccept().GetTimeoutUs(),
 			m.GetInitiate().GetTimeoutUs(), m.GetRespond().GetTimeoutUs()))
 	}
 	a.mu.Lock()
-	a.calls[m.CallId] = c.job.cancel
+	a.calls[m.CallId] = c.job
 	a.mu.Unlock()
 	select {
 	case a.idle <- c:

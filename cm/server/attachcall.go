@@ -102,11 +102,11 @@ func (a *attachment) run(j *job, m *pb.AttachRequest, socket backend.Socket) (*b
 	case *pb.AttachRequest_Respond:
 		return nil, a.s.respond(j, a.scope, socket, deliver)
 	case *pb.AttachRequest_Bind:
-		return nil, a.bind(j, id, call.Bind)
+		return nil, a.bind(&j.ctx, id, call.Bind)
 	case *pb.AttachRequest_Restore:
 		return nil, a.restore(id, call.Restore)
 	case *pb.AttachRequest_Listen:
-		return nil, a.s.listen(j, a.scope, call.Listen, socket, listenerClient{
+		return nil, a.s.listen(&j.ctx, a.scope, call.Listen, socket, listenerClient{
 			listening: func(l *pb.Listening) {
 				a.send(&pb.AttachResponse{CallId: id, Event: &pb.AttachResponse_Listening{Listening: l}})
 			},

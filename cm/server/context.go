@@ -2,11 +2,11 @@ package server
 
 import (
 	"context"
-	"sync/atomic"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
+	"github.com/warpcm/warpcm/internal/deadline"
 )
 
 // until returns a context that ends with parent, or with limit and its cause.
@@ -33,34 +33,21 @@ func ended(ctx context.Context) error {
 	return explain(ctx, cmerr.Wrap(ctx.Err(), cmerr.PhaseDaemon, "the client's call has ended"))
 }
 
-// A job is the context of one set-up. It is a single context, where a timeout
-// and a cause would take two, because every level costs each connection a map.
-type job struct {
-	context.Context
-	cancel context.CancelFunc
-	reason atomic.Pointer[cmerr.Error]
-}
+// A job is the context of one call.
+type job struct{ ctx deadline.Context }
 
 // newJob reads a timeout_us field. The caller must stop the job, even after an error.
 func newJob(parent context.Context, timeoutUs int64) (*job, error) {
 	var d rpc.Decoder
 	j := new(job)
-	j.Context, j.cancel = context.WithTimeout(parent, d.Timeout(timeoutUs, backend.DefaultSetupTimeout))
+	j.ctx.Begin(parent, d.Timeout(timeoutUs, backend.DefaultSetupTimeout))
 	return j, d.Err()
 }
 
 // stop ends the job. The reason, unless nil, is what its set-up fails with.
 func (j *job) stop(reason error) {
 	if reason != nil {
-		j.reason.CompareAndSwap(nil, rpc.AsError(reason))
+		reason = rpc.AsError(reason)
 	}
-	j.cancel()
-}
-
-// explain is the function explain, but knows the reason that stop was given.
-func (j *job) explain(err error) error {
-	if reason := j.reason.Load(); reason != nil && cmerr.CodeOf(err) == cmerr.Canceled {
-		return reason
-	}
-	return explain(j, err)
+	j.ctx.Cancel(reason)
 }

@@ -17,6 +17,7 @@ import (
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/client"
+	"github.com/warpcm/warpcm/cm/internal/rpc"
 	"github.com/warpcm/warpcm/cm/server"
 	"github.com/warpcm/warpcm/internal/netlab"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
@@ -149,7 +150,7 @@ func TestNoPrivilegeIsLent(t *testing.T) {
 				}
 				bind := func(local string, o *pb.SocketOptions) error {
 					a, result := u.attach(), make(chan error, 2)
-					go func() { f, err := a.passer.Receive(nil); f.Close(); result <- err }()
+					go func() { f, err := a.passer.Receive(nil); rpc.CloseSocket(f); result <- err }()
 					go func() {
 						result <- a.outcome(&pb.AttachRequest{CallId: 1, Call: &pb.AttachRequest_Bind{Bind: &pb.Bind{Local: local, Options: o}}})
 					}()

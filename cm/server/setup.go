@@ -28,7 +28,7 @@ func (s *Server) connect(j *job, sc *scope, m *pb.Connect, bound backend.Socket)
 		rpc.CloseSocket(bound)
 		return nil, backend.Link{}, err
 	}
-	return s.setUp(j, sc, spec.Remote, bound, func() (backend.Link, error) { return s.backend.Connect(j, spec) })
+	return s.setUp(j, sc, spec.Remote, bound, func() (backend.Link, error) { return s.backend.Connect(&j.ctx, spec) })
 }
 
 // portToClaim returns the port that the daemon would bind, or 0.
@@ -53,7 +53,7 @@ func (s *Server) initiate(j *job, sc *scope, m *pb.Initiate, socket backend.Sock
 		rpc.CloseSocket(socket)
 		return nil, backend.Link{}, d.Err()
 	}
-	return s.setUp(j, sc, netip.AddrPort{}, socket, func() (backend.Link, error) { return s.backend.Initiate(j, socket, offer) })
+	return s.setUp(j, sc, netip.AddrPort{}, socket, func() (backend.Link, error) { return s.backend.Initiate(&j.ctx, socket, offer) })
 }
 
 // setUp runs work, which takes the socket, as a new entry.
@@ -70,7 +70,7 @@ func (s *Server) setUp(j *job, sc *scope, remote netip.AddrPort, socket backend.
 // settle ends e if its set-up has failed with err, and returns the failure.
 func (s *Server) settle(j *job, e *entry, err error) error {
 	if err != nil {
-		err = j.explain(err)
+		err = explain(&j.ctx, err)
 		s.table.end(e, pb.Kind_KIND_CONNECTING, err)
 	}
 	return err
@@ -87,7 +87,7 @@ func (s *Server) accept(j *job, sc *scope, m *pb.Accept) (*entry, backend.Link, 
 	if err != nil {
 		return nil, backend.Link{}, err
 	}
-	link, err := request.Accept(j, offer)
+	link, err := request.Accept(&j.ctx, offer)
 	return e, link, s.settle(j, e, err)
 }
 
@@ -125,7 +125,7 @@ func (s *Server) reject(c *caller, m *pb.RejectRequest) error {
 func (s *Server) respond(j *job, sc *scope, socket backend.Socket, deliver func(*pb.Connection)) error {
 	var request backend.Request
 	e, _, err := s.setUp(j, sc, netip.AddrPort{}, socket, func() (_ backend.Link, err error) {
-		request, err = s.backend.Respond(j, socket)
+		request, err = s.backend.Respond(&j.ctx, socket)
 		return backend.Link{}, err
 	})
 	if err != nil {

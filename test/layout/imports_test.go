@@ -28,8 +28,8 @@ var rows = [][]string{
 	{"cm/internal/local", "cm/internal/rpc"},
 	{"cm/internal/backend"},
 	{"resolver", "transport"},
-	{"routing", "arpcache", "internal/wire"},
-	{"api/warpcm/v1", "api/cmerr", "internal/netlab"},
+	{"routing", "arpcache", "internal/wire", "internal/poll"},
+	{"api/warpcm/v1", "api/cmerr", "internal/deadline", "internal/qphook", "internal/netlab"},
 }
 
 // confined gives the only parts that may import packages with a given prefix.

@@ -10,13 +10,10 @@ import (
 	"github.com/warpcm/warpcm/transport"
 )
 
-// abandonTimeout bounds the writing of an abandoned link's Terminate.
-const abandonTimeout = 100 * time.Millisecond
-
 // A Link is an established connection that has no engine yet. Apart from the
 // socket and the tracker it is plain data.
 type Link struct {
-	Socket   Socket // has its options set, the dead-peer limit included
+	Socket   Socket // has its options set, the dead-peer limit included; its Write never waits
 	Handover transport.Handover
 	Info     Info
 	Tracker  Tracker // nil if the backend takes no further interest
@@ -28,8 +25,7 @@ type Link struct {
 // with the nop, where a failure hits a BUG in iw_cm.
 func (l *Link) Abandon() {
 	h := &l.Handover
-	socket, ok := l.Socket.(interface{ SetWriteDeadline(time.Time) error })
-	if ok && h.Passive && l.Info.Nop != NopNone && socket.SetWriteDeadline(time.Now().Add(abandonTimeout)) == nil {
+	if h.Passive && l.Info.Nop != NopNone {
 		tx := wire.Stream{CRC: h.CRC, Markers: h.MarkersOut, Offset: h.Sent.Offset}
 		_, _ = l.Socket.Write(tx.Append(nil, wire.AppendTerminate(nil, wire.MPALocal, nil)))
 	}
@@ -44,7 +40,7 @@ type Tracker interface {
 	OnDisconnect(f func(cause error))
 	// Ended is called exactly once by the link's owner, when the connection is
 	// over. cause is io.EOF for the peer's orderly close, a cmerr.Closed error
-	// for the owner's, and otherwise the failure.
+	// for the owner's, and otherwise the failure. It does not block.
 	Ended(cause error)
 }
 

@@ -6,9 +6,11 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/deadline"
 	"github.com/warpcm/warpcm/resolver"
 	"github.com/warpcm/warpcm/routing"
 )
@@ -31,8 +33,13 @@ type Backend struct {
 // A task is whatever must stop when the backend closes or a port vanishes: a
 // set-up, a listener, an unanswered request or a lingering socket.
 type task struct {
-	port  atomic.Int64      // the index of the port that it depends on, or 0
-	abort func(cause error) // does not block, and leads to a call of untrack
+	port  atomic.Int64 // the index of the port that it depends on, or 0
+	owner aborter
+}
+
+type aborter interface {
+	// abort does not block, and leads to a call of untrack.
+	abort(cause error)
 }
 
 // Open returns a backend with a resolver of its own. The caller must close it.
@@ -123,24 +130,32 @@ func (b *Backend) abort(cause error, match func(*task) bool) {
 	}
 	b.mu.Unlock()
 	for _, t := range matched {
-		t.abort(cause)
+		t.owner.abort(cause)
 	}
 }
 
-// begin makes a task of one call. The context that it returns also ends, with
-// the cause, when the task is aborted. The caller must call end.
-func (b *Backend) begin(ctx context.Context) (context.Context, *task) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	t := &task{abort: func(cause error) { cancel(abortion{cause}) }}
-	if !b.track(t) {
-		t.abort(backend.ManagerClosed(cmerr.PhaseHandshake))
-	}
-	return ctx, t
+// A call is a task with a context, which also ends, with the cause, when the
+// task is aborted.
+type call struct {
+	task
+	ctx deadline.Context
 }
 
-func (b *Backend) end(t *task) {
-	t.abort(context.Canceled)
-	b.untrack(t)
+func (c *call) abort(cause error) { c.ctx.Cancel(abortion{cause}) }
+
+// begin starts c, with a time limit unless that is 0, and returns its context.
+// The caller must call end.
+func (b *Backend) begin(ctx context.Context, c *call, limit time.Duration) context.Context {
+	c.ctx.Begin(ctx, limit)
+	if c.owner = c; !b.track(&c.task) {
+		c.abort(backend.ManagerClosed(cmerr.PhaseHandshake))
+	}
+	return &c.ctx
+}
+
+func (b *Backend) end(c *call) {
+	c.ctx.Cancel(nil)
+	b.untrack(&c.task)
 }
 
 // An abortion marks a context's cause as the backend's own.
@@ -149,6 +164,9 @@ type abortion struct{ error }
 // causeOf returns why ctx, which came from begin, has ended. A cause that the
 // caller chose is passed over, because it would hide the code.
 func causeOf(ctx context.Context) error {
+	if ctx.Err() == nil {
+		return nil
+	}
 	if a, ok := errors.AsType[abortion](context.Cause(ctx)); ok {
 		return a.error
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/poll"
 	"github.com/warpcm/warpcm/resolver"
 )
 
@@ -48,7 +49,7 @@ func (b *Backend) adoptBound(s backend.Socket, q resolver.Query) (descriptor, er
 	}
 	// Only the first choice of a device is free. Another takes CAP_NET_RAW,
 	// which this process may have and the socket's owner may lack.
-	device, err := unix.GetsockoptString(int(d), unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
+	device, err := unix.GetsockoptString(d.fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
 	switch {
 	case errors.Is(err, unix.ENODEV):
 		err = cmerr.New(cmerr.PortRemoved, cmerr.PhaseBind, "the port that the socket is bound to was removed")
@@ -60,7 +61,7 @@ func (b *Backend) adoptBound(s backend.Socket, q resolver.Query) (descriptor, er
 		err = cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "the socket is bound to port %q, so it cannot use %.64q", device, q.Device)
 	}
 	if err == nil {
-		err = b.resolver.Control(d, q)
+		err = b.resolver.Control(poll.Descriptor(d.fd), q)
 	}
 	if err != nil {
 		d.close()
@@ -83,7 +84,7 @@ func (b *Backend) bind(spec *backend.BindSpec) (descriptor, error) {
 	ip := spec.Local.Addr().Unmap()
 	zone, err := b.checkLocal(ip)
 	if err != nil {
-		return -1, bindError(err, spec.Local)
+		return descriptor{}, bindError(err, spec.Local)
 	}
 	d, err := newDescriptor(ip.Is4())
 	if errors.Is(err, unix.EAFNOSUPPORT) && !ip.IsValid() && !spec.IPv6Only {
@@ -91,24 +92,24 @@ func (b *Backend) bind(spec *backend.BindSpec) (descriptor, error) {
 		d, err = newDescriptor(true)
 	}
 	if err != nil {
-		return -1, bindError(err, spec.Local)
+		return descriptor{}, bindError(err, spec.Local)
 	}
 	ip = cmp.Or(ip, netip.IPv6Unspecified())
 	if ip.Is6() {
 		err = d.set(unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, flag(spec.IPv6Only))
 	}
-	err = cmp.Or(err, d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, flag(spec.ReuseAddr)), b.resolver.Control(d, queryFor(&spec.SocketOptions)))
+	err = cmp.Or(err, d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, flag(spec.ReuseAddr)), b.resolver.Control(poll.Descriptor(d.fd), queryFor(&spec.SocketOptions)))
 	if err == nil {
-		sa := sockaddr(netip.AddrPortFrom(ip, spec.Local.Port()), ip.Is4(), zone)
-		if err = unix.Bind(int(d), sa); errors.Is(err, unix.EADDRINUSE) && !spec.ReuseAddr {
+		a := addressFor(netip.AddrPortFrom(ip, spec.Local.Port()), ip.Is4(), zone)
+		if err = d.bind(a); errors.Is(err, unix.EADDRINUSE) && !spec.ReuseAddr {
 			// Earlier connections do not hold a port, as in rdma_cm. Listeners
 			// and other exclusive bindings still do.
-			err = cmp.Or(d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), unix.Bind(int(d), sa), d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 0))
+			err = cmp.Or(d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), d.bind(a), d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 0))
 		}
 	}
 	if err != nil {
 		d.close()
-		return -1, bindError(err, spec.Local)
+		return descriptor{}, bindError(err, spec.Local)
 	}
 	return d, nil
 }

@@ -5,20 +5,28 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/deadline"
+	"github.com/warpcm/warpcm/internal/poll"
 	"github.com/warpcm/warpcm/resolver"
 )
 
+// An initiation is the active side of a set-up.
+type initiation struct {
+	call
+	handshake handshake
+}
+
 // Connect implements [backend.Backend].
 func (b *Backend) Connect(ctx context.Context, spec backend.ConnectSpec) (backend.Link, error) {
-	ctx, t := b.begin(ctx)
-	defer b.end(t)
-	h := new(handshake)
+	c := new(initiation)
+	ctx = b.begin(ctx, &c.call, 0)
+	defer b.end(&c.call)
+	t, h := &c.task, &c.handshake
 	if err := b.persist(ctx, t, h, &spec); err != nil {
 		return backend.Link{Info: h.info}, err
 	}
@@ -28,7 +36,7 @@ func (b *Backend) Connect(ctx context.Context, spec backend.ConnectSpec) (backen
 
 	// A peer that knows only revision 1 closes on an enhanced request (RFC
 	// 6581, section 10). A reset frees our address for the second attempt.
-	_ = control(h.socket, descriptor.reset)
+	h.descriptor.reset()
 	h.socket.Close()
 	first := h.err
 	if spec.Bound != nil {
@@ -82,22 +90,25 @@ func (b *Backend) attempt(ctx context.Context, t *task, h *handshake, spec *back
 	}
 	t.port.Store(int64(h.info.Path.PortIndex))
 
-	start := time.Now()
+	start := deadline.Now()
 	d, ipv4, err := b.sourceSocket(spec, &h.info.Path, q)
-	bound := time.Now()
-	h.info.Steps.Bind += bound.Sub(start)
+	bound := deadline.Now()
+	h.info.Steps.Bind += bound - start
 	if err != nil {
 		return err
 	}
-	err = b.connect(reach, h, d, ipv4, spec.Offer.DeadPeerTimeout)
-	h.info.Steps.TCP += time.Since(bound)
-	if h.info.Local.IsValid() {
-		b.confirm(t, &h.info, q) // after a failure too: it shows whether the neighbour answered
-	}
+	err = b.connect(reach, h, d, ipv4)
+	h.info.Steps.TCP += deadline.Now() - bound
 	if err != nil {
+		if h.info.Local.IsValid() {
+			b.confirm(t, &h.info, q) // it shows whether the neighbour answered
+		}
 		return connectError(err, &h.info)
 	}
-	h.initiate(ctx, &spec.Offer)
+	h.initiate(ctx, &spec.Offer, func() error {
+		b.confirm(t, &h.info, q)
+		return d.tune(spec.Offer.DeadPeerTimeout) // any sooner, and the user timeout would bound the SYNs too
+	})
 	return nil
 }
 
@@ -112,7 +123,7 @@ func (b *Backend) prepare(ctx context.Context, h *handshake, spec *backend.Conne
 	if ctx.Err() != nil {
 		return interrupted(causeOf(ctx), cmerr.PhaseRoute, "did not connect to %v", spec.Remote)
 	}
-	start := time.Now()
+	start := deadline.Now()
 	path, err := b.resolver.Prepare(ctx, spec.Remote.Addr(), q)
 	if err == nil {
 		h.info.Path, h.info.Remote = path, netip.AddrPortFrom(path.Destination, spec.Remote.Port())
@@ -122,10 +133,10 @@ func (b *Backend) prepare(ctx context.Context, h *handshake, spec *backend.Conne
 	}
 	failure, ok := errors.AsType[*cmerr.Error](err)
 	if ok && failure.Phase == cmerr.PhaseNeighbor {
-		h.info.Steps.Neighbor += time.Since(start)
+		h.info.Steps.Neighbor += deadline.Now() - start
 		h.info.Path, _ = b.resolver.Route(spec.Remote.Addr(), q) // says where nobody answered
 	} else {
-		h.info.Steps.Route += time.Since(start)
+		h.info.Steps.Route += deadline.Now() - start
 	}
 	if ok && failure.Code == cmerr.Canceled && ctx.Err() != nil {
 		return interrupted(causeOf(ctx), failure.Phase, "stopped resolving %v", spec.Remote.Addr())
@@ -139,12 +150,12 @@ func (b *Backend) sourceSocket(spec *backend.ConnectSpec, path *resolver.Path, q
 	source := netip.AddrPortFrom(path.Source, spec.Local.Port())
 	if spec.Bound != nil {
 		_ = control(spec.Bound, func(d descriptor) { // adoptBound reports a failure
-			family, _ := unix.GetsockoptInt(int(d), unix.SOL_SOCKET, unix.SO_DOMAIN)
+			family, _ := unix.GetsockoptInt(d.fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
 			ipv4 = family == unix.AF_INET
 		})
 		if ipv4 && !path.Destination.Is4() {
 			spec.Bound.Close()
-			return -1, ipv4, cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "an IPv4 socket cannot connect to %v", spec.Remote)
+			return descriptor{}, ipv4, cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "an IPv4 socket cannot connect to %v", spec.Remote)
 		}
 		d, err = b.adoptBound(spec.Bound, q)
 		return d, ipv4, err
@@ -160,8 +171,8 @@ func (b *Backend) sourceSocket(spec *backend.ConnectSpec, path *resolver.Path, q
 	} else {
 		err = d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 	}
-	if err = cmp.Or(err, b.resolver.Control(d, q)); err == nil {
-		err = unix.Bind(int(d), sockaddr(source, ipv4, path.PortIndex))
+	if err = cmp.Or(err, b.resolver.Control(poll.Descriptor(d.fd), q)); err == nil {
+		err = d.bind(addressFor(source, ipv4, path.PortIndex))
 	}
 	if err == nil {
 		return d, ipv4, nil
@@ -182,11 +193,18 @@ func (b *Backend) confirm(t *task, info *backend.Info, q resolver.Query) {
 	}
 }
 
-// initiate runs the active side of the handshake.
-func (h *handshake) initiate(ctx context.Context, offer *backend.Offer) {
-	start := time.Now()
+// initiate runs the active side of the handshake. It calls meanwhile once the
+// request is on its way.
+func (h *handshake) initiate(ctx context.Context, offer *backend.Offer, meanwhile func() error) {
+	start := deadline.Now()
 	h.remote = h.info.Remote
-	h.step(event{trigger: initiate, offer: offer})
-	h.drive(ctx)
-	h.info.Steps.Handshake += time.Since(start) - h.info.Steps.Nop
+	h.offer = *offer // which spares it an allocation
+	h.step(event{trigger: initiate, offer: &h.offer})
+	want := h.begin(ctx)
+	if err := meanwhile(); err != nil {
+		h.giveUpFor(err)
+	} else {
+		h.await(ctx, want)
+	}
+	h.info.Steps.Handshake += deadline.Now() - start - h.info.Steps.Nop
 }

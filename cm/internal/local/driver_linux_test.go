@@ -28,19 +28,20 @@ func openBackend(t *testing.T) *Backend {
 func scripted(t *testing.T) (*handshake, *scriptpeer.Peer) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	labtest.Check(t, err)
-	far := descriptor(fds[1]).file()
+	far := descriptor{fd: fds[1]}.file()
 	defer far.Close()
 	conn, err := net.FileConn(far)
 	labtest.Check(t, err)
 	t.Cleanup(func() { conn.Close() })
-	return &handshake{socket: descriptor(fds[0]).file()}, scriptpeer.New(conn)
+	h := new(handshake)
+	h.own(descriptor{fd: fds[0], private: true})
+	return h, scriptpeer.New(conn)
 }
 
 // cancelNow drives h as if its context had ended just before the next read or write.
 func cancelNow(t *testing.T, h *handshake) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	labtest.Check(t, h.socket.SetDeadline(longAgo))
 	h.drive(ctx)
 	if _, err := openBackend(t).finish(h); !errors.Is(err, cmerr.Canceled) {
 		t.Fatalf("got %v, want a cancellation", err)
@@ -81,7 +82,7 @@ func TestABoundSocketKeepsItsDevice(t *testing.T) {
 	b := openBackend(t)
 	d, err := newDescriptor(true)
 	labtest.Check(t, err)
-	labtest.Check(t, unix.BindToDevice(int(d), "lo"))
+	labtest.Check(t, unix.BindToDevice(d.fd, "lo"))
 	_, err = b.adoptBound(d.file(), resolver.Query{Device: "other0"})
 	if want := `the socket is bound to port "lo", so it cannot use "other0"`; !errors.Is(err, cmerr.Invalid) || err.Error() != want {
 		t.Errorf("got %v, want %s", err, want)

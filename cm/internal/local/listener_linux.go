@@ -62,9 +62,7 @@ func (b *Backend) Listen(ctx context.Context, spec backend.ListenSpec) (backend.
 		d.close()
 		return nil, cmerr.Wrap(err, cmerr.PhaseBind, "cannot listen on %v", l.addr)
 	}
-	l.task.abort = func(cause error) {
-		l.fail(cmerr.Wrap(cause, cmerr.PhaseHandshake, "the listener on %v has stopped", l.addr))
-	}
+	l.task.owner = l
 	tracked := b.track(&l.task)
 	go l.run()
 	if !tracked {
@@ -111,7 +109,7 @@ func (b *Backend) listeningSocket(spec *backend.ListenSpec) (d descriptor, err e
 		return d, err
 	}
 	// The kernel cuts its queue to net.core.somaxconn.
-	err = cmp.Or(d.tune(0), unix.Listen(int(d), math.MaxUint16))
+	err = cmp.Or(d.tune(0), unix.Listen(d.fd, math.MaxUint16))
 	if err != nil {
 		d.close()
 		return d, bindError(err, spec.Local)
@@ -160,10 +158,14 @@ func (l *listener) run() {
 	cause := l.err
 	l.mu.Unlock()
 	for _, r := range unseen {
-		r.expire(cause)
+		r.abort(cause)
 	}
 	close(l.stopped)
 	l.backend.untrack(&l.task)
+}
+
+func (l *listener) abort(cause error) {
+	l.fail(cmerr.Wrap(cause, cmerr.PhaseHandshake, "the listener on %v has stopped", l.addr))
 }
 
 func (l *listener) fail(err error) {

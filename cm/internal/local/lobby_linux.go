@@ -13,6 +13,7 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/poll"
 	"github.com/warpcm/warpcm/resolver"
 )
 
@@ -33,13 +34,15 @@ type lobby struct {
 	listener *listener
 	socket   descriptor
 	query    resolver.Query
+	offer    backend.Offer // what limits a request
+	spare    *guest        // one that has left, or nil
 
 	epollFD int
 	epoll   *os.File // epollFD, in Go's poller
 	events  [64]unix.EpollEvent
 
-	guests map[descriptor]*guest
-	order  list.List // of *guest, oldest first
+	guests map[int]*guest // by descriptor
+	order  list.List      // of *guest, oldest first
 
 	resumeAt time.Time // when to accept again; zero while accepting
 	deadline time.Time // the one that epoll has
@@ -59,17 +62,18 @@ func newLobby(l *listener, socket descriptor) (*lobby, error) {
 	if err != nil {
 		return nil, err
 	}
-	y := &lobby{listener: l, socket: socket, query: queryFor(&l.spec.SocketOptions), epollFD: fd, guests: map[descriptor]*guest{}}
+	y := &lobby{listener: l, socket: socket, query: queryFor(&l.spec.SocketOptions), epollFD: fd, guests: map[int]*guest{}}
 	if err := cmp.Or(unix.SetNonblock(fd, true), y.watch(unix.EPOLL_CTL_ADD, socket, unix.EPOLLIN)); err != nil {
-		descriptor(fd).close()
+		_ = unix.Close(fd)
 		return nil, err
 	}
+	y.offer.MaxRevision = l.spec.MaxRevision
 	y.epoll = os.NewFile(uintptr(fd), "epoll")
 	return y, nil
 }
 
 func (y *lobby) watch(op int, d descriptor, events uint32) error {
-	return unix.EpollCtl(y.epollFD, op, int(d), &unix.EpollEvent{Events: events, Fd: int32(d)})
+	return unix.EpollCtl(y.epollFD, op, d.fd, &unix.EpollEvent{Events: events, Fd: int32(d.fd)})
 }
 
 // wake makes run notice that the listener has failed.
@@ -79,10 +83,10 @@ func (y *lobby) wake() { _ = y.epoll.SetReadDeadline(longAgo) }
 func (y *lobby) run() {
 	defer y.close()
 	raw, _ := y.epoll.SyscallConn()
-	var n int
-	poll := func(uintptr) bool {
-		n, _ = unix.EpollWait(y.epollFD, y.events[:], 0)
-		return n != 0
+	var events []unix.EpollEvent
+	look := func(uintptr) bool {
+		events = poll.Pending(y.epollFD, y.events[:])
+		return len(events) > 0
 	}
 	for {
 		// The deadline is set before the check, so that it cannot undo a wake.
@@ -92,13 +96,13 @@ func (y *lobby) run() {
 			return
 		default:
 		}
-		switch err := raw.Read(poll); {
+		switch err := raw.Read(look); {
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			y.timeOut()
 		case err != nil:
-			y.listener.task.abort(err)
+			y.listener.abort(err)
 		default:
-			y.handle(y.events[:max(n, 0)])
+			y.handle(events)
 		}
 	}
 }
@@ -108,7 +112,7 @@ func (y *lobby) close() {
 	for _, g := range y.guests {
 		y.turnAway(g)
 	}
-	if info, err := unix.GetsockoptTCPInfo(int(y.socket), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+	if info, err := unix.GetsockoptTCPInfo(y.socket.fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
 		for range info.Unacked { // of a listener, the length of its queue
 			if g, err := y.nextGuest(); err == nil {
 				y.turnAway(g)
@@ -125,7 +129,7 @@ func (y *lobby) close() {
 // make the peer fall back to revision 1.
 func (y *lobby) turnAway(g *guest) {
 	if g.read(); g.step(event{trigger: reject, offer: &backend.Offer{}}) {
-		y.listener.backend.takeLeave(g.socket.file(), g.out)
+		y.listener.backend.takeLeave(g.socket.socket(), g.out)
 		return
 	}
 	g.socket.close()
@@ -135,9 +139,9 @@ func (y *lobby) handle(events []unix.EpollEvent) {
 	for _, e := range events {
 		// An event may be for a guest that has left since. Reading from
 		// whoever has its descriptor now does no harm.
-		if d := descriptor(e.Fd); d == y.socket {
+		if fd := int(e.Fd); fd == y.socket.fd {
 			y.accept()
-		} else if g := y.guests[d]; g != nil {
+		} else if g := y.guests[fd]; g != nil {
 			y.serve(g)
 		}
 	}
@@ -200,24 +204,29 @@ func (y *lobby) accept() {
 	}
 	y.starved = false
 	if y.serve(g) {
+		y.spare = g
 		return
 	}
 	if err := y.watch(unix.EPOLL_CTL_ADD, g.socket, unix.EPOLLIN); err != nil {
 		y.evict(g, err)
 		return
 	}
-	y.guests[g.socket], g.place = g, y.order.PushBack(g)
+	y.guests[g.socket.fd], g.place = g, y.order.PushBack(g)
 }
 
 // nextGuest takes the first connection in the kernel's queue.
 func (y *lobby) nextGuest() (*guest, error) {
-	fd, sa, err := unix.Accept4(int(y.socket), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
+	d, from, err := y.socket.accept()
 	if err != nil {
 		return nil, err
 	}
-	g := &guest{socket: descriptor(fd), arrived: time.Now()}
-	g.remote = y.listener.backend.addrOf(sa)
-	g.step(event{trigger: respond, offer: &backend.Offer{MaxRevision: y.listener.spec.MaxRevision}})
+	g := y.spare
+	if y.spare = nil; g == nil {
+		g = new(guest)
+	}
+	*g = guest{socket: d, arrived: time.Now()}
+	g.remote = y.listener.backend.addrOf(from)
+	g.step(event{trigger: respond, offer: &y.offer})
 	return g, nil
 }
 
@@ -238,7 +247,7 @@ func (y *lobby) makeRoom() {
 func (g *guest) age() time.Duration {
 	age := time.Since(g.arrived)
 	if age < fairTime {
-		if info, err := unix.GetsockoptTCPInfo(int(g.socket), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+		if info, err := unix.GetsockoptTCPInfo(g.socket.fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
 			return max(age, time.Duration(info.Last_data_sent)*time.Millisecond)
 		}
 	}
@@ -266,13 +275,13 @@ func (y *lobby) serve(g *guest) bool {
 func (g *guest) read() {
 	for g.state == awaitRequest {
 		buf := g.space()
-		switch n, err := unix.Read(int(g.socket), buf); {
-		case errors.Is(err, unix.EAGAIN):
+		switch n, errno := poll.Recv(g.socket.fd, buf); {
+		case errno == unix.EAGAIN:
 			return
 		case n > 0:
 			g.step(event{trigger: received, data: buf[:n]})
 		default:
-			g.step(event{trigger: broken, err: cmp.Or(err, io.EOF)})
+			g.step(event{trigger: broken, err: cmp.Or(errorOf(errno), io.EOF)})
 		}
 	}
 }
@@ -282,7 +291,7 @@ func (y *lobby) seeOut(g *guest) {
 	if g.place != nil {
 		_ = y.watch(unix.EPOLL_CTL_DEL, g.socket, 0)
 		y.order.Remove(g.place)
-		delete(y.guests, g.socket)
+		delete(y.guests, g.socket.fd)
 	}
 	err := g.err
 	if err == nil {
@@ -307,13 +316,13 @@ func (y *lobby) admit(g *guest) (err error) {
 	}
 	if err == nil && y.query.HasUID {
 		// The owner is the one thing that is not inherited from the listener.
-		err = b.resolver.Control(g.socket, resolver.Query{UID: y.query.UID, HasUID: true})
+		err = b.resolver.Control(poll.Descriptor(g.socket.fd), resolver.Query{UID: y.query.UID, HasUID: true})
 	}
 	if err != nil {
 		return cmerr.Wrap(err, cmerr.PhaseTCP, "cannot take the connection from %v", h.remote)
 	}
 	b.confirm(&r.task, &h.info, y.query)
-	h.socket = g.socket.file()
+	h.own(g.socket)
 	y.listener.offer(r)
 	return nil
 }

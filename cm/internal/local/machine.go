@@ -112,13 +112,15 @@ func (m *machine) step(e event) bool {
 
 // space returns a buffer for the next read.
 func (m *machine) space() []byte {
-	const usual = 64 // holds most frames and every nop
-	m.in = slices.Grow(m.in, max(m.need, usual-len(m.in)))
+	const usual = 64 // holds most frames, and a nop behind
+	if cap(m.in)-len(m.in) < m.need {
+		m.in = slices.Grow(m.in, max(m.need, usual-len(m.in)))
+	}
 	return m.in[len(m.in):][:m.need]
 }
 
 // await moves to a state that reads a new frame of at least need bytes.
-func (m *machine) await(s state, need int) { m.state, m.need, m.in = s, need, nil }
+func (m *machine) await(s state, need int) { m.state, m.need, m.in = s, need, m.in[len(m.in):] }
 
 func (m *machine) sendRequest(e event) {
 	m.offer = *e.offer

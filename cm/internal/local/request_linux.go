@@ -9,6 +9,7 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/deadline"
 )
 
 // A request is a handshake in state awaitAnswer. Whoever claims it owns the
@@ -19,10 +20,12 @@ type request struct {
 	queued    *list.Element // its place in listener.queue, under listener.mu
 	summary   backend.RequestInfo
 	task      task
+	accepting call
 	handshake handshake
 
 	mu       sync.Mutex // guards the fields below
-	timer    *time.Timer
+	timer    deadline.Timer
+	timeout  time.Duration // timer's
 	claimed  bool
 	expiry   error // why it ended without an answer
 	onExpiry []func(error)
@@ -33,17 +36,21 @@ func (r *request) open(timeout time.Duration) {
 	h := &r.handshake
 	r.summary = backend.RequestInfo{Local: h.info.Local, Remote: h.info.Remote, Peer: h.peer}
 	r.task.port.Store(int64(h.info.Path.PortIndex))
-	r.task.abort = r.expire
+	r.task.owner = r
 
 	r.mu.Lock()
-	r.timer = time.AfterFunc(timeout, func() {
-		r.expire(cmerr.New(cmerr.Timeout, cmerr.PhaseHandshake, "it was not answered within %v", timeout))
-	})
+	r.timeout = timeout
+	r.timer.Start(timeout, r)
 	tracked := r.backend.track(&r.task)
 	r.mu.Unlock()
 	if !tracked {
-		go r.expire(backend.ManagerClosed(cmerr.PhaseHandshake)) // the listener's lock may be held
+		go r.abort(backend.ManagerClosed(cmerr.PhaseHandshake)) // the listener's lock may be held
 	}
+}
+
+// Expire implements [deadline.Expirer].
+func (r *request) Expire() {
+	r.abort(cmerr.New(cmerr.Timeout, cmerr.PhaseHandshake, "it was not answered within %v", r.timeout))
 }
 
 // claim takes the one right to answer. expiry is the reason if there is to be
@@ -77,7 +84,8 @@ func (r *request) refuse(offer *backend.Offer) {
 	r.release()
 }
 
-func (r *request) expire(cause error) {
+// abort rejects the request, unless it has been answered.
+func (r *request) abort(cause error) {
 	cause = cmerr.Wrap(cause, cmerr.PhaseHandshake, "the request from %v has been rejected", r.summary.Remote)
 	watchers, err := r.claim(cause)
 	if err != nil {
@@ -129,10 +137,14 @@ func (r *request) Accept(ctx context.Context, offer backend.Offer) (backend.Link
 		return backend.Link{}, err
 	}
 	b, h := r.backend, &r.handshake
-	ctx, t := b.begin(ctx)
-	defer b.end(t)
-	t.port.Store(r.task.port.Load())
-	start := time.Now()
+	var limit time.Duration
+	if r.listener != nil && h.peer.Nop != backend.NopNone {
+		limit = r.listener.spec.HandshakeTimeout
+	}
+	r.accepting.port.Store(r.task.port.Load())
+	ctx = b.begin(ctx, &r.accepting, limit)
+	defer b.end(&r.accepting)
+	start := deadline.Now()
 	gone, err := r.prepareSocket(offer.DeadPeerTimeout)
 	if err = cmp.Or(causeOf(ctx), err); err != nil {
 		r.refuse(&backend.Offer{})
@@ -140,19 +152,13 @@ func (r *request) Accept(ctx context.Context, offer backend.Offer) (backend.Link
 	}
 	defer r.release()
 
-	h.step(event{trigger: accept, offer: &offer})
-	timed := h.state == awaitNop && r.listener != nil
-	if timed {
-		_ = h.socket.SetReadDeadline(start.Add(r.listener.spec.HandshakeTimeout))
-	}
+	h.offer = offer // which spares it an allocation
+	h.step(event{trigger: accept, offer: &h.offer})
 	h.drive(ctx)
-	if timed && h.state == established {
-		_ = h.socket.SetReadDeadline(time.Time{})
-	}
 	if h.nop == backend.NopNone {
-		h.info.Steps.Handshake += time.Since(start)
+		h.info.Steps.Handshake += deadline.Now() - start
 	} else {
-		h.info.Steps.Nop = time.Since(start)
+		h.info.Steps.Nop = deadline.Now() - start
 	}
 	if gone && h.state == established {
 		h.fail(cmerr.New(cmerr.Reset, cmerr.PhaseHandshake, "%v closed the connection before it was accepted", h.remote))
@@ -164,11 +170,9 @@ func (r *request) Accept(ctx context.Context, offer backend.Offer) (backend.Link
 // socket has already. Where no nop will show it, it also finds out whether the
 // peer has given up.
 func (r *request) prepareSocket(deadPeer time.Duration) (gone bool, err error) {
-	controlErr := control(r.handshake.socket, func(d descriptor) {
-		gone = r.summary.Peer.Nop == backend.NopNone && d.peerHasGone()
-		if deadPeer != 0 {
-			err = d.limitSilence(deadPeer)
-		}
-	})
-	return gone, cmp.Or(controlErr, err)
+	d := r.handshake.descriptor
+	if deadPeer != 0 {
+		err = d.limitSilence(deadPeer)
+	}
+	return r.summary.Peer.Nop == backend.NopNone && d.peerHasGone(), err
 }

@@ -18,23 +18,25 @@ func (b *Backend) Initiate(ctx context.Context, s backend.Socket, offer backend.
 		s.Close()
 		return backend.Link{}, err
 	}
-	ctx, t := b.begin(ctx)
-	defer b.end(t)
-	h := new(handshake)
-	if err := b.convert(ctx, t, h, s, offer.DeadPeerTimeout); err != nil {
+	c := new(initiation)
+	ctx = b.begin(ctx, &c.call, 0)
+	defer b.end(&c.call)
+	h := &c.handshake
+	if err := b.convert(ctx, &c.task, h, s, offer.DeadPeerTimeout); err != nil {
 		return backend.Link{}, err
 	}
-	h.initiate(ctx, &offer)
+	h.initiate(ctx, &offer, func() error { return nil })
 	return b.finish(h)
 }
 
 // Respond implements [backend.Backend].
 func (b *Backend) Respond(ctx context.Context, s backend.Socket) (backend.Request, error) {
-	ctx, t := b.begin(ctx)
-	defer b.end(t)
+	c := new(call)
+	ctx = b.begin(ctx, c, 0)
+	defer b.end(c)
 	r := &request{backend: b}
 	h := &r.handshake
-	if err := b.convert(ctx, t, h, s, 0); err != nil {
+	if err := b.convert(ctx, &c.task, h, s, 0); err != nil {
 		return nil, err
 	}
 	start := time.Now()
@@ -54,7 +56,7 @@ func (b *Backend) convert(ctx context.Context, t *task, h *handshake, s backend.
 	if err != nil {
 		return err
 	}
-	peer, err := unix.Getpeername(int(d))
+	peer, err := d.peer()
 	if err == nil {
 		h.info.Remote = b.addrOf(peer)
 		h.info.Local, err = b.localAddr(d)
@@ -64,7 +66,8 @@ func (b *Backend) convert(ctx context.Context, t *task, h *handshake, s backend.
 		return interrupted(err, cmerr.PhaseTCP, "cannot turn the TCP connection to RDMA")
 	}
 	b.confirm(t, &h.info, d.query(h.info.Local.Addr().Is4()))
-	h.socket, h.remote = d.file(), h.info.Remote
+	h.own(d)
+	h.remote = h.info.Remote
 	return nil
 }
 
@@ -74,10 +77,10 @@ func (d descriptor) query(ipv4 bool) resolver.Query {
 	if ipv4 {
 		level, option = unix.IPPROTO_IP, unix.IP_TOS
 	}
-	tos, _ := unix.GetsockoptInt(int(d), level, option)
-	mark, _ := unix.GetsockoptInt(int(d), unix.SOL_SOCKET, unix.SO_MARK)
-	device, _ := unix.GetsockoptString(int(d), unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
+	tos, _ := unix.GetsockoptInt(d.fd, level, option)
+	mark, _ := unix.GetsockoptInt(d.fd, unix.SOL_SOCKET, unix.SO_MARK)
+	device, _ := unix.GetsockoptString(d.fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
 	var stat unix.Stat_t
-	owned := unix.Fstat(int(d), &stat) == nil
+	owned := unix.Fstat(d.fd, &stat) == nil
 	return resolver.Query{Device: device, Mark: uint32(mark), TOS: uint8(tos), UID: stat.Uid, HasUID: owned}
 }

@@ -1,61 +1,61 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/poll"
 )
 
 // connect makes the TCP connection to h.info.Remote. It gives d to h, or closes it.
-func (b *Backend) connect(ctx context.Context, h *handshake, d descriptor, ipv4 bool, deadPeer time.Duration) error {
+func (b *Backend) connect(ctx context.Context, h *handshake, d descriptor, ipv4 bool) error {
 	d.delayACKs()
-	err := unix.Connect(int(d), sockaddr(h.info.Remote, ipv4, h.info.Path.PortIndex))
+	err := d.connect(addressFor(h.info.Remote, ipv4, h.info.Path.PortIndex))
 	if err != nil && !errors.Is(err, unix.EINPROGRESS) {
 		d.close()
 		return err
 	}
-	socket := d.file()
+	h.own(d)
 	if h.info.Local, err = b.localAddr(d); err == nil {
-		err = h.awaitTCP(ctx, socket, d)
+		err = h.awaitTCP(ctx)
 	}
 	if err == nil && h.info.Local == h.info.Remote {
 		err = unix.ECONNREFUSED // the kernel picked the very port that nobody listens on
 	}
-	// The user timeout would bound the SYNs too, so it is set only now.
-	if err == nil {
-		err = d.tune(deadPeer)
-	}
 	if err != nil {
-		socket.Close()
-		return err
+		h.socket.Close()
 	}
-	h.socket = socket
-	return nil
+	return err
+}
+
+// A synSent is the wait for the answer to a socket's SYN.
+type synSent descriptor
+
+func (s synSent) Step() poll.Readiness {
+	var info unix.TCPInfo
+	if descriptor(s).tcpInfo(&info) == nil && info.State == unix.BPF_TCP_SYN_SENT {
+		return poll.Writable
+	}
+	return 0
 }
 
 // awaitTCP waits until the SYN has been answered. Within one host it already
 // has been, and nothing is set up for a wait.
-func (h *handshake) awaitTCP(ctx context.Context, socket *os.File, d descriptor) error {
-	var info *unix.TCPInfo
-	var err error
-	answered := func(uintptr) bool {
-		info, err = unix.GetsockoptTCPInfo(int(d), unix.IPPROTO_TCP, unix.TCP_INFO)
-		return err != nil || info.State != unix.BPF_TCP_SYN_SENT
-	}
-	var cut error
-	if !answered(0) {
-		raw, _ := socket.SyscallConn()
-		stop := interruptOn(ctx, socket)
-		if cut = raw.Write(answered); !stop() {
-			answered(0)
-			cut = causeOf(ctx)
-		}
+func (h *handshake) awaitTCP(ctx context.Context) error {
+	var (
+		d    = h.descriptor
+		info unix.TCPInfo
+		cut  error
+	)
+	err := d.tcpInfo(&info)
+	if err == nil && info.State == unix.BPF_TCP_SYN_SENT {
+		cut = cmp.Or(h.socket.Drive(ctx, poll.Writable, synSent(d)), causeOf(ctx))
+		err = d.tcpInfo(&info)
 	}
 	if err != nil {
 		return err
@@ -64,7 +64,7 @@ func (h *handshake) awaitTCP(ctx context.Context, socket *os.File, d descriptor)
 	if cut != nil || info.State != unix.BPF_TCP_CLOSE {
 		return cut
 	}
-	code, err := unix.GetsockoptInt(int(d), unix.SOL_SOCKET, unix.SO_ERROR)
+	code, err := unix.GetsockoptInt(d.fd, unix.SOL_SOCKET, unix.SO_ERROR)
 	if errno := unix.Errno(code); err == nil && errno != 0 && errno != unix.ECONNRESET && errno != unix.EPIPE {
 		return errno
 	}

@@ -38,6 +38,13 @@ type Passer struct {
 	sending [maxFrame]byte
 }
 
+// Passed is a socket that has been received. It has one user at a time.
+type Passed interface {
+	backend.Socket
+	// File returns the socket in a form that goroutines can share, in its place.
+	File() *os.File
+}
+
 // Send passes a copy of socket, with m, which may be nil.
 func (p *Passer) Send(m proto.Message, socket syscall.Conn) error {
 	p.sendMu.Lock()
@@ -64,7 +71,7 @@ func (p *Passer) Send(m proto.Message, socket syscall.Conn) error {
 // Receive reads the next frame into m, unless that is nil, and returns its
 // socket. If this process had no descriptor free, the socket is lost and nil,
 // and the connection is still good. After an error it is not.
-func (p *Passer) Receive(m proto.Message) (*os.File, error) {
+func (p *Passer) Receive(m proto.Message) (Passed, error) {
 	// A read stops at the end of a message that has a descriptor.
 	n, oobn, _, _, err := p.ReadMsgUnix(p.frame[:], p.oob[:])
 	if err != nil {
@@ -80,7 +87,7 @@ func (p *Passer) Receive(m proto.Message) (*os.File, error) {
 		err = proto.Unmarshal(p.frame[headerSize:n], m)
 	}
 	if err != nil {
-		socket.Close()
+		CloseSocket(socket)
 		return nil, err
 	}
 	return socket, nil

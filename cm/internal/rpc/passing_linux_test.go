@@ -40,8 +40,9 @@ func TestQueuedFramesKeepTheirOwnSockets(t *testing.T) {
 	p[0].Close()
 	for i := range byte(20) {
 		var m pb.AttachResponse
-		f, err := p[1].Receive(&m)
+		socket, err := p[1].Receive(&m)
 		labtest.Check(t, err)
+		f := socket.File()
 		b, err := io.ReadAll(f)
 		f.Close()
 		if err != nil || m.CallId != uint64(i) || len(b) != 1 || b[0] != i {
@@ -79,7 +80,7 @@ func FuzzReceive(f *testing.F) {
 		if (socket != nil) != (err == nil && descriptors > 0) || len(frame) == 1 && !errors.Is(err, cmerr.Invalid) {
 			t.Errorf("got socket %v and error %v", socket, err)
 		}
-		socket.Close()
+		CloseSocket(socket)
 		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(r.Fd())}}, 0); n != 1 {
 			t.Error("a copy of the pipe's write end is still open")
 		}

@@ -1,24 +1,22 @@
-//go:build unix
-
 package rpc
 
 import (
-	"os"
-
 	"golang.org/x/sys/unix"
+
+	"github.com/warpcm/warpcm/internal/poll"
 )
 
 func rights(fd uintptr) []byte { return unix.UnixRights(int(fd)) }
 
 // takeRights returns the first descriptor in the control messages, if there is
 // one, and closes the others.
-func takeRights(oob []byte) (first *os.File) {
+func takeRights(oob []byte) (first Passed) {
 	messages, _ := unix.ParseSocketControlMessage(oob)
 	for i := range messages {
 		fds, _ := unix.ParseUnixRights(&messages[i])
 		for _, fd := range fds {
 			if first == nil {
-				first = os.NewFile(uintptr(fd), "tcp")
+				first = poll.Adopt(fd)
 			} else {
 				unix.Close(fd)
 			}

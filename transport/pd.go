@@ -48,6 +48,13 @@ func (pd *PD) find(stag uint32) *MR {
 	return pd.regions[stag]
 }
 
+// empty reports whether a peer has nothing to read or write.
+func (pd *PD) empty() bool {
+	pd.mu.RLock()
+	defer pd.mu.RUnlock()
+	return len(pd.regions) == 0
+}
+
 // add gives mr a new STag. It returns 0 if mr belongs to a QP that has ended.
 func (pd *PD) add(mr *MR) uint32 {
 	pd.mu.Lock()

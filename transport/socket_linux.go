@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/internal/poll"
 )
 
@@ -18,6 +19,10 @@ type socket struct{ *poll.Socket }
 type handler QP
 
 func (h *handler) Ready(r poll.Readiness) { (*QP)(h).ready(r) }
+
+func (h *handler) Lost(cause error) {
+	(*QP)(h).Abort(cmerr.Wrap(cause, cmerr.PhaseData, "the kernel cannot watch the socket any more"))
+}
 
 // attach makes conn qp's link, and returns the source that its callers wait on.
 // It closes conn if it fails.
@@ -44,7 +49,7 @@ func attach(conn io.ReadWriteCloser, qp *QP) (_ link, waitOn *poll.Source, err e
 			group.Share()
 		}
 	}
-	if waitOn, err = s.Serve((*handler)(qp), group); err != nil {
+	if waitOn, err = s.Serve((*handler)(qp), group, qp.pd.empty()); err != nil {
 		_ = s.Close()
 		return nil, nil, err
 	}

@@ -70,7 +70,8 @@ func (s *Socket) await(ctx context.Context, want Readiness, task Task) error {
 	s.mu.Unlock()
 
 	var err error
-	if base := deadline.Follow(ctx, w); ctx.Err() == nil && !s.source.attend(base, w, 0, false) {
+	base := deadline.Follow(ctx, w)
+	if s.attended = ctx.Err() != nil || s.source.attend(base, w, 0, false); !s.attended {
 		if err = s.register(); err == nil {
 			s.source.park(base, w)
 		}

@@ -32,7 +32,7 @@ func newEpoll() (*epoll, error) {
 	return &epoll{fd: fd, members: make(map[int32]*Source)}, nil
 }
 
-// add takes a source that is in no set, and that nobody has borrowed.
+// add takes a source that is in no set. The kernel does not hear of a muted one yet.
 func (e *epoll) add(s *Source) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -41,9 +41,10 @@ func (e *epoll) add(s *Source) error {
 	for e.lastID++; e.members[e.lastID] != nil; {
 		e.lastID++
 	}
-	s.id, s.armed = e.lastID, s.wants()
-	if errno := e.control(unix.EPOLL_CTL_ADD, s); errno != 0 {
-		return os.NewSyscallError("epoll_ctl", errno)
+	if s.id = e.lastID; !s.muted {
+		if err := e.enter(s); err != nil {
+			return err
+		}
 	}
 	s.set, e.members[s.id] = e, s
 	return nil
@@ -56,7 +57,7 @@ func (e *epoll) remove(s *Source) {
 	defer e.mu.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	_ = e.control(unix.EPOLL_CTL_DEL, s) // it is a member
+	e.leave(s)
 	s.set = nil
 	delete(e.members, s.id)
 	e.last.CompareAndSwap(s, nil)
@@ -72,6 +73,24 @@ func (e *epoll) census() (n int, only *Source) {
 		}
 	}
 	return len(e.members), only
+}
+
+// enter gives the kernel a member that it does not have.
+func (e *epoll) enter(s *Source) error {
+	s.armed = s.wants()
+	if errno := e.control(unix.EPOLL_CTL_ADD, s); errno != 0 {
+		return os.NewSyscallError("epoll_ctl", errno)
+	}
+	s.entered = true
+	return nil
+}
+
+// leave takes a member away from the kernel, if that has it.
+func (e *epoll) leave(s *Source) {
+	if s.entered {
+		s.entered = false
+		_ = e.control(unix.EPOLL_CTL_DEL, s)
+	}
 }
 
 func (e *epoll) control(op int, s *Source) syscall.Errno {

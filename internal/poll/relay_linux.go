@@ -2,7 +2,6 @@ package poll
 
 import (
 	"os"
-	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -99,7 +98,6 @@ func (p *poller) relay(set *os.File, watchdog timer) {
 				return false
 			}
 			p.set.serve(events)
-			runtime.Gosched()
 		}
 		return true
 	})

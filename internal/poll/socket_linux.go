@@ -18,9 +18,10 @@ import (
 // and then give it to the handler that will [Socket.Serve] it for good. Neither
 // may use it during or after Close.
 type Socket struct {
-	source Source
-	demand demand
-	closed bool
+	source   Source
+	demand   demand
+	closed   bool
+	attended bool // the owner did the work of its last wait
 
 	// Another process with a copy of the descriptor can make any call on it block,
 	// by holding the socket's lock or setting it to linger. Until it is served, such
@@ -28,11 +29,19 @@ type Socket struct {
 	private bool
 
 	served atomic.Bool // set under mu, after engine
-	engine Handler
+	engine Engine
 
 	mu     sync.Mutex // guards the fields below, and is held during a step
 	task   Task       // nil outside Drive
 	waiter *Waiter
+}
+
+// An Engine is the handler that serves a socket for good.
+type Engine interface {
+	Handler
+	// Lost is called, in a goroutine of its own, if the kernel refuses to go on
+	// watching the socket.
+	Lost(cause error)
 }
 
 // NewSocket takes over a non-blocking socket that this process has just made.
@@ -131,7 +140,10 @@ func (Descriptor) Write(func(uintptr) bool) error { return errors.ErrUnsupported
 // Serve has h called from now on when the socket is readable or has hung up. It
 // returns the source to wait on, which is the group's if g is not nil. After a
 // failure the socket can only be closed.
-func (s *Socket) Serve(h Handler, g *Group) (*Source, error) {
+//
+// If nothing but a wait is likely to need the socket soon, say so with patient. An
+// owner that did the work of its last Drive then keeps it, as after any other wait.
+func (s *Socket) Serve(h Engine, g *Group, patient bool) (*Source, error) {
 	if err := s.join(); err != nil {
 		return nil, err
 	}
@@ -142,9 +154,15 @@ func (s *Socket) Serve(h Handler, g *Group) (*Source, error) {
 	s.engine = h
 	s.served.Store(true)
 	s.mu.Unlock()
+	s.source.mu.Lock()
+	s.source.engine = h
+	s.source.mu.Unlock()
 	s.source.watch(Readable | Hangup)
 	if g != nil {
 		return g.add(&s.source)
+	}
+	if patient && s.attended && s.source.borrow() {
+		defer s.source.giveBack(true)
 	}
 	return &s.source, s.register()
 }

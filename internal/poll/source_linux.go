@@ -33,7 +33,9 @@ type Source struct {
 	mu       sync.Mutex // guards the fields below
 	set      *epoll     // nil while it is in none
 	id       int32
-	armed    Readiness // what the set watches for
+	entered  bool      // the kernel has it in the set
+	armed    Readiness // what the set watches for, if so
+	engine   Engine    // of a socket that is served; only those leave the kernel's set for a time
 	muted    bool
 	borrowed bool
 	kept     bool // it is on the keeper's list
@@ -88,9 +90,15 @@ func (s *Source) arm() {
 	if s.muted {
 		want = 0
 	}
-	if want != s.armed && s.set != nil {
+	switch {
+	case s.set == nil:
+	case s.entered && want != s.armed:
 		s.armed = want
 		_ = s.set.control(unix.EPOLL_CTL_MOD, s) // changing a member allocates nothing, and cannot fail
+	case !s.entered && !s.muted:
+		if err := s.set.enter(s); err != nil {
+			go s.engine.Lost(err)
+		}
 	}
 }
 
@@ -110,9 +118,14 @@ func (s *Source) borrow() bool {
 	lent := !s.borrowed && !s.retired.Load()
 	if lent {
 		s.borrowed, s.visited = true, true
-		if !s.muted {
+		switch {
+		case !s.muted:
 			s.muted = true
 			s.arm()
+		case s.entered && s.engine != nil:
+			// A caller that is back will probably stay. Even for a muted socket, epoll
+			// costs each packet a lock, and wakes the background for a FIN.
+			s.set.leave(s)
 		}
 	}
 	s.mu.Unlock()

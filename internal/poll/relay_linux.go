@@ -88,7 +88,7 @@ func (p *poller) relay(set *os.File, watchdog timer) {
 	)
 	raw, _ := set.SyscallConn() // fails only for a nil file
 	_ = raw.Read(func(uintptr) bool {
-		for p.relaying.Load() && !p.crowd.dispersed() {
+		for p.relaying.Load() && !p.crowd.dispersed() && !p.keeper.closed.Load() {
 			if now := deadline.Now(); now-fed > relayLimit/4 {
 				fed = now
 				watchdog.set(relayLimit)

@@ -75,9 +75,10 @@ func takeOver(conn interface {
 	if err != nil {
 		return nil, os.NewSyscallError("dup", err)
 	}
-	// Both succeed on any TCP socket.
+	// These succeed on any TCP socket.
 	_ = unix.SetNonblock(fd, true)
 	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
+	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, new(unix.Linger)) // closing must not block
 	return poll.Adopt(fd), nil
 }
 

@@ -11,6 +11,7 @@ import (
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
+	"github.com/warpcm/warpcm/internal/deadline"
 )
 
 // grace is how long a call whose context has ended waits for the daemon's own
@@ -21,8 +22,8 @@ var errNoDescriptor = cmerr.New(cmerr.Limit, cmerr.PhaseDaemon, "the socket from
 
 // timeLeft returns the timeout to give the daemon, or 0 for its default.
 func timeLeft(ctx context.Context) time.Duration {
-	if deadline, ok := ctx.Deadline(); ok {
-		return max(time.Until(deadline), time.Microsecond)
+	if end, ok := ctx.Deadline(); ok {
+		return max(time.Until(end), time.Microsecond)
 	}
 	return 0
 }
@@ -30,18 +31,43 @@ func timeLeft(ctx context.Context) time.Duration {
 // A promise passes a call's first answer to its caller, unless that has left.
 type promise struct {
 	settled atomic.Bool
-	answer  chan answer
+	kept    atomic.Bool // set after answer
+	answer  answer
+	news    chan struct{} // it may have been kept, or the caller's context has ended
 }
 
-func newPromise() *promise { return &promise{answer: make(chan answer, 1)} }
+func newPromise() *promise { return &promise{news: make(chan struct{}, 1)} }
 
 // keep reports whether a was passed on.
 func (p *promise) keep(a answer) bool {
 	if p.settled.Swap(true) {
 		return false
 	}
-	p.answer <- a
+	p.answer = a
+	p.kept.Store(true)
+	p.Wake()
 	return true
+}
+
+// Wake implements [deadline.Waker].
+func (p *promise) Wake() {
+	select {
+	case p.news <- struct{}{}:
+	default:
+	}
+}
+
+// wait reports whether p is kept before ctx ends.
+func (p *promise) wait(ctx context.Context) bool {
+	base := deadline.Follow(ctx, p)
+	defer deadline.Follow(ctx, nil)
+	for !p.kept.Load() && ctx.Err() == nil {
+		select {
+		case <-p.news:
+		case <-base.Done():
+		}
+	}
+	return p.kept.Load()
 }
 
 // call makes a call that has one answer. If ctx has a deadline and m can carry
@@ -59,22 +85,20 @@ func (s *session) call(ctx context.Context, m *pb.AttachRequest, socket backend.
 
 // await waits for a call's first answer, and cancels the call if ctx ends.
 func (s *session) await(ctx context.Context, id uint64, p *promise) answer {
-	select {
-	case a := <-p.answer:
-		return a
-	case <-ctx.Done():
+	if p.wait(ctx) {
+		return p.answer
 	}
 	if !errors.Is(ctx.Err(), context.DeadlineExceeded) { // the daemon knows the deadline
 		s.cancel(id)
 	}
-	select {
-	case a := <-p.answer:
-		return a
-	case <-time.After(grace):
+	last, cancel := context.WithTimeout(context.Background(), grace)
+	defer cancel()
+	if !p.wait(last) {
 		s.cancel(id)
 		p.keep(answer{err: s.gaveUp(ctx.Err())})
-		return <-p.answer
+		p.wait(context.Background()) // whoever was first is about to finish
 	}
+	return p.answer
 }
 
 // setUp makes a call that is answered by a hand-off.

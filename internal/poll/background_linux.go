@@ -28,11 +28,15 @@ var background struct {
 // not in Go's netpoller, which goes unpolled for milliseconds while the
 // application computes.
 type poller struct {
-	set      *epoll
-	bells    bells
-	relaying atomic.Bool
-	keeper   keeper
-	crowd    crowd
+	set    *epoll
+	bells  bells
+	keeper keeper
+
+	// These decide on the relay.
+	crowd       crowd
+	relaying    atomic.Bool
+	unattended  atomic.Bool   // there has been work that nobody waits for
+	pausedUntil time.Duration // the goroutine's own
 }
 
 // holdBackground returns the poller, which then runs until releaseBackground.
@@ -102,7 +106,7 @@ func (p *poller) run() {
 		n, _ := unix.EpollWait(p.set.fd, batch[:], -1) // fails only with EINTR
 		p.set.serve(batch[:max(n, 0)])
 		if p.crowd.formed() {
-			p.delegate()
+			p.relay()
 		}
 	}
 	p.keeper.timer.close()

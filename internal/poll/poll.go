@@ -7,8 +7,8 @@
 //   - A caller that is about to block borrows the socket, or its group, and sleeps
 //     in the kernel, so that a packet wakes just the thread that wants it.
 //   - Otherwise the background does, one goroutine that sleeps in epoll_wait.
-//   - While many parked callers are being woken, the background hands its work to a
-//     relay, which Go's scheduler runs between them without a change of thread.
+//   - While many parked callers are being woken, the background turns into a relay,
+//     which Go's scheduler runs between them without a change of thread.
 //
 // A handler's own lock comes first in the lock order:
 //

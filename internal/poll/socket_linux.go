@@ -58,6 +58,9 @@ func Adopt(fd int) *Socket {
 	return s
 }
 
+// trusted reports whether calls on the socket may go around Go's scheduler.
+func (s *Socket) trusted() bool { return s.private || s.served.Load() }
+
 // FD returns the descriptor, for the owner's own calls.
 func (s *Socket) FD() int { return s.source.fd }
 
@@ -68,7 +71,7 @@ func (s *Socket) Read(b []byte) (int, error) {
 	}
 	var n int
 	var errno syscall.Errno
-	if s.private || s.served.Load() {
+	if s.trusted() {
 		n, errno = Recv(s.source.fd, b)
 	} else {
 		n, errno = s.warily(unix.SYS_RECVFROM, b, unix.MSG_DONTWAIT)
@@ -91,7 +94,7 @@ func (s *Socket) Write(b []byte) (int, error) {
 	}
 	var n int
 	var errno syscall.Errno
-	if s.private || s.served.Load() {
+	if s.trusted() {
 		n, errno = send(s.source.fd, b)
 	} else {
 		n, errno = s.warily(unix.SYS_SENDTO, b, sendFlags)
@@ -137,9 +140,9 @@ func (Descriptor) Read(func(uintptr) bool) error { return errors.ErrUnsupported 
 // Write is not supported.
 func (Descriptor) Write(func(uintptr) bool) error { return errors.ErrUnsupported }
 
-// Serve has h called from now on when the socket is readable or has hung up. It
-// returns the source to wait on, which is the group's if g is not nil. After a
-// failure the socket can only be closed.
+// Serve has h called from now on when the socket, which must not be set to linger,
+// is readable or has hung up. It returns the source to wait on, which is the
+// group's if g is not nil. After a failure the socket can only be closed.
 //
 // If nothing but a wait is likely to need the socket soon, say so with patient. An
 // owner that did the work of its last Drive then keeps it, as after any other wait.
@@ -219,7 +222,7 @@ func (s *Socket) Close() error {
 	if s.closed {
 		return nil
 	}
-	if s.release(); s.private {
+	if s.release(); s.trusted() {
 		_, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(s.source.fd), 0, 0)
 	} else {
 		_ = unix.Close(s.source.fd)

@@ -186,5 +186,8 @@ func (s *Source) ExpectUnattended() {
 	if s != nil {
 		s.demand.prompt.Store(promptLoans)
 		s.reclaimAll()
+		if !s.poller.unattended.Load() {
+			s.poller.unattended.Store(true)
+		}
 	}
 }

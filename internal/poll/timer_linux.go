@@ -1,7 +1,6 @@
 package poll
 
 import (
-	"errors"
 	"os"
 	"syscall"
 	"time"
@@ -25,13 +24,6 @@ func newTimer() (timer, error) {
 func (t timer) set(d time.Duration) {
 	spec := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d))}
 	_, _, _ = syscall.RawSyscall6(unix.SYS_TIMERFD_SETTIME, uintptr(t), 0, uintptr(unsafe.Pointer(&spec)), 0, 0, 0) // the arguments are valid
-}
-
-func (t timer) wait() {
-	var count [8]byte
-	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
-		_, err = unix.Read(int(t), count[:])
-	}
 }
 
 func (t timer) close() { _ = unix.Close(int(t)) }

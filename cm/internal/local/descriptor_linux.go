@@ -88,7 +88,7 @@ func (d descriptor) peer() (a address, err error) {
 func (d descriptor) accept() (accepted descriptor, from address, err error) {
 	accepted.fd, err = d.ask(unix.SYS_ACCEPT4, &from, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
 	if accepted.private = true; err == nil && !d.private {
-		_ = unix.SetsockoptLinger(accepted.fd, unix.SOL_SOCKET, unix.SO_LINGER, new(unix.Linger)) // it is inherited
+		_ = accepted.neverLinger() // it is inherited
 	}
 	return accepted, from, err
 }

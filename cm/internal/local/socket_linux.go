@@ -33,7 +33,7 @@ func adopt(s backend.Socket) (descriptor, error) {
 	case protocol != unix.IPPROTO_TCP || kind != unix.SOCK_STREAM:
 		err = cmerr.New(cmerr.Invalid, cmerr.PhaseTCP, "the descriptor is not a TCP socket")
 	default:
-		if err = unix.SetNonblock(d.fd, true); err == nil {
+		if err = cmp.Or(unix.SetNonblock(d.fd, true), d.neverLinger()); err == nil {
 			return d, nil
 		}
 		err = cmerr.Wrap(err, cmerr.PhaseTCP, "cannot take over the socket")
@@ -54,6 +54,11 @@ func control(s syscall.Conn, f func(descriptor)) error {
 // reset ends the connection now. Closing would not, while the process that
 // passed the socket has yet to close its copy.
 func (d descriptor) reset() { _ = d.connect(address{}) }
+
+// neverLinger undoes a setting that would make closing block.
+func (d descriptor) neverLinger() error {
+	return unix.SetsockoptLinger(d.fd, unix.SOL_SOCKET, unix.SO_LINGER, new(unix.Linger))
+}
 
 // discardInput drops what has arrived, so that closing sends a FIN and not a
 // reset.

@@ -2,6 +2,7 @@ package poll
 
 import (
 	"os"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -79,6 +80,7 @@ func (p *poller) relay() {
 				return false
 			}
 			p.set.serve(events)
+			runtime.Gosched() // the woken go first, while events gather
 			if later := deadline.Now(); later-now > relayIdle/2 {
 				now, _ = later, set.SetReadDeadline(time.Now().Add(relayIdle))
 			}

@@ -69,7 +69,8 @@ func (qp *QP) do(ctx context.Context, w *sendWork) Completion {
 	if withdrawn {
 		qp.withdraw(ctx, w)
 	}
-	c := w.completion(qp)
+	var c Completion
+	w.report(qp, &c)
 	if !w.abandoned {
 		w.free()
 	}
@@ -99,7 +100,7 @@ func (qp *QP) withdraw(ctx context.Context, w *sendWork) {
 	case w.asking || w.op == barrier || qp.tx.err != nil || qp.ending.cause != nil:
 		w.err = interrupted(ctx, doing)
 		w.abandoned, w.waiter = w.asking, nil
-		clear(w.data.bufs)
+		w.data.release()
 	}
 }
 

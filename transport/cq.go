@@ -148,33 +148,47 @@ func fire(armed *chan struct{}) {
 
 func (cq *CQ) push(c *Completion) {
 	cq.mu.Lock()
-	cq.entries.push(*c)
+	*cq.entries.add() = *c
+	cq.announce(c.urgent())
+	cq.mu.Unlock()
+}
+
+// announce tells of the entry that was just added, under cq.mu.
+func (cq *CQ) announce(urgent bool) {
 	if cq.waiters.len > 0 {
 		cq.waiters.pop().Wake()
 	}
 	fire(&cq.notifyAny)
-	if c.urgent() {
+	if urgent {
 		fire(&cq.notifySolicited)
 	}
-	cq.mu.Unlock()
 }
 
 // take moves entries to out, and frees their places in the work queues.
 func (cq *CQ) take(out []Completion) int {
 	cq.mu.Lock()
-	n := min(len(out), cq.entries.len)
-	for i := range n {
-		out[i] = cq.entries.pop()
-	}
+	n := cq.entries.popInto(out)
 	cq.mu.Unlock()
-	for i := range n {
-		switch c := &out[i]; c.Op {
-		case End:
-		case Recv, RecvImmediate:
-			c.QP.recvSlots.release()
-		default:
-			c.QP.sendSlots.release()
+	for i, run := 0, 0; i < n; i += run {
+		places := out[i].places()
+		for run = 1; i+run < n && out[i+run].places() == places; {
+			run++
+		}
+		if places != nil {
+			places.release(run)
 		}
 	}
 	return n
+}
+
+// places returns the slots of the queue that c comes from, or nil.
+func (c *Completion) places() *slots {
+	switch c.Op {
+	case End:
+		return nil
+	case Recv, RecvImmediate:
+		return c.QP.recvSlots
+	default:
+		return &c.QP.sendSlots
+	}
 }

@@ -2,11 +2,20 @@ package transport
 
 import "github.com/warpcm/warpcm/internal/wire"
 
-// stageSmall stages a message that fits the smallest MULPDU.
-func (qp *QP) stageSmall(h wire.Header, payload []byte) {
-	qp.openSegment(&h, len(payload))
-	qp.tx.staging.b = append(qp.tx.staging.b, payload...)
-	qp.sealSegment(&h, len(payload))
+// maxSmall is the longest message that fits the smallest MULPDU under either header.
+const maxSmall = wire.MinMULPDU - wire.UntaggedHeaderLen
+
+// stageSmall stages a whole message of up to maxSmall bytes.
+func (qp *QP) stageSmall(h *wire.Header, payload []byte) {
+	tx := &qp.tx
+	if h.Last, tx.midMessage = true, false; !h.Opcode.Tagged() {
+		msn := &tx.msn[h.Opcode.Queue()]
+		*msn++
+		h.MSN = *msn
+	}
+	tx.reserve()
+	tx.staging.b = tx.stream.AppendSegment(tx.staging.b, h, payload)
+	qp.stats.Sent.FPDUs++
 }
 
 func (tx *transmitter) full() bool { return len(tx.staging.bytes()) > tx.limit }

@@ -10,10 +10,27 @@ type queue[T any] struct {
 // at returns the i'th oldest element.
 func (q *queue[T]) at(i int) *T { return &q.ring[(q.first+i)&(len(q.ring)-1)] }
 
-func (q *queue[T]) push(v T) {
-	q.reserve(q.len + 1)
-	*q.at(q.len) = v
+func (q *queue[T]) push(v T) { *q.add() = v }
+
+// add appends a zero element, and returns it.
+func (q *queue[T]) add() *T {
+	if q.len == len(q.ring) {
+		q.grow(q.len + 1)
+	}
 	q.len++
+	return q.at(q.len - 1)
+}
+
+// popInto moves the oldest elements to out, and returns how many.
+func (q *queue[T]) popInto(out []T) int {
+	out = out[:min(len(out), q.len)]
+	for rest := out; len(rest) > 0; {
+		run := q.ring[q.first&(len(q.ring)-1):]
+		n := copy(rest, run)
+		clear(run[:n])
+		rest, q.first, q.len = rest[n:], q.first+n, q.len-n
+	}
+	return len(out)
 }
 
 // pop removes the oldest element, which must exist.

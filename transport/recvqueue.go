@@ -52,7 +52,9 @@ func newEarlyMessage() *recvWork {
 
 func (r *recvWork) free() {
 	r.held.free()
-	*r = recvWork{data: r.data.cleared()}
+	list := r.data.release()
+	*r = recvWork{}
+	r.data.list = list
 	recvWorkPool.Put(r)
 }
 
@@ -230,7 +232,9 @@ func (qp *QP) fill(h *wire.Header, payload []byte) wire.Cause {
 		}
 		r.result.Invalidated = h.STag
 	}
-	r.header = *h
+	if r.early || r.waiter != nil { // only these can pass their bytes on
+		r.header = *h
+	}
 	r.store(payload)
 	return noFault
 }

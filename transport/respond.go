@@ -126,7 +126,7 @@ func (qp *QP) stageResponse() {
 func (qp *QP) stageReadResponse(r *request) wire.Cause {
 	h := wire.Header{Opcode: wire.OpReadResponse, STag: r.read.SinkSTag, Offset: r.read.SinkOffset}
 	if r.region == nil {
-		qp.stageSmall(h, nil)
+		qp.stageSmall(&h, nil)
 		return noFault
 	}
 	r.region.mu.RLock()
@@ -158,7 +158,7 @@ func (qp *QP) stageAtomicResponse(r *request) wire.Cause {
 		}
 	}
 	response := wire.AtomicResponse{ID: r.atomic.ID, Original: r.original}
-	qp.stageSmall(wire.Header{Opcode: wire.OpAtomicResponse}, response.Append(make([]byte, 0, wire.AtomicResponseLen)))
+	qp.stageSmall(&wire.Header{Opcode: wire.OpAtomicResponse}, response.Append(make([]byte, 0, wire.AtomicResponseLen)))
 	return noFault
 }
 

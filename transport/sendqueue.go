@@ -44,7 +44,9 @@ var sendWorkPool = sync.Pool{New: func() any { return new(sendWork) }}
 
 func (w *sendWork) free() {
 	w.inline.free()
-	*w = sendWork{data: w.data.cleared()}
+	list := w.data.release()
+	*w = sendWork{}
+	w.data.list = list
 	sendWorkPool.Put(w)
 }
 
@@ -93,7 +95,7 @@ func (qp *QP) enqueue(w *sendWork) {
 func (qp *QP) newSendWork(wr *SendWR) (*sendWork, error) {
 	w, _ := sendWorkPool.Get().(*sendWork)
 	err := w.data.set(wr.Buf, wr.Bufs)
-	if err == nil {
+	if err == nil && (wr.Op != Send || wr.Flags&^Unsignaled != 0) {
 		err = qp.checkSend(wr, w.data.len)
 	}
 	if err != nil {
@@ -101,12 +103,14 @@ func (qp *QP) newSendWork(wr *SendWR) (*sendWork, error) {
 		return nil, err
 	}
 	w.id, w.op, w.flags = wr.ID, wr.Op, wr.Flags
-	w.remote, w.stag, w.immediate, w.atomic = wr.Remote, wr.STag, wr.Immediate, wr.Atomic
+	if wr.Op != Send {
+		w.remote, w.stag, w.immediate, w.atomic = wr.Remote, wr.STag, wr.Immediate, wr.Atomic
+	}
 	if wr.Flags&Inline != 0 {
 		w.inline = newBuffer(w.data.len)
 		w.inline.b = w.data.gather(w.inline.b, w.data.len)
-		w.data = w.data.cleared()
-		_ = w.data.set(w.inline.b, nil) // one small buffer is always valid
+		w.data.release()
+		w.data.head = w.inline.b
 	}
 	return w, nil
 }
@@ -167,11 +171,14 @@ func (sq *sendQueue) finished() bool {
 
 // retire completes the requests that are written and answered.
 func (qp *QP) retire() {
-	for sent := &qp.sq.sent; sent.len > 0; {
-		if w := *sent.at(0); w.asking || w.end > qp.tx.written {
-			return
+	sent, n := &qp.sq.sent, 0
+	for ; n < sent.len; n++ {
+		if w := *sent.at(n); w.asking || w.end > qp.tx.written {
+			break
 		}
-		qp.completeSend(sent.pop())
+	}
+	if n > 0 {
+		qp.completeSends(sent, n)
 	}
 }
 
@@ -179,38 +186,51 @@ func (qp *QP) retire() {
 func (qp *QP) flushSends(cause *cmerr.Error) {
 	qp.sq.asked = queue[*sendWork]{}
 	for _, q := range [...]*queue[*sendWork]{&qp.sq.sent, &qp.sq.unsent} {
-		for q.len > 0 {
-			w := q.pop()
+		for i := range q.len {
+			w := *q.at(i)
 			if w.err = cause; w.waiter == nil {
 				w.err = flushed(cause)
 			}
-			qp.completeSend(w)
 		}
+		qp.completeSends(q, q.len)
 	}
 }
 
-func (qp *QP) completeSend(w *sendWork) {
-	switch {
-	case w.waiter != nil:
-		w.waiter.Wake() // the caller reads the result and frees w
-		return
-	case w.flags&Unsignaled != 0 && w.err == nil:
-		qp.sendSlots.release()
-	default:
-		c := w.completion(qp)
-		qp.config.SendCQ.push(&c)
+// completeSends completes the first n requests of q, with one turn at the CQ's lock.
+func (qp *QP) completeSends(q *queue[*sendWork], n int) {
+	var cq *CQ // once it is locked
+	for range n {
+		w := q.pop()
+		switch {
+		case w.waiter != nil:
+			w.waiter.Wake() // the caller reads the result and frees w
+			continue
+		case w.flags&Unsignaled != 0 && w.err == nil:
+			qp.sendSlots.release(1)
+		default:
+			if cq == nil {
+				cq = qp.config.SendCQ
+				cq.mu.Lock()
+			}
+			w.report(qp, cq.entries.add())
+			cq.announce(w.err != nil)
+		}
+		w.free()
 	}
-	w.free()
+	if cq != nil {
+		cq.mu.Unlock()
+	}
 }
 
-func (w *sendWork) completion(qp *QP) Completion {
-	c := Completion{ID: w.id, Op: w.op, Original: w.original, QP: qp, Err: w.err}
+// report fills in the zero completion c.
+func (w *sendWork) report(qp *QP, c *Completion) {
+	c.ID, c.Op, c.QP = w.id, w.op, qp
 	switch {
 	case w.err != nil:
+		c.Err = w.err
 	case w.op.atomic():
-		c.Len = atomicSize
+		c.Len, c.Original = atomicSize, w.original
 	default:
 		c.Len = w.data.len
 	}
-	return c
 }

@@ -20,7 +20,7 @@ func (s *slots) acquire() bool {
 	return true
 }
 
-func (s *slots) release() { s.used.Add(-1) }
+func (s *slots) release(n int) { s.used.Add(int32(-n)) }
 
 func (s *slots) setDepth(name string, depth int) error {
 	if depth < 0 || depth > maxDepth {

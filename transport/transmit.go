@@ -117,7 +117,7 @@ func (qp *QP) stage() bool {
 		if !tx.midMessage {
 			if qp.opening.nudgeDue {
 				qp.opening.nudgeDue = false
-				qp.stageSmall(wire.Header{Opcode: wire.OpWrite, STag: nudgeSTag}, nil)
+				qp.stageSmall(&wire.Header{Opcode: wire.OpWrite, STag: nudgeSTag}, nil)
 			}
 			if w == nil && !owed {
 				break
@@ -145,12 +145,19 @@ func (qp *QP) stageRequest(w *sendWork) {
 	sent := &qp.stats.Sent
 	switch {
 	case w.op == Send || w.op == SendInvalidate:
-		if !qp.stageData(w, sendHeader(w)) {
+		h := wire.Header{Opcode: wire.OpSend}
+		if w.op == SendInvalidate {
+			h.Opcode, h.STag = wire.OpSendInvalidate, w.stag
+		}
+		if w.flags&Solicited != 0 {
+			h.Opcode += wire.OpSendSE - wire.OpSend
+		}
+		if !qp.stageData(w, &h) {
 			return
 		}
 		sent.Sends++
 	case w.op == Write || w.op == WriteImmediate && !w.wrote:
-		if !qp.stageData(w, wire.Header{Opcode: wire.OpWrite, STag: w.remote.STag, Offset: w.remote.Offset}) {
+		if !qp.stageData(w, &wire.Header{Opcode: wire.OpWrite, STag: w.remote.STag, Offset: w.remote.Offset}) {
 			return
 		}
 		if w.data.len > 0 {
@@ -165,7 +172,7 @@ func (qp *QP) stageRequest(w *sendWork) {
 		if w.flags&Solicited != 0 {
 			h.Opcode = wire.OpImmediateSE
 		}
-		qp.stageSmall(h, binary.BigEndian.AppendUint64(make([]byte, 0, wire.ImmediateLen), w.immediate))
+		qp.stageSmall(&h, binary.BigEndian.AppendUint64(make([]byte, 0, wire.ImmediateLen), w.immediate))
 		sent.Sends++
 	case w.op.answered() && qp.sq.ord == 0: // posted before the ORD was known
 		w.err = errNoORD
@@ -180,30 +187,23 @@ func (qp *QP) stageRequest(w *sendWork) {
 	qp.sq.sent.push(qp.sq.unsent.pop())
 }
 
-func sendHeader(w *sendWork) wire.Header {
-	h := wire.Header{Opcode: wire.OpSend}
-	if w.op == SendInvalidate {
-		h = wire.Header{Opcode: wire.OpSendInvalidate, STag: w.stag}
-	}
-	if w.flags&Solicited != 0 {
-		h.Opcode += wire.OpSendSE - wire.OpSend
-	}
-	return h
-}
-
 // stageData stages the bytes of a Send or Write whose first segment has the
 // header h, and reports whether it reached the last.
-func (qp *QP) stageData(w *sendWork, h wire.Header) bool {
-	tx := &qp.tx
+func (qp *QP) stageData(w *sendWork, h *wire.Header) bool {
+	tx, data := &qp.tx, &w.data
+	if data.len <= maxSmall && len(data.head) == data.len {
+		qp.stageSmall(h, data.head)
+		return true
+	}
 	h.Offset += uint64(w.moved)
 	for !h.Last && !tx.full() {
-		if n := qp.stageRun(&h, w.data.peek()); n > 0 {
-			w.moved += len(w.data.take(n))
+		if n := qp.stageRun(h, data.head); n > 0 {
+			w.moved += len(data.take(n))
 			continue
 		}
-		n := qp.openSegment(&h, w.data.len-w.moved)
-		tx.staging.b = w.data.gather(tx.staging.b, n)
-		qp.sealSegment(&h, n)
+		n := qp.openSegment(h, data.len-w.moved)
+		tx.staging.b = data.gather(tx.staging.b, n)
+		qp.sealSegment(h, n)
 		w.moved += n
 	}
 	return h.Last
@@ -218,7 +218,7 @@ func (qp *QP) stageQuestion(w *sendWork) {
 	payload := make([]byte, 0, wire.AtomicRequestLen)
 	if w.op == Read {
 		r := wire.ReadRequest{SinkSTag: w.stag, Size: uint32(w.data.len), SourceSTag: w.remote.STag, SourceOffset: w.remote.Offset}
-		qp.stageSmall(wire.Header{Opcode: wire.OpReadRequest}, r.Append(payload))
+		qp.stageSmall(&wire.Header{Opcode: wire.OpReadRequest}, r.Append(payload))
 		qp.stats.Sent.Reads++
 		return
 	}
@@ -233,6 +233,6 @@ func (qp *QP) stageQuestion(w *sendWork) {
 			r.CompareMask = a.CompareMask
 		}
 	}
-	qp.stageSmall(wire.Header{Opcode: wire.OpAtomicRequest}, r.Append(payload))
+	qp.stageSmall(&wire.Header{Opcode: wire.OpAtomicRequest}, r.Append(payload))
 	qp.stats.Sent.Atomics++
 }

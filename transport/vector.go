@@ -4,54 +4,59 @@ import "math"
 
 // A vector is the caller's buffers of one work request, and a place in them.
 type vector struct {
-	bufs [][]byte // our copy of the list; used entries are trimmed in place
-	next int      // the first entry with bytes left
+	head []byte   // what is left of the current buffer
+	list [][]byte // our copy of Bufs; it outlives the request, to be used again
+	next int      // the entry of list that follows head
 	len  int      // the size of the whole
 }
 
 // maxMessage is the most that the protocol's length fields and an int can hold.
 const maxMessage = min(math.MaxUint32, math.MaxInt)
 
-// set fills the vector from a work request's Buf and Bufs.
+// set fills an empty vector from a work request's Buf and Bufs.
 func (v *vector) set(buf []byte, bufs [][]byte) error {
+	if v.head, v.len = buf, len(buf); len(bufs) == 0 && len(buf) <= maxMessage {
+		return nil
+	}
+	return v.setList(bufs)
+}
+
+func (v *vector) setList(bufs [][]byte) error {
 	switch {
-	case len(bufs) == 0:
-		v.bufs = append(v.bufs[:0], buf)
-	case len(buf) > 0:
+	case len(bufs) > 0 && v.len > 0:
 		return invalid("both Buf and Bufs are set")
 	case len(bufs) > MaxBufs:
 		return invalid("Bufs has %d entries; the limit is %d", len(bufs), MaxBufs)
-	default:
-		v.bufs = append(v.bufs[:0], bufs...)
 	}
-	var total uint64
-	for _, b := range v.bufs {
+	v.list = append(v.list, bufs...)
+	total := uint64(v.len)
+	for _, b := range bufs {
 		total += uint64(len(b))
 	}
 	if total > maxMessage {
 		return invalid("a message of %d bytes is over the limit of %d", total, uint64(maxMessage))
 	}
-	v.next, v.len = 0, int(total)
+	v.len = int(total)
 	return nil
 }
 
-// cleared returns an empty vector that reuses v's list and holds no buffer.
-func (v *vector) cleared() vector {
-	clear(v.bufs)
-	return vector{bufs: v.bufs[:0]}
+// release lets go of the caller's buffers, and returns the emptied list.
+func (v *vector) release() [][]byte {
+	if v.head, v.next = nil, 0; len(v.list) > 0 {
+		clear(v.list)
+		v.list = v.list[:0]
+	}
+	return v.list
 }
-
-// peek returns the next bytes that lie in one buffer.
-func (v *vector) peek() []byte { return v.bufs[v.next] }
 
 // take consumes and returns up to n of the next bytes, of which some must be left.
 func (v *vector) take(n int) []byte {
-	b := v.bufs[v.next]
-	if n < len(b) {
-		v.bufs[v.next] = b[n:]
-		return b[:n]
+	if len(v.head) == 0 {
+		v.head = v.list[v.next]
+		v.next++
 	}
-	v.next++
+	b := v.head[:min(n, len(v.head))]
+	v.head = v.head[len(b):]
 	return b
 }
 

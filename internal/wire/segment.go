@@ -90,20 +90,37 @@ func (h *Header) Len() int {
 
 // Append appends the encoded header to b.
 func (h *Header) Append(b []byte) []byte {
+	var encoded [UntaggedHeaderLen]byte
+	return append(b, encoded[:h.put(&encoded)]...)
+}
+
+// put encodes the header, and returns its size.
+func (h *Header) put(b *[UntaggedHeaderLen]byte) int {
 	control := uint16(version<<8|version<<6) | uint16(h.Opcode)
 	if h.Last {
 		control |= flagLast << 8
 	}
+	binary.BigEndian.PutUint32(b[2:], h.STag)
 	if h.Opcode.Tagged() {
-		b = binary.BigEndian.AppendUint16(b, control|flagTagged<<8)
-		b = binary.BigEndian.AppendUint32(b, h.STag)
-		return binary.BigEndian.AppendUint64(b, h.Offset)
+		binary.BigEndian.PutUint16(b[:], control|flagTagged<<8)
+		binary.BigEndian.PutUint64(b[6:], h.Offset)
+		return TaggedHeaderLen
 	}
-	b = binary.BigEndian.AppendUint16(b, control)
-	b = binary.BigEndian.AppendUint32(b, h.STag)
-	b = binary.BigEndian.AppendUint32(b, h.Opcode.Queue())
-	b = binary.BigEndian.AppendUint32(b, h.MSN)
-	return binary.BigEndian.AppendUint32(b, uint32(h.Offset))
+	binary.BigEndian.PutUint16(b[:], control)
+	binary.BigEndian.PutUint32(b[6:], h.Opcode.Queue())
+	binary.BigEndian.PutUint32(b[10:], h.MSN)
+	binary.BigEndian.PutUint32(b[14:], uint32(h.Offset))
+	return UntaggedHeaderLen
+}
+
+// AppendSegment appends to b the FPDU that carries h and payload.
+func (s *Stream) AppendSegment(b []byte, h *Header, payload []byte) []byte {
+	start := len(b)
+	b = slices.Grow(b, lengthLen+UntaggedHeaderLen+len(payload))
+	ulpdu := b[start+lengthLen : cap(b)]
+	n := h.put((*[UntaggedHeaderLen]byte)(ulpdu))
+	n += copy(ulpdu[n:], payload)
+	return s.Seal(b[:start+lengthLen+n], start)
 }
 
 // AppendSegments is the quick way through the middle of a long message. It

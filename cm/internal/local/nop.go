@@ -38,8 +38,7 @@ func (m *machine) sendNop() {
 
 func (m *machine) sendSegment(h wire.Header, payload []byte) {
 	h.Last = true
-	start := len(m.out)
-	m.out = m.tx.Seal(append(h.Append(wire.Begin(m.out)), payload...), start)
+	m.out = m.tx.AppendSegment(m.out, &h, payload)
 }
 
 // readNop takes the initiator's first FPDU, which is the nop that the reply

@@ -81,7 +81,7 @@ func (qp *QP) stageRun(h *wire.Header, next []byte) int {
 	if count <= 0 {
 		return 0
 	}
-	tx.staging.b = tx.stream.AppendSegments(tx.staging.b, h, next[:count*size], size)
+	tx.staging.b = tx.stream.AppendRun(tx.staging.b, h, next[:count*size], size)
 	qp.stats.Sent.FPDUs += uint64(count)
 	return count * size
 }

@@ -28,6 +28,38 @@ func (qp *QP) placeWrite(h *wire.Header, payload []byte) wire.Cause {
 	return noFault
 }
 
+// placeRun follows a segment with size bytes that has been placed, and was not its
+// message's last. It places those behind it that only go on from there, and so
+// have passed every check but their CRCs and the end of the buffer.
+func (qp *QP) placeRun(h *wire.Header, size int) {
+	if size == 0 {
+		return
+	}
+	h.Offset += uint64(size)
+	switch rq, w := &qp.rq, qp.sq.oldestAsked(); {
+	case h.Opcode == wire.OpWrite:
+		mr := qp.rx.region
+		qp.openRun(mr.buf[h.Offset-mr.base:], h, size)
+	case h.Opcode == wire.OpReadResponse:
+		n := qp.openRun(w.data.head, h, size) // an abandoned Read has no buffer
+		w.data.head, w.moved = w.data.head[n:], w.moved+n
+	case rq.current != nil: // one that holds the bytes itself has no buffer either
+		r := rq.current
+		n := qp.openRun(r.data.head, h, size)
+		r.data.head, r.result.Len, rq.offset = r.data.head[n:], r.result.Len+n, h.Offset
+		r.header.Offset = h.Offset - uint64(size)
+	}
+}
+
+// openRun moves a run from the input to dst, and returns the size of its payload.
+func (qp *QP) openRun(dst []byte, h *wire.Header, size int) int {
+	rx := &qp.rx
+	count, taken := rx.stream.OpenRun(dst, rx.rest(), h, size)
+	rx.consumed += taken
+	qp.stats.Received.FPDUs += uint64(count)
+	return count * size
+}
+
 // unlockRegion ends a run of Write segments. The lock is kept through one because
 // each locked instruction would wait for the copy before it to reach the cache.
 func (rx *receiver) unlockRegion() {

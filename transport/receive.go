@@ -137,14 +137,14 @@ func (qp *QP) consume() bool {
 	}
 	rx.stalled = nil
 	defer rx.unlockRegion()
-	for rest := rx.rest(); qp.ending.cause == nil || qp.ending.listening; {
+	for qp.ending.cause == nil || qp.ending.listening {
+		rest := rx.rest()
 		n := rx.stream.Need(rest)
 		if n > len(rest) {
 			qp.retire()
 			return true
 		}
 		segment, err := rx.stream.Open(rest[:n])
-		rest = rest[n:]
 		rx.consumed += n
 		if err != nil {
 			qp.ending.listening = false
@@ -184,6 +184,8 @@ func (qp *QP) act(segment []byte) bool {
 		qp.terminate(wire.NoBuffer, segment)
 	case fault != noFault:
 		qp.terminate(fault, segment)
+	case !h.Last && qp.ending.cause == nil:
+		qp.placeRun(&h, len(payload))
 	}
 	return true
 }

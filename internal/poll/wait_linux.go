@@ -110,7 +110,9 @@ func (s *Source) doze(ctx context.Context, w *Waiter, b *bell) {
 			if s.handler.Ready(events); w.Woken() {
 				return
 			}
-			b.heard(deadline.Now())
+			now := deadline.Now()
+			b.heard(now)
+			s.poller.keeper.tend(now)
 		}
 		if s.retired.Load() || b.recalled() {
 			return

@@ -80,7 +80,7 @@ func TestMaxFPDUHoldsAtEveryOffset(t *testing.T) {
 	}
 }
 
-func TestAppendSegmentsEqualsOneAtATime(t *testing.T) {
+func TestAppendRunEqualsOneAtATime(t *testing.T) {
 	payload := bytes.Repeat([]byte("abcdefg"), 1000)
 	for _, opcode := range []Opcode{OpWrite, OpSend} {
 		for size := 108; size < 116; size++ {
@@ -93,7 +93,7 @@ func TestAppendSegmentsEqualsOneAtATime(t *testing.T) {
 					each.Offset += uint64(size)
 				}
 				dirty := bytes.Repeat([]byte("xy"), 500)[:2]
-				if got := quick.AppendSegments(dirty, &h, payload[:5*size], size); !bytes.Equal(got, want) || h != each || quick != slow {
+				if got := quick.AppendRun(dirty, &h, payload[:5*size], size); !bytes.Equal(got, want) || h != each || quick != slow {
 					t.Fatalf("opcode %d, size %d, CRC %v:\n got %x\nwant %x", opcode, size, crc, got, want)
 				}
 			}

@@ -123,34 +123,6 @@ func (s *Stream) AppendSegment(b []byte, h *Header, payload []byte) []byte {
 	return s.Seal(b[:start+lengthLen+n], start)
 }
 
-// AppendSegments is the quick way through the middle of a long message. It
-// appends payload to b as FPDUs that carry size bytes each, and moves h.Offset
-// on. The size must divide the payload and be at least 4, and the stream must
-// have no markers.
-func (s *Stream) AppendSegments(b []byte, h *Header, payload []byte, size int) []byte {
-	var storage [lengthLen + UntaggedHeaderLen]byte
-	head := h.Append(binary.BigEndian.AppendUint16(storage[:0], uint16(h.Len()+size)))
-	body := (len(head) + size + 3) &^ 3
-	start, total := len(b), len(payload)/size*(body+crcLen)
-	b = slices.Grow(b, total)[:start+total]
-	for fpdu := b[start:]; len(payload) > 0; fpdu, payload = fpdu[body+crcLen:], payload[size:] {
-		*(*[len(storage)]byte)(fpdu) = storage
-		if len(head) == len(storage) {
-			binary.BigEndian.PutUint32(fpdu[len(head)-4:], uint32(h.Offset))
-		} else {
-			binary.BigEndian.PutUint64(fpdu[len(head)-8:], h.Offset)
-		}
-		h.Offset += uint64(size)
-		binary.BigEndian.PutUint64(fpdu[body-4:], 0) // the padding, and the CRC if there is none
-		copy(fpdu[len(head):], payload[:size])
-		if s.CRC {
-			binary.LittleEndian.PutUint32(fpdu[body:], checksum(fpdu[:body]))
-		}
-	}
-	s.Offset += uint32(total)
-	return b
-}
-
 // Parse decodes the header of a segment into h and returns the payload. It
 // checks what needs no state: the length, both versions, the queue number and
 // that the opcode belongs there. The error is a [Cause].

@@ -15,6 +15,9 @@ const (
 	runGap       = 20 * time.Microsecond // a longer pause ends a run
 	runUnbatched = 2
 	maxBatched   = 8 << 10 // a larger post is worth a write of its own
+
+	// streamingWrite is a write beside which one more system call is nothing.
+	streamingWrite = 256 << 10
 )
 
 // A batcher tracks the current run of posts.
@@ -34,7 +37,7 @@ type batcher struct {
 func (qp *QP) startPosted(size int, idle, unsignaled bool) {
 	b := &qp.batch
 	if qp.state != Connected || size > maxBatched {
-		qp.settle()
+		qp.writeLarge()
 		return
 	}
 	if b.pending || qp.tx.busy || qp.tx.blocked {
@@ -59,6 +62,19 @@ func (qp *QP) startPosted(size int, idle, unsignaled bool) {
 		}
 		b.helping = true
 		go b.helper()
+	}
+}
+
+// writeLarge writes at once. A caller that streams so may never have to wait, so
+// it takes in the peer's answers on its way, which would otherwise each wake the
+// background to compete with it.
+func (qp *QP) writeLarge() {
+	before := qp.tx.written
+	qp.settle()
+	if source := qp.source; qp.tx.written-before >= streamingWrite && !qp.tx.blocked {
+		qp.mu.Unlock()
+		source.Poll(true)
+		qp.mu.Lock()
 	}
 }
 

@@ -10,10 +10,11 @@ import (
 )
 
 // A kept source goes back at the second sweep after its last loan, so within
-// twice sweepInterval. Callers sweep a little sooner than the timer would.
+// twice sweepInterval. Callers sweep well before the timer would, since one that
+// moves a megabyte at a time is not here often.
 const (
 	sweepInterval = time.Millisecond
-	earlySweep    = sweepInterval * 4 / 5
+	earlySweep    = sweepInterval / 3
 )
 
 // A keeper returns to the background the sources that callers have kept and not

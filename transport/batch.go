@@ -14,10 +14,7 @@ import (
 const (
 	runGap       = 20 * time.Microsecond // a longer pause ends a run
 	runUnbatched = 2
-	maxBatched   = 8 << 10 // a larger post is worth a write of its own
-
-	// streamingWrite is a write beside which one more system call is nothing.
-	streamingWrite = 256 << 10
+	maxBatched   = 256 << 10 // a larger post is worth a write of its own
 )
 
 // A batcher tracks the current run of posts.
@@ -71,7 +68,7 @@ func (qp *QP) startPosted(size int, idle, unsignaled bool) {
 func (qp *QP) writeLarge() {
 	before := qp.tx.written
 	qp.settle()
-	if source := qp.source; qp.tx.written-before >= streamingWrite && !qp.tx.blocked {
+	if source := qp.source; qp.tx.written-before > maxBatched && !qp.tx.blocked {
 		qp.mu.Unlock()
 		source.Poll(true)
 		qp.mu.Lock()

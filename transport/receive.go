@@ -56,9 +56,12 @@ func (qp *QP) receive() {
 	if rx.busy {
 		return
 	}
-	more := true
-	for calls := 0; qp.consume() && more && calls < turnLimit; calls++ {
-		more = qp.read()
+	going := rx.input == nil || qp.consume()
+	for calls := 0; going && calls < turnLimit; calls++ {
+		before := qp.stats.Received.Bytes
+		if going = qp.read(); qp.stats.Received.Bytes != before && !qp.consume() {
+			break
+		}
 	}
 	if rx.stalled == nil {
 		rx.shrink()

@@ -72,7 +72,7 @@ func (qp *QP) do(ctx context.Context, w *sendWork) Completion {
 	var c Completion
 	w.report(qp, &c)
 	if !w.abandoned {
-		w.free()
+		qp.sq.free(w)
 	}
 	if withdrawn {
 		qp.settle() // w may have held up others
@@ -122,8 +122,10 @@ func (qp *QP) await(ctx context.Context, w *poll.Waiter) {
 //
 // If ctx ends first, no message is consumed. Once Recv returns, buf is never touched.
 func (qp *QP) Recv(ctx context.Context, buf []byte) (int, error) {
-	r := newRecvWork()
-	defer r.free()
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	r := qp.rq.newWork()
+	defer qp.rq.free(r)
 	buf = buf[:min(len(buf), maxMessage)]
 	_ = r.data.set(buf, nil) // one buffer of that size is always valid
 	qp.recv(ctx, r, buf)
@@ -140,24 +142,29 @@ func (qp *QP) RecvMessage(ctx context.Context) ([]byte, error) {
 // RecvCompletion is like [QP.RecvMessage], and also returns the completion,
 // which tells of immediate data and invalidation.
 func (qp *QP) RecvCompletion(ctx context.Context) ([]byte, Completion, error) {
-	r := newRecvWork()
-	defer r.free()
+	qp.mu.Lock()
+	r := qp.rq.newWork()
 	r.own, r.data.len = true, qp.config.MaxMessage
 	qp.recv(ctx, r, nil)
-	if r.result.Err != nil {
-		return nil, r.result, r.result.Err
+	held, result := r.held, r.result
+	r.held = nil
+	qp.rq.free(r)
+	qp.mu.Unlock()
+
+	defer held.free()
+	if result.Err != nil {
+		return nil, result, result.Err
 	}
-	return append([]byte{}, r.held.bytes()...), r.result, nil
+	return append([]byte{}, held.bytes()...), result, nil
 }
 
 // recv leaves its result in r. The message goes to buf, unless r holds it itself.
+// It releases qp.mu while it waits.
 func (qp *QP) recv(ctx context.Context, r *recvWork, buf []byte) {
 	if qp.config.SRQ != nil {
 		r.fail(errHasSRQ)
 		return
 	}
-	qp.mu.Lock()
-	defer qp.mu.Unlock()
 	r.waiter = poll.NewWaiter()
 	defer r.waiter.Free()
 	rq := &qp.rq
@@ -173,7 +180,7 @@ func (qp *QP) recv(ctx context.Context, r *recvWork, buf []byte) {
 	remove(&rq.posted, r)
 	if rq.current == r {
 		// The part that has arrived becomes an early message, for the next receive.
-		early := newEarlyMessage()
+		early := rq.newEarlyMessage()
 		if early.header = r.header; r.own {
 			buf = r.held.bytes()
 		}

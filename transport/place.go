@@ -96,7 +96,7 @@ func (sq *sendQueue) oldestAsked() *sendWork {
 func (sq *sendQueue) answered() {
 	w := sq.asked.pop()
 	if w.asking = false; w.abandoned {
-		w.free()
+		sq.free(w)
 	}
 }
 

@@ -184,6 +184,9 @@ func (qp *QP) MULPDU() int {
 	return wire.MULPDU(qp.link.mss(), qp.tx.stream.Markers)
 }
 
+// spinTries is how many reads a spinner makes in a row, with nothing between them.
+const spinTries = 8
+
 // ready does the work that the socket has become ready for. If another
 // goroutine is at it, ready waits its turn: to return would only make the
 // caller spin on a socket that is still ready.
@@ -196,7 +199,11 @@ func (qp *QP) ready(r poll.Readiness) {
 		for qp.rx.busy {
 			qp.free.Wait()
 		}
-		qp.receive()
+		tries := 1
+		if r&poll.Spinning != 0 {
+			tries = spinTries
+		}
+		qp.receive(tries)
 	}
 	if r&poll.Writable != 0 {
 		for qp.tx.busy {

@@ -50,8 +50,9 @@ func (rx *receiver) interest() poll.Readiness {
 }
 
 // receive reads and acts on input until there is none, a message has no receive
-// or its turn is over. It releases qp.mu during each read.
-func (qp *QP) receive() {
+// or its turn is over. It releases qp.mu during each read, which it makes up
+// to tries times while that finds nothing.
+func (qp *QP) receive(tries int) {
 	rx := &qp.rx
 	if rx.busy {
 		return
@@ -59,17 +60,18 @@ func (qp *QP) receive() {
 	going := rx.input == nil || qp.consume()
 	for calls := 0; going && calls < turnLimit; calls++ {
 		before := qp.stats.Received.Bytes
-		if going = qp.read(); qp.stats.Received.Bytes != before && !qp.consume() {
+		if going = qp.read(tries); qp.stats.Received.Bytes != before && !qp.consume() {
 			break
 		}
+		tries = 1
 	}
 	if rx.stalled == nil {
 		rx.shrink()
 	}
 }
 
-// read makes one system call, and reports whether another might get more.
-func (qp *QP) read() bool {
+// read reads the socket, and reports whether another read might get more.
+func (qp *QP) read(tries int) bool {
 	rx := &qp.rx
 	if qp.link == nil || rx.eof || qp.ending.how >= dropOutput {
 		return false
@@ -78,6 +80,9 @@ func (qp *QP) read() bool {
 	rx.busy = true
 	qp.mu.Unlock()
 	n, err := link.Read(space)
+	for ; n == 0 && err == nil && tries > 1; tries-- {
+		n, err = link.Read(space)
+	}
 	qp.mu.Lock()
 	rx.busy = false
 	qp.free.Broadcast()
@@ -258,7 +263,7 @@ func (t *stallTimeout) Expire() {
 	qp.locked(func() {
 		if rx.stalled != nil && deadline.Now()-rx.stalledAt >= qp.config.RecvWait {
 			qp.terminate(wire.NoBuffer, rx.stalled)
-			qp.receive()
+			qp.receive(1)
 		}
 	})
 }
@@ -266,7 +271,7 @@ func (t *stallTimeout) Expire() {
 // resume carries on after a stall, if there is one.
 func (qp *QP) resume() {
 	if qp.rx.stalled != nil {
-		qp.receive()
+		qp.receive(1)
 		qp.settle()
 	}
 }

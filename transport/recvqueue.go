@@ -1,8 +1,6 @@
 package transport
 
 import (
-	"sync"
-
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/internal/poll"
 	"github.com/warpcm/warpcm/internal/wire"
@@ -21,10 +19,16 @@ type recvWork struct {
 	waiter *poll.Waiter // the blocking call, or nil
 }
 
+// postedReceives are those of a QP or an SRQ that wait for a message.
+type postedReceives struct {
+	posted queue[*recvWork]
+	spare  stock[recvWork]
+}
+
 // A recvQueue matches messages with receives. At any time there are either no
 // early messages or no receives waiting.
 type recvQueue struct {
-	posted    queue[*recvWork]
+	postedReceives
 	early     queue[*recvWork] // whole messages
 	earlyCost int              // the memory that they take
 
@@ -36,26 +40,26 @@ type recvQueue struct {
 // earlyOverhead is about what an early message costs beside its bytes.
 const earlyOverhead = 256
 
-var recvWorkPool = sync.Pool{New: func() any { return new(recvWork) }}
+var recvDepot depot
 
-func newRecvWork() *recvWork {
-	r, _ := recvWorkPool.Get().(*recvWork)
+func (rq *postedReceives) newWork() *recvWork {
+	r := rq.spare.get(&recvDepot)
 	r.result.Op = Recv
 	return r
 }
 
-func newEarlyMessage() *recvWork {
-	r := newRecvWork()
+func (rq *recvQueue) newEarlyMessage() *recvWork {
+	r := rq.newWork()
 	r.own, r.early, r.data.len = true, true, maxMessage
 	return r
 }
 
-func (r *recvWork) free() {
+func (rq *postedReceives) free(r *recvWork) {
 	r.held.free()
 	list := r.data.release()
 	*r = recvWork{}
 	r.data.list = list
-	recvWorkPool.Put(r)
+	rq.spare.put(&recvDepot, r)
 }
 
 func (r *recvWork) cost() int { return cap(r.held.bytes()) + earlyOverhead }
@@ -83,26 +87,26 @@ func (qp *QP) PostRecv(wrs ...RecvWR) error {
 	}
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
-	err := postReceives(&qp.rq.posted, qp.recvSlots, wrs)
+	err := qp.rq.post(qp.recvSlots, wrs)
 	qp.receivesChanged()
 	return err
 }
 
 var errHasSRQ = invalid("the QP takes its receives from an SRQ; post them there")
 
-func postReceives(posted *queue[*recvWork], slots *slots, wrs []RecvWR) error {
+func (rq *postedReceives) post(slots *slots, wrs []RecvWR) error {
 	for i := range wrs {
-		r := newRecvWork()
+		r := rq.newWork()
 		err := r.data.set(wrs[i].Buf, wrs[i].Bufs)
 		if err == nil && !slots.acquire() {
 			err = errRecvQueueFull
 		}
 		if err != nil {
-			r.free()
+			rq.free(r)
 			return &PostError{Index: i, Err: err}
 		}
 		r.result.ID = wrs[i].ID
-		posted.push(r)
+		rq.posted.push(r)
 	}
 	return nil
 }
@@ -134,7 +138,7 @@ func (qp *QP) receivesChanged() {
 // returns that. If it does not fit, the connection ends as it would have had
 // the receive come first, and adopt returns nil.
 func (qp *QP) adopt(early *recvWork) *recvWork {
-	defer early.free()
+	defer qp.rq.free(early)
 	r := qp.rq.posted.pop()
 	if !r.fits(early.result.Len) {
 		qp.dropEarly()
@@ -246,7 +250,7 @@ func (qp *QP) nextReceive() *recvWork {
 	case qp.rq.posted.len > 0:
 		return qp.rq.posted.pop()
 	case qp.mayHold(0):
-		return newEarlyMessage()
+		return qp.rq.newEarlyMessage()
 	default:
 		return nil
 	}
@@ -266,12 +270,12 @@ func (qp *QP) completeRecv(r *recvWork) {
 		qp.rq.early.push(r)
 		qp.rq.earlyCost += r.cost()
 	case r.early:
-		r.free()
+		qp.rq.free(r)
 	case r.waiter != nil:
 		r.waiter.Wake() // the caller reads the result and frees r
 	default:
 		qp.config.RecvCQ.push(&r.result)
-		r.free()
+		qp.rq.free(r)
 	}
 }
 
@@ -292,7 +296,7 @@ func (qp *QP) flushReceives(cause *cmerr.Error) {
 
 func (qp *QP) dropEarly() {
 	for qp.rq.early.len > 0 {
-		qp.rq.early.pop().free()
+		qp.rq.free(qp.rq.early.pop())
 	}
 	qp.rq.earlyCost = 0
 }

@@ -1,8 +1,6 @@
 package transport
 
 import (
-	"sync"
-
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/internal/poll"
 )
@@ -38,16 +36,17 @@ type sendQueue struct {
 	sent   queue[*sendWork]
 	asked  queue[*sendWork] // Reads and atomics whose response is due
 	ord    int
+	spare  stock[sendWork]
 }
 
-var sendWorkPool = sync.Pool{New: func() any { return new(sendWork) }}
+var sendDepot depot
 
-func (w *sendWork) free() {
+func (sq *sendQueue) free(w *sendWork) {
 	w.inline.free()
 	list := w.data.release()
 	*w = sendWork{}
 	w.data.list = list
-	sendWorkPool.Put(w)
+	sq.spare.put(&sendDepot, w)
 }
 
 // PostSend adds work requests to the send queue, in order, and does not wait
@@ -71,7 +70,7 @@ func (qp *QP) PostSend(wrs ...SendWR) error {
 	for i := range wrs {
 		w, refusal := qp.newSendWork(&wrs[i])
 		if refusal == nil && !qp.sendSlots.acquire() {
-			w.free()
+			qp.sq.free(w)
 			refusal = errSendQueueFull
 		}
 		if refusal != nil {
@@ -93,13 +92,13 @@ func (qp *QP) enqueue(w *sendWork) {
 }
 
 func (qp *QP) newSendWork(wr *SendWR) (*sendWork, error) {
-	w, _ := sendWorkPool.Get().(*sendWork)
+	w := qp.sq.spare.get(&sendDepot)
 	err := w.data.set(wr.Buf, wr.Bufs)
 	if err == nil && (wr.Op != Send || wr.Flags&^Unsignaled != 0) {
 		err = qp.checkSend(wr, w.data.len)
 	}
 	if err != nil {
-		w.free()
+		qp.sq.free(w)
 		return nil, err
 	}
 	w.id, w.op, w.flags = wr.ID, wr.Op, wr.Flags
@@ -215,7 +214,7 @@ func (qp *QP) completeSends(q *queue[*sendWork], n int) {
 			w.report(qp, cq.entries.add())
 			cq.announce(w.err != nil)
 		}
-		w.free()
+		qp.sq.free(w)
 	}
 	if cq != nil {
 		cq.mu.Unlock()

@@ -10,8 +10,8 @@ type SRQ struct {
 	pd    *PD
 	slots slots
 
-	mu      sync.Mutex // guards the fields below
-	posted  queue[*recvWork]
+	mu sync.Mutex // guards the fields below
+	postedReceives
 	starved queue[*QP] // QPs that stopped reading for want of a buffer, each once
 }
 
@@ -28,7 +28,7 @@ func (pd *PD) NewSRQ(depth int) (*SRQ, error) {
 // PostRecv adds receives to the queue, in order. The error is a [*PostError].
 func (srq *SRQ) PostRecv(wrs ...RecvWR) error {
 	srq.mu.Lock()
-	err := postReceives(&srq.posted, &srq.slots, wrs)
+	err := srq.post(&srq.slots, wrs)
 	for srq.posted.len > 0 && srq.starved.len > 0 {
 		qp := srq.starved.pop()
 		srq.mu.Unlock()

@@ -48,7 +48,8 @@ func (tx *transmitter) interest() poll.Readiness {
 func (qp *QP) transmit() {
 	tx := &qp.tx
 	qp.batch.pending = false
-	if tx.busy || tx.blocked {
+	idle := tx.staging == nil && qp.sq.unsent.len == 0 && qp.serving.requests.len == 0 && tx.terminate == nil && !qp.opening.nudgeDue
+	if idle || tx.busy || tx.blocked {
 		return
 	}
 	for calls := 0; qp.link != nil && tx.err == nil && qp.ending.how < dropOutput; calls++ {

@@ -25,7 +25,8 @@ type Readiness uint8
 const (
 	Readable Readiness = 1 << iota
 	Writable
-	Hangup // the peer has closed, or the connection has failed
+	Hangup   // the peer has closed, or the connection has failed
+	Spinning // only a guess, by a caller that has nothing else to do
 )
 
 // A Handler does a socket's work.

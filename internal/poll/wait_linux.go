@@ -11,10 +11,6 @@ import (
 	"github.com/warpcm/warpcm/internal/deadline"
 )
 
-// probesPerLook is how often a spinner probes between two looks at the clock
-// and its context.
-const probesPerLook = 8
-
 // Poll does the work that is ready, without waiting. A busy caller will poll
 // again soon. s may be nil.
 func (s *Source) Poll(busy bool) {
@@ -25,18 +21,18 @@ func (s *Source) Poll(busy bool) {
 		defer s.giveBack(true)
 		s.poller.keeper.tend(deadline.Now())
 	}
-	s.probe()
+	s.probe(0)
 }
 
 // probe tries for work that may not be there. Reading a socket outright is
 // quicker than asking first, so in a set it tries the last active member.
-func (s *Source) probe() {
+func (s *Source) probe(how Readiness) {
 	if set, ok := s.handler.(*epoll); ok {
 		if last := set.last.Load(); last != nil {
-			last.probe()
+			last.probe(0)
 		}
 	}
-	s.handler.Ready(s.wants() &^ Hangup)
+	s.handler.Ready(s.wants()&^Hangup | how)
 }
 
 // Wait returns when w is woken or ctx ends. If it can, it does the source's work
@@ -89,10 +85,8 @@ func (s *Source) attend(ctx context.Context, w *Waiter, spin time.Duration, keep
 // spin probes until limit after start, and reports whether w was woken.
 func (s *Source) spin(ctx context.Context, w *Waiter, start, limit time.Duration) bool {
 	for now := start; now-start < limit && ctx.Err() == nil && !s.retired.Load(); now = deadline.Now() {
-		for range probesPerLook {
-			if s.probe(); w.Woken() {
-				return true
-			}
+		if s.probe(Spinning); w.Woken() {
+			return true
 		}
 	}
 	return false

@@ -169,14 +169,15 @@ func (cq *CQ) take(out []Completion) int {
 	cq.mu.Lock()
 	n := cq.entries.popInto(out)
 	cq.mu.Unlock()
-	for i, run := 0, 0; i < n; i += run {
-		places := out[i].places()
-		for run = 1; i+run < n && out[i+run].places() == places; {
+	for rest := out[:n]; len(rest) > 0; {
+		places, run := rest[0].places(), 1
+		for run < len(rest) && rest[run].places() == places {
 			run++
 		}
 		if places != nil {
 			places.release(run)
 		}
+		rest = rest[run:]
 	}
 	return n
 }

@@ -14,7 +14,7 @@ import (
 const (
 	// A crowd forms with this many overlapping waits, and up to twice as many lone
 	// ones disperse it.
-	crowdSize = 8
+	crowdSize = 4
 
 	// The relay ends after half to all of relayIdle without an event. It does not
 	// start within relayPause of work that nobody waited for.

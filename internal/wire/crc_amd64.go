@@ -31,13 +31,13 @@ var shifts = func() (table [2*maxThird + 1]uint32) {
 	return table
 }()
 
-// fastChecksum returns the CRC-32C of b if it can do better than hash/crc32.
-func fastChecksum(b []byte) (sum uint32, ok bool) {
+// checksum returns the CRC-32C of b.
+func checksum(b []byte) uint32 {
 	third := len(b) / 24
 	if third == 0 || third > maxThird || len(b)%4 != 0 || !cpu.X86.HasSSE42 || !cpu.X86.HasPCLMULQDQ {
-		return 0, false
+		return crc32.Update(0, castagnoli, b)
 	}
-	return checksumInThirds(b, third, shifts[third], shifts[2*third]), true
+	return checksumInThirds(b, third, shifts[third], shifts[2*third])
 }
 
 // checksumInThirds sums three runs of so many words side by side, joins them,

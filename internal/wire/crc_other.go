@@ -2,4 +2,7 @@
 
 package wire
 
-func fastChecksum([]byte) (sum uint32, ok bool) { return 0, false }
+import "hash/crc32"
+
+// checksum returns the CRC-32C of b.
+func checksum(b []byte) uint32 { return crc32.Update(0, castagnoli, b) }

@@ -133,3 +133,39 @@ func FuzzStream(f *testing.F) {
 		}
 	})
 }
+
+// Whichever bit of the third FPDU is changed, OpenRun stops before it, unless that
+// is a bit of data or padding and there is no CRC.
+func TestOpenRunTakesOnlyWhatContinuesTheRun(t *testing.T) {
+	const size, count = 109, 4
+	payload := bytes.Repeat([]byte("abcdefg"), 100)[:size*count]
+	for _, opcode := range []Opcode{OpWrite, OpSend} {
+		for _, crc := range []bool{true, false} {
+			first := Header{Opcode: opcode, STag: 1, MSN: 2, Offset: 3}
+			h, out := first, Stream{CRC: crc}
+			sound := out.AppendRun(nil, &h, payload, size)
+			each := len(sound) / count
+			check := func(b []byte, room, want int) []byte {
+				t.Helper()
+				h, in, dst := first, Stream{CRC: crc}, make([]byte, room)
+				n, taken := in.OpenRun(dst, b, &h, size)
+				if n != want || taken != n*each || int(in.Offset) != taken || h.Offset != first.Offset+uint64(n*size) || len(bytes.Trim(dst[n*size:], "\x00")) > 0 {
+					t.Fatalf("opcode %d, CRC %v: took %d FPDUs of %d, in %d bytes, up to offset %d, from %x", opcode, crc, n, want, taken, h.Offset, b)
+				}
+				return dst
+			}
+			if got := check(sound, len(payload), count); !bytes.Equal(got, payload) {
+				t.Fatalf("got %q", got)
+			}
+			check(sound[:len(sound)-1], len(payload), count-1)
+			check(sound, len(payload)-1, count-1)
+			for bit := range 8 * each {
+				b, want := bytes.Clone(sound), 2
+				if b[2*each+bit/8] ^= 1 << (bit % 8); !crc && bit/8 >= lengthLen+first.Len() {
+					want = count
+				}
+				check(b, len(payload), want)
+			}
+		}
+	}
+}

@@ -91,9 +91,27 @@ func (l *lab) profilePath(spec load.Spec, process string) string {
 // turns, so the ones with the same index form a pair.
 type results map[load.Spec][]load.Sample
 
-// race runs one heat. Every other round goes backwards, so that no contender
-// always follows the same one.
+// legRounds is how many rounds a Go contender's processes last. Where their memory
+// happens to lie can change their speed by a seventh, for as long as they run.
+const legRounds = 3
+
+// race runs one heat.
 func (l *lab) race(specs []load.Spec, into results) error {
+	length := legRounds
+	if l.profiles != "" {
+		length = l.pairs // a profile is of one process
+	}
+	for first := 0; first < l.pairs; first += length {
+		if err := l.runLeg(specs, first, min(first+length, l.pairs), into); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// runLeg runs some rounds with new processes. Every other round goes backwards,
+// so that no contender always follows the same one.
+func (l *lab) runLeg(specs []load.Spec, first, end int, into results) error {
 	contenders := make([]contender, len(specs))
 	for i, spec := range specs {
 		c, err := l.start(spec)
@@ -103,7 +121,7 @@ func (l *lab) race(specs []load.Spec, into results) error {
 		defer c.close()
 		contenders[i] = c
 	}
-	for round := range l.pairs {
+	for round := first; round < end; round++ {
 		for i := range specs {
 			if round%2 == 1 {
 				i = len(specs) - 1 - i

@@ -33,7 +33,7 @@ const (
 	// has left the machine's network.
 	scratchEnv = "WARPCM_BENCH_SCRATCH"
 
-	defaultPairs    = 11
+	defaultPairs    = 15
 	defaultDuration = 150 * time.Millisecond
 )
 

@@ -107,10 +107,11 @@ func TestMULPDUFollowsMSS(t *testing.T) {
 	}
 }
 
-func TestStartSetsNoDelay(t *testing.T) {
+func TestStartSetsNoDelayAndNoLinger(t *testing.T) {
 	t.Parallel()
 	near, far := sockets(t)
 	must(t, near.SetNoDelay(false))
+	must(t, near.SetLinger(60))
 	twin, err := near.File()
 	must(t, err)
 	closeAtEnd(t, twin)
@@ -121,6 +122,9 @@ func TestStartSetsNoDelay(t *testing.T) {
 	must(t, raw.Control(func(fd uintptr) {
 		if on, err := unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NODELAY); on == 0 {
 			t.Errorf("TCP_NODELAY is off: %v", err)
+		}
+		if l, err := unix.GetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER); err != nil || l.Onoff != 0 {
+			t.Errorf("closing would block: SO_LINGER is %v, %v", l, err)
 		}
 	}))
 }

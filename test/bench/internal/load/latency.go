@@ -11,17 +11,25 @@ import (
 // activeQPs is how many of a CQ's QPs take turns to carry the round trips.
 const activeQPs = 10
 
-// exchange makes a round trip by posting and waiting on the CQ.
-func (v *verbs) exchange(n int64) ([]byte, error) {
+// turn returns the QP that carries exchange n.
+func (v *verbs) turn(n int64) *transport.QP {
 	active := min(activeQPs, len(v.qps))
-	qp := v.qps[int(n%int64(active))*(len(v.qps)/active)]
+	return v.qps[int(n%int64(active))*(len(v.qps)/active)]
+}
+
+// expect posts the receive for exchange n.
+func (v *verbs) expect(n int64) error { return v.turn(n).PostRecv(transport.RecvWR{Buf: v.buffer(n)}) }
+
+// exchange makes a round trip by posting and waiting on the CQ. Like echo, it
+// keeps a receive posted ahead.
+func (v *verbs) exchange(n int64) ([]byte, error) {
+	if err := v.turn(n).PostSend(transport.SendWR{Buf: v.message(n)}); err != nil {
+		return nil, err
+	}
+	if err := v.expect(n + 1); err != nil {
+		return nil, err
+	}
 	buf := v.buffer(n)
-	if err := qp.PostRecv(transport.RecvWR{Buf: buf}); err != nil {
-		return nil, err
-	}
-	if err := qp.PostSend(transport.SendWR{Buf: v.message(n)}); err != nil {
-		return nil, err
-	}
 	for due := 2; due > 0; {
 		done, err := v.wait()
 		if err != nil {

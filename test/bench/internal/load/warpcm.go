@@ -169,7 +169,7 @@ func (e *end) dialVerbs() (driver, error) {
 	case e.Calls:
 		return e.pingPong(func(n int64) ([]byte, error) { return v.call(v.qps[0], n) }), nil
 	}
-	return e.pingPong(v.exchange), nil
+	return e.pingPong(v.exchange), v.expect(0)
 }
 
 func (v *verbs) acceptAndClose(l *cm.Listener) error {

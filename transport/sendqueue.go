@@ -54,8 +54,8 @@ func (sq *sendQueue) free(w *sendWork) {
 // has ended, when the requests are flushed. Reads and atomics beyond the ORD
 // wait in the queue. The error is a [*PostError].
 //
-// A lone request is written at once. A chain, and a rapid run of small
-// requests, share system calls.
+// A lone request is written at once. A chain, and a rapid run of requests of
+// up to 256 KiB, share system calls.
 func (qp *QP) PostSend(wrs ...SendWR) error {
 	if qp.config.SendCQ == nil {
 		return &PostError{Err: invalid("the QP has no SendCQ; give it one, or use the blocking calls")}

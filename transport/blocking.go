@@ -75,7 +75,8 @@ func (qp *QP) do(ctx context.Context, w *sendWork) Completion {
 		qp.sq.free(w)
 	}
 	if withdrawn {
-		qp.settle() // w may have held up others
+		qp.retire() // w may have held up others
+		qp.settle()
 	}
 	return c
 }

@@ -134,7 +134,7 @@ func (h *hosted) setUp(first *pb.OpenRequest) (*pb.Connection, error) {
 		return nil, err
 	}
 	var (
-		sc   = &scope{caller: callerOf(ctx)}
+		sc   = &scope{caller: callerOf(ctx), hosting: true}
 		e    *entry
 		link backend.Link
 	)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"strconv"
 	"syscall"
@@ -21,6 +22,7 @@ import (
 	"github.com/warpcm/warpcm/cm/server"
 	"github.com/warpcm/warpcm/internal/netlab"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
+	"github.com/warpcm/warpcm/internal/scriptpeer"
 )
 
 const aliceID, bobID, groupID = 61001, 61002, 61000
@@ -250,4 +252,24 @@ func TestLimitsArePerUser(t *testing.T) {
 		}
 		wantStatus(t, errorOf(u.ListPorts(u.ctx, &pb.ListPortsRequest{})), exhausted, "--max-calls")
 	}
+}
+
+func TestAPassedSocketIsNeverHosted(t *testing.T) {
+	u := connectTo(t, startDaemon(t, server.Config{}).Socket())
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	l := must(config.Listen(u.ctx, "tcp", "127.0.0.1:0"))(t)
+	defer l.Close()
+	far := must(net.Dial("tcp", l.Addr().String()))(t)
+	defer far.Close()
+	near := must(l.Accept())(t)
+	defer near.Close()
+	labtest.Check(t, scriptpeer.New(far).SendFrame(scriptpeer.Request(nil, nil)))
+
+	a := u.attach()
+	labtest.Check(t, a.passer.Send(nil, near.(*net.TCPConn)))
+	labtest.Check(t, a.Send(&pb.AttachRequest{CallId: 1, WithSocket: true, Call: &pb.AttachRequest_Respond{}}))
+	id := must(a.Recv())(t).GetRequest().GetId()
+	wantStatus(t, u.open(accept(id)).end(), codes.InvalidArgument, "cannot be hosted")
+	must(u.Reject(u.ctx, &pb.RejectRequest{RequestId: id}))(t)
 }

@@ -131,11 +131,12 @@ func (s *Server) respond(j *job, sc *scope, socket backend.Socket, deliver func(
 	if err != nil {
 		return err
 	}
-	return s.present(sc, e, request, deliver)
+	return s.present(sc, e, request, true, deliver)
 }
 
-// present makes a CONNECTING entry a request, and gives it to deliver.
-func (s *Server) present(sc *scope, e *entry, request backend.Request, deliver func(*pb.Connection)) error {
+// present makes a CONNECTING entry a request, and gives it to deliver. passed
+// says that its socket came from the client.
+func (s *Server) present(sc *scope, e *entry, request backend.Request, passed bool, deliver func(*pb.Connection)) error {
 	// The client is told before the entry goes, so that an answer that crosses
 	// the notice fails with the true cause, and not as an unknown id.
 	// It has a goroutine of its own, so a slow client holds up no listener.
@@ -152,6 +153,7 @@ func (s *Server) present(sc *scope, e *entry, request backend.Request, deliver f
 		local:   info.Local,
 		remote:  info.Remote,
 		request: request,
+		passed:  passed,
 		stop: func(reason error) {
 			if request.Reject(backend.Offer{}) == nil { // otherwise it has been answered, or has expired
 				go expire(reason)
@@ -251,7 +253,7 @@ func (s *Server) admit(sc *scope, request backend.Request, client listenerClient
 	st := state{kind: pb.Kind_KIND_CONNECTING, remote: remote, stop: func(error) {}}
 	e, err := s.table.add(sc, st)
 	if err == nil {
-		_ = s.present(sc, e, request, client.request) // it fails only as the call ends
+		_ = s.present(sc, e, request, false, client.request) // it fails only as the call ends
 		return
 	}
 	_ = request.Reject(backend.Offer{})

@@ -23,6 +23,8 @@ type scope struct {
 	// block. It is nil in a call that is given no requests.
 	expired func(id uint64, cause error)
 
+	hosting bool // the daemon's engine would get the socket
+
 	// The table's lock guards these.
 	entries map[uint64]*entry
 	closed  bool
@@ -51,6 +53,7 @@ type state struct {
 	local, remote netip.AddrPort  // as far as they are known
 	request       backend.Request // on the passive side, until it is established
 	link          *backend.Link   // once it is established; it never changes
+	passed        bool            // for a request on a socket that the client passed in
 	listening     bool            // for a listener that has got its address
 	hosted        *hosted         // for a hosted connection
 
@@ -167,6 +170,8 @@ func (t *table) claim(sc *scope, id uint64, offer *backend.Offer, stop func(erro
 		return nil, nil, notFound("request", id)
 	case e.kind != pb.Kind_KIND_REQUEST:
 		return nil, nil, outOfOrder("id %d is not an unanswered request: its kind is %s", id, kinds.Name(e.kind))
+	case e.passed && sc.hosting: // with its copy, the client could block the engine for everyone
+		return nil, nil, invalid("request %d came on a socket that a client passed in, so it cannot be hosted", id)
 	}
 	if err := offer.Check(e.request.Info().Peer.Enhanced); err != nil {
 		return nil, nil, err

@@ -100,6 +100,9 @@ func (c *Context) ended() error {
 	switch {
 	case c.err != nil:
 	case c.standard != nil:
+		if c.parent.Err() != nil {
+			<-c.standard.Done() // a follower can hear of the parent's end before its children do
+		}
 		c.err = c.standard.Err()
 	default:
 		c.err = c.parent.Err()

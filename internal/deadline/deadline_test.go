@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -42,7 +43,7 @@ func TestTimersExpireOnceAndNeverEarly(t *testing.T) {
 		running sync.WaitGroup
 	)
 	for i := range timers {
-		timers[i].Start(time.Duration(math.MaxInt64-i), expirer(func() { t.Error("a replaced or stopped timer expired") }))
+		timers[i].Start(math.MaxInt64-time.Duration(i), expirer(func() { t.Error("a replaced or stopped timer expired") }))
 	}
 	for _, i := range rand.Perm(len(timers)) {
 		if i%3 == 0 {
@@ -142,5 +143,25 @@ func TestFollowCoversEveryLevelUntilItEnds(t *testing.T) {
 			t.Errorf("following %v: %d wakes, error %v, standard contexts %v and %v", following, len(woken), inner.Err(), inner.standard, outer.standard)
 		}
 		inner.Cancel(nil)
+	}
+}
+
+func TestAFollowerThatSeesTheBaseEndSeesAnError(t *testing.T) {
+	for range 100 {
+		parent, cancel := context.WithCancel(t.Context())
+		siblings := make([]Context, 500) // they keep the parent busy
+		for i := range siblings {
+			siblings[i].Begin(parent, 0)
+			siblings[i].Done()
+		}
+		go cancel()
+		for parent.Err() == nil {
+			runtime.Gosched()
+		}
+		for i := range siblings {
+			if siblings[i].Err() == nil {
+				t.Fatal("the parent has ended, and its child has not")
+			}
+		}
 	}
 }

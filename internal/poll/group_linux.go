@@ -62,7 +62,8 @@ func (g *Group) remove(s *Source) {
 func (g *Group) recount() {
 	n, only := g.set.census()
 	if was := g.only.Swap(only); was != nil {
-		was.reclaim() // those who wait on the whole would not see its work
+		was.reclaim()   // those who wait on the whole would not see its work
+		was.interrupt() // and whoever waits on it alone does not see the others'
 	}
 	if n == 0 {
 		all := g.all.Swap(nil)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -179,6 +180,18 @@ func TestAGroupGrowsAndShrinksUnderItsWaiter(t *testing.T) {
 	first.servedUnattended(t)
 }
 
+func TestAWaiterOnAGroupOfOneIsCountedOnceThatGrows(t *testing.T) {
+	ctx, g := patient(t), new(Group)
+	first, woken := served(t, g), make(chan bool)
+	go func() { woken <- first.wait(ctx, false) }()
+	eventually(t, "a sleeper", func() bool { return first.source.sleeper.Load() != nil })
+	served(t, g)
+	eventually(t, "it to park", func() bool { return g.demand.parked.Load() == 1 })
+	if first.send(); !<-woken {
+		t.Error("the waiter was not served")
+	}
+}
+
 func TestARefusalToWatchAgainIsReported(t *testing.T) {
 	e := served(t, nil)
 	// The kernel refuses a descriptor that its set has already.
@@ -286,6 +299,13 @@ func TestTheRelayServesACrowdAndYieldsToUnattendedWork(t *testing.T) {
 	gather()()
 	eventually(t, "an idle relay to end", stopped)
 	bystander.servedUnattended(t)
+
+	gather()()
+	for ctx := patient(t); !stopped(); bystander.Watch(Readable | Writable) { // work without end, and without waiters
+		labtest.Check(t, ctx.Err())
+		runtime.Gosched()
+	}
+	bystander.Watch(Readable)
 
 	defer gather()()
 	bystander.servedUnattended(t)

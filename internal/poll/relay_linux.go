@@ -16,7 +16,7 @@ const (
 	// ones disperse it.
 	crowdSize = 4
 
-	// The relay ends after half to all of relayIdle without an event. It does not
+	// The relay ends after half to all of relayIdle without a new waiter. It does not
 	// start within relayPause of work that nobody waited for.
 	relayIdle  = 20 * time.Millisecond
 	relayPause = time.Second
@@ -72,6 +72,7 @@ func (p *poller) relay() {
 	defer p.relaying.Store(false)
 
 	var batch eventBatch
+	entered := p.crowd.entered.Load()
 	raw, _ := set.SyscallConn() // fails only for a nil file
 	_ = raw.Read(func(uintptr) bool {
 		for !p.crowd.dispersed() && !p.unattended.Load() && !p.keeper.closed.Load() {
@@ -82,6 +83,10 @@ func (p *poller) relay() {
 			p.set.serve(events)
 			runtime.Gosched() // the woken go first, while events gather
 			if later := deadline.Now(); later-now > relayIdle/2 {
+				if entered == p.crowd.entered.Load() {
+					break
+				}
+				entered = p.crowd.entered.Load()
 				now, _ = later, set.SetReadDeadline(time.Now().Add(relayIdle))
 			}
 		}

@@ -113,6 +113,11 @@ func (s *Source) direct() *Source {
 	return s
 }
 
+// whole reports whether s has all the work that a waiter on it may need.
+func (s *Source) whole() bool {
+	return s.group == nil || s == s.group.only.Load() || s == s.group.all.Load()
+}
+
 func (s *Source) borrow() bool {
 	s.mu.Lock()
 	lent := !s.borrowed && !s.retired.Load()
@@ -137,7 +142,7 @@ func (s *Source) borrow() bool {
 func (s *Source) giveBack(soon bool) {
 	s.mu.Lock()
 	s.borrowed, s.visited = false, true
-	keep := !s.demand.pressing() && soon && s.set != nil && (s.group == nil || s == s.group.only.Load() || s == s.group.all.Load())
+	keep := !s.demand.pressing() && soon && s.set != nil && s.whole()
 	list := keep && !s.kept
 	if s.kept = s.kept || keep; !keep {
 		s.unmute()

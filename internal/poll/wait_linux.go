@@ -82,9 +82,11 @@ func (s *Source) attend(ctx context.Context, w *Waiter, spin time.Duration, keep
 	return w.Woken() || ctx.Err() != nil
 }
 
+func (s *Source) worthAttending() bool { return !s.retired.Load() && s.whole() }
+
 // spin probes until limit after start, and reports whether w was woken.
 func (s *Source) spin(ctx context.Context, w *Waiter, start, limit time.Duration) bool {
-	for now := start; now-start < limit && ctx.Err() == nil && !s.retired.Load(); now = deadline.Now() {
+	for now := start; now-start < limit && ctx.Err() == nil && s.worthAttending(); now = deadline.Now() {
 		if s.probe(Spinning); w.Woken() {
 			return true
 		}
@@ -93,7 +95,7 @@ func (s *Source) spin(ctx context.Context, w *Waiter, start, limit time.Duration
 }
 
 // doze sleeps in the kernel and does the source's work in turns, until the wait
-// is over, the source is retired or the bell is recalled.
+// is over, the source is not worth it or the bell is recalled.
 func (s *Source) doze(ctx context.Context, w *Waiter, b *bell) {
 	b.follow(ctx)
 	w.bell = b
@@ -108,7 +110,7 @@ func (s *Source) doze(ctx context.Context, w *Waiter, b *bell) {
 			b.heard(now)
 			s.poller.keeper.tend(now)
 		}
-		if s.retired.Load() || b.recalled() {
+		if !s.worthAttending() || b.recalled() {
 			return
 		}
 	}
@@ -122,7 +124,7 @@ func (s *Source) sleep(b *bell) Readiness {
 	if interest := s.wants(); interest != 0 {
 		fds[1] = unix.PollFd{Fd: int32(s.fd), Events: int16(interest.events())}
 	}
-	if !s.retired.Load() {
+	if s.worthAttending() {
 		_, _, _ = syscall.Syscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&fds)), uintptr(len(fds)), 0, 0, 0, 0) // fails only after a signal
 	}
 	s.sleeper.Store(nil)

@@ -146,6 +146,21 @@ func TestCancelledReadIsDiscarded(t *testing.T) {
 	})
 }
 
+func TestCancelledReadReleasesWhatIsBehindIt(t *testing.T) {
+	onEachPath(t, func(t *testing.T, p path) {
+		r := newRig(t, p)
+		ctx, cancel := context.WithCancel(bounded(t))
+		read := background(func() error { return r.qp.Read(ctx, make([]byte, 1), anywhere) })
+		r.hearRead(1)
+		r.post(transport.SendWR{ID: 7})
+		r.hear(sp.Send(1, nil))
+		r.expectNone()
+		cancel()
+		wantErr(t, "Read", await(t, "the Read", read), context.Canceled)
+		r.expect(transport.Completion{ID: 7})
+	})
+}
+
 // Exactly the Sends that returned nil arrive. One that is cancelled when partly
 // sent ends the connection, and then a prefix of them does.
 func TestCancelledSendIsAllOrNothing(t *testing.T) {

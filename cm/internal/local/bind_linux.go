@@ -41,7 +41,7 @@ func Unbind(s backend.Socket) {
 
 // adoptBound takes over a socket from Bind and gives it q's options. It sets
 // SO_REUSEADDR, so that the TIME_WAIT of its connections keeps nobody out. After
-// a cmerr.Invalid error, other copies of the socket are as they were.
+// a cmerr.Invalid error, other copies of the socket are still fit for use.
 func (b *Backend) adoptBound(s backend.Socket, q resolver.Query) (descriptor, error) {
 	d, err := adopt(s)
 	if err != nil {

@@ -143,6 +143,10 @@ func (l *lab) startTeam(spec load.Spec) (contender, error) {
 			job.Addr = addr
 		}
 	}
+	// New processes have threads to start and pools to fill.
+	if _, err := t.sample(); err != nil {
+		return nil, err
+	}
 	return t, nil
 }
 

@@ -113,13 +113,14 @@ func (rx *receiver) space() []byte {
 }
 
 // shrink trades the staging buffer for one that just holds the rest, so that a
-// peer that pauses inside an FPDU costs no more than it sent.
+// peer that pauses inside an FPDU costs little more than it sent.
 func (rx *receiver) shrink() {
+	const least = 2 << 10 // one size, and so one pool, for any part of an Ethernet FPDU
 	switch n := len(rx.rest()); {
 	case n == 0:
 		rx.dropInput()
 	case rx.input.pool == &inputPool:
-		rx.moveRest(newBuffer(n))
+		rx.moveRest(newBuffer(max(n, least)))
 	}
 }
 

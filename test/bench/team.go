@@ -22,7 +22,7 @@ const jobEnv = "WARPCM_BENCH_JOB"
 
 // idleStretch lengthens an idle sample, so that the CPU time of starting and
 // ending it is small beside what it looks for.
-const idleStretch = 6
+const idleStretch = 12
 
 func work(encoded string) error {
 	var job load.Job

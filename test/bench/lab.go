@@ -93,7 +93,7 @@ type results map[load.Spec][]load.Sample
 
 // legRounds is how many rounds a Go contender's processes last. Where their memory
 // happens to lie can change their speed by a seventh, for as long as they run.
-const legRounds = 3
+const legRounds = 5
 
 // race runs one heat.
 func (l *lab) race(specs []load.Spec, into results) error {

@@ -143,9 +143,15 @@ func (l *lab) startTeam(spec load.Spec) (contender, error) {
 			job.Addr = addr
 		}
 	}
-	// New processes have threads to start and pools to fill.
-	if _, err := t.sample(); err != nil {
-		return nil, err
+	// New processes have threads to start, and a set of pools to fill for each core.
+	warmUps := 1
+	if spec.Kind == load.Stream && spec.Size == large {
+		warmUps = 5 // a sample is only a few hundred messages
+	}
+	for range warmUps {
+		if _, err := t.sample(); err != nil {
+			return nil, err
+		}
 	}
 	return t, nil
 }

@@ -30,9 +30,6 @@ func (q *queue[T]) popInto(out []T) int {
 		clear(run[:n])
 		rest, q.first, q.len = rest[n:], q.first+n, q.len-n
 	}
-	if q.len == 0 {
-		q.first = 0 // that end of the ring is in the cache
-	}
 	return len(out)
 }
 

@@ -6,7 +6,7 @@ import "sync"
 const crateSize = 8
 
 // A stock holds a queue's spare work requests, under the queue's lock. Taking each
-// from a sync.Pool would cost a seventh of a small message.
+// from a sync.Pool would cost a twentieth of the message rate.
 type stock[T any] struct {
 	spare [crateSize]*T
 	len   int

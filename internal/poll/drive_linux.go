@@ -59,7 +59,7 @@ type nothing struct{}
 func (nothing) Step() Readiness { return 0 }
 
 func (s *Socket) await(ctx context.Context, want Readiness, task Task) error {
-	if err := s.join(); err != nil {
+	if err := s.Join(); err != nil {
 		return err
 	}
 	w := NewWaiter()

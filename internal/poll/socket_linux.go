@@ -147,7 +147,7 @@ func (Descriptor) Write(func(uintptr) bool) error { return errors.ErrUnsupported
 // If nothing but a wait is likely to need the socket soon, say so with patient. An
 // owner that did the work of its last Drive then keeps it, as after any other wait.
 func (s *Socket) Serve(h Engine, g *Group, patient bool) (*Source, error) {
-	if err := s.join(); err != nil {
+	if err := s.Join(); err != nil {
 		return nil, err
 	}
 	if g != nil {
@@ -173,7 +173,9 @@ func (s *Socket) Serve(h Engine, g *Group, patient bool) (*Source, error) {
 // Watch changes what the handler is called for. Its calls must not overlap.
 func (s *Socket) Watch(interest Readiness) { s.source.watch(interest) }
 
-func (s *Socket) join() (err error) {
+// Join gets what waiting needs, such as descriptors. Drive and Serve call it, and
+// so may an owner that would rather fail before it has said anything to the peer.
+func (s *Socket) Join() (err error) {
 	switch {
 	case s.closed:
 		err = net.ErrClosed

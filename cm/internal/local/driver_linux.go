@@ -30,6 +30,10 @@ func (h *handshake) begin(ctx context.Context) poll.Readiness {
 	if ctx.Err() != nil {
 		return 0
 	}
+	if err := h.socket.Join(); err != nil {
+		h.giveUpFor(err)
+		return 0
+	}
 	return h.Step()
 }
 

@@ -78,6 +78,36 @@ func TestCancelAfterTheReplySendsTheNop(t *testing.T) {
 	labtest.Check(t, peer.ExpectClose())
 }
 
+// A handshake that could not be waited for is not begun.
+func TestNoDescriptorToWaitWith(t *testing.T) {
+	labtest.Run(t, func(t *testing.T, _ *labtest.Host) {
+		b := openBackend(t)
+		active, responder := scripted(t)
+		active.step(event{trigger: initiate, offer: &backend.Offer{}})
+		passive, initiator := scripted(t)
+		labtest.Check(t, initiator.SendFrame(scriptpeer.Request(writeWord, nil)))
+		passive.step(event{trigger: respond, offer: &backend.Offer{}})
+		passive.Step()
+		passive.step(event{trigger: accept, offer: &backend.Offer{}})
+
+		var limit unix.Rlimit
+		labtest.Check(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+		labtest.Check(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Max: limit.Max}))
+		active.drive(t.Context())
+		passive.drive(t.Context())
+		labtest.Check(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit))
+		for _, h := range []*handshake{active, passive} {
+			if _, err := b.finish(h); !errors.Is(err, cmerr.Limit) || !errors.Is(err, unix.EMFILE) {
+				t.Errorf("got %v, want too many open files", err)
+			}
+		}
+		labtest.Check(t, responder.ExpectClose())
+		if f, err := initiator.RecvFrame(); err != nil || !f.Has(scriptpeer.FlagReject) {
+			t.Errorf("the peer got %+v, %v; want a reject", f, err)
+		}
+	})
+}
+
 func TestABoundSocketKeepsItsDevice(t *testing.T) {
 	b := openBackend(t)
 	d, err := newDescriptor(true)

@@ -16,7 +16,7 @@ import (
 func (b *Backend) connect(ctx context.Context, h *handshake, d descriptor, ipv4 bool) error {
 	d.delayACKs()
 	err := d.connect(addressFor(h.info.Remote, ipv4, h.info.Path.PortIndex))
-	if err != nil && err != unix.EINPROGRESS { //nolint:errorlint // a bare errno
+	if err != nil && !errors.Is(err, unix.EINPROGRESS) {
 		d.close()
 		return err
 	}

@@ -91,8 +91,8 @@ func (l *lab) profilePath(spec load.Spec, process string) string {
 // turns, so the ones with the same index form a pair.
 type results map[load.Spec][]load.Sample
 
-// legRounds is how many rounds a Go contender's processes last. Where their memory
-// happens to lie can change their speed by a seventh, for as long as they run.
+// legRounds is how many rounds a Go contender's processes last, so that no one
+// process's luck decides a row.
 const legRounds = 5
 
 // race runs one heat.

@@ -113,8 +113,9 @@ func TestEndIsReportedAfterFlushes(t *testing.T) {
 // which would turn a plain close into a reset.
 func TestSendThenClose(t *testing.T) {
 	onEachPath(t, func(t *testing.T, p path) {
-		ctx, data := bounded(t), pattern(1, 512<<10)
+		data := pattern(1, 512<<10)
 		for i := range 1000 {
+			ctx := bounded(t) // for each round, since a busy machine takes a minute over them all
 			message := data[:1<<(i%20)]
 			a, b := blocking(t, nil, transport.QPConfig{}), blocking(t, nil, transport.QPConfig{})
 			if i%2 == 1 {

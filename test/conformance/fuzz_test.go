@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warpcm/warpcm/api/cmerr"
 	sp "github.com/warpcm/warpcm/internal/scriptpeer"
 	"github.com/warpcm/warpcm/transport"
 )
@@ -95,6 +96,13 @@ func FuzzReceive(f *testing.F) {
 		for terminated := false; ; {
 			s, err := g.peer.Recv()
 			if _, broken := errors.AsType[*net.OpError](err); broken || errors.Is(err, io.EOF) {
+				break
+			}
+			if errors.Is(err, io.ErrUnexpectedEOF) {
+				// Output is dropped when the peer ends the connection, and only then.
+				if e, ok := errors.AsType[*cmerr.Error](g.ended()); ok && e.Terminate != nil && !e.Terminate.Remote {
+					t.Fatalf("the output was cut short after %v", e)
+				}
 				break
 			}
 			must(t, err)

@@ -8,13 +8,20 @@ const maxSmall = wire.MinMULPDU - wire.UntaggedHeaderLen
 // stageSmall stages a whole message of up to maxSmall bytes.
 func (qp *QP) stageSmall(h *wire.Header, payload []byte) {
 	tx := &qp.tx
-	if h.Last, tx.midMessage = true, false; !h.Opcode.Tagged() {
-		msn := &tx.msn[h.Opcode.Queue()]
-		*msn++
-		h.MSN = *msn
-	}
+	h.Last, h.MSN = true, tx.nextMSN(h)
 	tx.reserve()
 	tx.staging.b = tx.stream.AppendSegment(tx.staging.b, h, payload)
+	qp.countSegment(h)
+}
+
+func (tx *transmitter) nextMSN(h *wire.Header) uint32 { return tx.msn[h.Opcode.Queue()] + 1 }
+
+// countSegment notes that a segment with the header h has been staged.
+func (qp *QP) countSegment(h *wire.Header) {
+	qp.tx.midMessage = !h.Last
+	if h.Last && !h.Opcode.Tagged() {
+		qp.tx.msn[h.Opcode.Queue()]++
+	}
 	qp.stats.Sent.FPDUs++
 }
 
@@ -49,8 +56,7 @@ func (qp *QP) openSegment(h *wire.Header, left int) int {
 		}
 		n = min(n, tx.mulpdu-header)
 	}
-	h.Last = n == left
-	h.MSN = tx.msn[h.Opcode.Queue()] + 1
+	h.Last, h.MSN = n == left, tx.nextMSN(h)
 	tx.reserve()
 	tx.fpdu = len(tx.staging.b)
 	tx.staging.b = h.Append(wire.Begin(tx.staging.b))
@@ -61,12 +67,8 @@ func (qp *QP) openSegment(h *wire.Header, left int) int {
 func (qp *QP) sealSegment(h *wire.Header, n int) {
 	tx := &qp.tx
 	tx.staging.b = tx.stream.Seal(tx.staging.b, tx.fpdu)
-	tx.midMessage = !h.Last
-	if h.Last && !h.Opcode.Tagged() {
-		tx.msn[h.Opcode.Queue()]++
-	}
+	qp.countSegment(h)
 	h.Offset += uint64(n)
-	qp.stats.Sent.FPDUs++
 }
 
 // stageRun stages full segments from next, the coming bytes of a message that

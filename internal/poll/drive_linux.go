@@ -18,7 +18,7 @@ type dispatcher Socket
 
 func (s *dispatcher) Ready(r Readiness) {
 	if s.served.Load() {
-		s.engine.Ready(r)
+		s.source.engine.Ready(r)
 		return
 	}
 	s.mu.Lock()

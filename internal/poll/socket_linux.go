@@ -28,8 +28,7 @@ type Socket struct {
 	// a socket must hold up neither Go's scheduler nor the background.
 	private bool
 
-	served atomic.Bool // set under mu, after engine
-	engine Engine
+	served atomic.Bool // set under mu, after source.engine, which never changes again
 
 	mu     sync.Mutex // guards the fields below, and is held during a step
 	task   Task       // nil outside Drive
@@ -153,13 +152,12 @@ func (s *Socket) Serve(h Engine, g *Group, patient bool) (*Source, error) {
 	if g != nil {
 		s.unregister()
 	}
-	s.mu.Lock()
-	s.engine = h
-	s.served.Store(true)
-	s.mu.Unlock()
 	s.source.mu.Lock()
 	s.source.engine = h
 	s.source.mu.Unlock()
+	s.mu.Lock()
+	s.served.Store(true)
+	s.mu.Unlock()
 	s.source.watch(Readable | Hangup)
 	if g != nil {
 		return g.add(&s.source)

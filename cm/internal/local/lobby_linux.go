@@ -112,7 +112,8 @@ func (y *lobby) close() {
 	for _, g := range y.guests {
 		y.turnAway(g)
 	}
-	if info, err := unix.GetsockoptTCPInfo(y.socket.fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+	var info unix.TCPInfo
+	if y.socket.tcpInfo(&info) == nil {
 		for range info.Unacked { // of a listener, the length of its queue
 			if g, err := y.nextGuest(); err == nil {
 				y.turnAway(g)
@@ -247,7 +248,8 @@ func (y *lobby) makeRoom() {
 func (g *guest) age() time.Duration {
 	age := time.Since(g.arrived)
 	if age < fairTime {
-		if info, err := unix.GetsockoptTCPInfo(g.socket.fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+		var info unix.TCPInfo
+		if g.socket.tcpInfo(&info) == nil {
 			return max(age, time.Duration(info.Last_data_sent)*time.Millisecond)
 		}
 	}

@@ -32,9 +32,8 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// smoke runs the benchmark very briefly, and checks that each row that matches
-// pattern is printed with a figure.
-func smoke(t *testing.T, pattern string, args ...string) string {
+// briefly runs the benchmark with very short samples, and returns its output.
+func briefly(t *testing.T, pattern string, args ...string) []byte {
 	if err := netlab.Available(); err != nil {
 		labtest.Unavailable(t, "%v", err)
 	}
@@ -47,6 +46,12 @@ func smoke(t *testing.T, pattern string, args ...string) string {
 	if err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
+	return out
+}
+
+// smoke checks that each row that matches pattern is printed with a figure.
+func smoke(t *testing.T, pattern string, args ...string) string {
+	out := briefly(t, pattern, args...)
 	for _, r := range allRows() {
 		printed := regexp.MustCompile(`(?m)^\| ` + r.name + ` +\|[^|]+\| \d`).Match(out)
 		if wanted := regexp.MustCompile(pattern).MatchString(r.name); printed != wanted {
@@ -57,7 +62,7 @@ func smoke(t *testing.T, pattern string, args ...string) string {
 }
 
 func TestEveryWorkloadRuns(t *testing.T) {
-	out := smoke(t, `^(lat/(cq|calls|read)|bw/.*crc|bw/cmctl|rate/tcp|conn/16/.*|allocs/.*|idle/.*|qps/1000|hosted/(lat|bw))$`, "-mtu", "1500")
+	out := smoke(t, `^(lat/(cq|calls|read)|bw/.*crc|bw/cmctl|rate/tcp|conn/16/.*|allocs/.*|idle/.*|qps/1000|mixed/.*|timers/.*|passive/.*|hosted/(lat|bw))$`, "-mtu", "1500")
 	if !strings.Contains(out, "is unchanged: this was not a full run") {
 		t.Errorf("a partial run does not say that it leaves the page alone:\n%s", out)
 	}
@@ -82,13 +87,14 @@ func TestProfilesOfEveryProcess(t *testing.T) {
 func TestBadArguments(t *testing.T) {
 	t.Setenv("PATH", "")
 	for args, want := range map[string]string{
-		"-run=(":         "missing closing )",
-		"-run=nothing":   `no row or chart matches "nothing"`,
-		"-run=^rate/ucx": "without ucx_perftest",
-		"-mtu=1500,1500": "different numbers",
-		"-mtu=12":        "from 576",
-		"-pairs=0":       "above zero",
-		"lat":            "use -run",
+		"-run=(":          "missing closing )",
+		"-run=nothing":    `no row or chart matches "nothing"`,
+		"-run=^rate/ucx":  "without ucx_perftest",
+		"-mtu=1500,1500":  "different numbers",
+		"-mtu=12":         "from 576",
+		"-against=absent": "does not list its rows",
+		"-pairs=0":        "above zero",
+		"lat":             "use -run",
 	} {
 		var said strings.Builder
 		o, err := parseOptions([]string{args}, &said)

@@ -46,6 +46,7 @@ type options struct {
 	mtus     []int
 	docs     string
 	profiles string
+	against  string // another build of this program
 	list     bool
 	strict   bool
 	scratch  string
@@ -88,12 +89,16 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 		}
 		return nil
 	})
+	flags.Func("against", "compare each row with the same row of another `build` of this benchmark", func(s string) (err error) {
+		o.against, err = filepath.Abs(s)
+		return err
+	})
 	flags.IntVar(&o.pairs, "pairs", defaultPairs, "how many samples to take of each contender")
 	flags.DurationVar(&o.duration, "time", defaultDuration, "the length of a sample")
 	flags.StringVar(&o.docs, "docs", "docs/performance.md", "the `page` that a full run fills in; empty for none")
 	flags.StringVar(&o.profiles, "cpuprofile", "", "write a CPU profile of each Go process to this `directory`")
 	flags.BoolVar(&o.list, "list", false, "list the rows and charts, and measure nothing")
-	flags.BoolVar(&o.strict, "strict", false, "fail if a target is missed")
+	flags.BoolVar(&o.strict, "strict", false, "fail if a target is missed, or with -against if a row is worse")
 	switch err := flags.Parse(args); {
 	case errors.Is(err, flag.ErrHelp):
 		return o, err
@@ -121,6 +126,8 @@ func run(args []string) error {
 		return nil
 	case o.scratch == "":
 		return isolate(p, args)
+	case o.against != "":
+		return p.compare(os.Stdout, os.Stderr)
 	}
 	return p.execute(os.Stdout, os.Stderr)
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/warpcm/warpcm/test/bench/internal/load"
 )
@@ -14,24 +15,33 @@ import (
 type metric struct {
 	unit string
 	of   func(s load.Sample, size int) float64
+
+	higherIsBetter bool
+	floor          float64 // below this a figure is noise, and counts as none
 }
+
+func (m metric) format(v float64) string { return strings.TrimSpace(figure(v) + " " + m.unit) }
+
+func (m metric) ratio(ours, other float64) float64 { return max(ours, m.floor) / max(other, m.floor) }
 
 func perSecond(s load.Sample) float64 { return float64(s.Ops) / s.Elapsed.Seconds() }
 
 var (
-	roundTrip   = metric{"µs", func(s load.Sample, _ int) float64 { return 1e6 / perSecond(s) }}
-	halfTrip    = metric{"µs", func(s load.Sample, _ int) float64 { return 1e6 / perSecond(s) / 2 }}
-	roundTrip99 = metric{"µs", func(s load.Sample, _ int) float64 { return 1e6 * s.P99.Seconds() }}
-	halfTrip99  = metric{"µs", func(s load.Sample, _ int) float64 { return 1e6 * s.P99.Seconds() / 2 }}
-	bandwidth   = metric{"GB/s", func(s load.Sample, size int) float64 { return perSecond(s) * float64(size) / 1e9 }}
-	messageRate = metric{"M/s", func(s load.Sample, _ int) float64 { return perSecond(s) / 1e6 }}
-	connectRate = metric{"k/s", func(s load.Sample, _ int) float64 { return perSecond(s) / 1e3 }}
-	cpuPerGB    = metric{"s/GB", func(s load.Sample, size int) float64 {
+	roundTrip   = metric{unit: "µs", of: func(s load.Sample, _ int) float64 { return 1e6 / perSecond(s) }}
+	halfTrip    = metric{unit: "µs", of: func(s load.Sample, _ int) float64 { return 1e6 / perSecond(s) / 2 }}
+	roundTrip50 = metric{unit: "µs", of: func(s load.Sample, _ int) float64 { return 1e6 * s.P50.Seconds() }}
+	roundTrip99 = metric{unit: "µs", of: func(s load.Sample, _ int) float64 { return 1e6 * s.P99.Seconds() }}
+	halfTrip99  = metric{unit: "µs", of: func(s load.Sample, _ int) float64 { return 1e6 * s.P99.Seconds() / 2 }}
+	lateness99  = roundTrip99
+	bandwidth   = metric{unit: "GB/s", higherIsBetter: true, of: func(s load.Sample, size int) float64 { return perSecond(s) * float64(size) / 1e9 }}
+	messageRate = metric{unit: "M/s", higherIsBetter: true, of: func(s load.Sample, _ int) float64 { return perSecond(s) / 1e6 }}
+	connectRate = metric{unit: "k/s", higherIsBetter: true, of: func(s load.Sample, _ int) float64 { return perSecond(s) / 1e3 }}
+	cpuPerGB    = metric{unit: "s/GB", of: func(s load.Sample, size int) float64 {
 		return s.CPU.Seconds() / (float64(s.Ops) * float64(size) / 1e9)
 	}}
-	allocsPerOp = metric{"", func(s load.Sample, _ int) float64 { return float64(s.Allocs) / float64(s.Ops) }}
-	memoryEach  = metric{"KiB", func(s load.Sample, _ int) float64 { return float64(s.Memory) / float64(s.Ops) / 1024 }}
-	cpuShare    = metric{"% of a core", func(s load.Sample, _ int) float64 { return 100 * s.CPU.Seconds() / s.Elapsed.Seconds() }}
+	allocsPerOp = metric{floor: 0.01, of: func(s load.Sample, _ int) float64 { return float64(s.Allocs) / float64(s.Ops) }}
+	memoryEach  = metric{unit: "KiB", of: func(s load.Sample, _ int) float64 { return float64(s.Memory) / float64(s.Ops) / 1024 }}
+	cpuShare    = metric{unit: "% of a core", floor: 0.1, of: func(s load.Sample, _ int) float64 { return 100 * s.CPU.Seconds() / s.Elapsed.Seconds() }}
 )
 
 // values returns the figure of each of a spec's samples.
@@ -45,6 +55,8 @@ func (r results) values(spec load.Spec, m metric) []float64 {
 
 // A summary is the median and the quartiles of some values.
 type summary struct{ low, median, high float64 }
+
+func (s summary) quartiles() string { return figure(s.low) + " to " + figure(s.high) }
 
 func summarize(values []float64) summary {
 	sorted := slices.Sorted(slices.Values(values))

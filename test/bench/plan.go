@@ -19,11 +19,14 @@ type plan struct {
 	options
 	rows    []row
 	sweeps  []sweep
-	skipped []string // rows and charts whose peer is not installed
+	skipped []string // rows and charts whose peer is not installed, or that the other build lacks
 	absent  []string // those peers
 }
 
 func newPlan(o options) (plan, error) {
+	if o.against != "" {
+		return newComparison(o)
+	}
 	p := plan{options: o}
 	for _, r := range allRows() {
 		if p.wants(r.name, r.specs()) {

@@ -135,6 +135,9 @@ func (l *lab) startProgram(spec load.Spec) (contender, error) {
 	o := &outsider{program: programs[spec.Stack], lab: l, next: trial{Spec: spec, ops: firstOps, duration: l.duration}}
 	if spec.Stack == load.Cmctl {
 		o.name = filepath.Join(l.scratch, o.name)
+		if spec.OtherBuild {
+			o.name = l.otherCmctl()
+		}
 		return o, nil
 	}
 	for range 2 {

@@ -13,6 +13,9 @@ const (
 	small = 64
 	large = 1 << 20
 
+	// readers is how many peers read in bulk from one server.
+	readers = 4
+
 	// targetMTU is the MTU at which the targets apply and the charts are drawn.
 	targetMTU = 1500
 )
@@ -61,6 +64,18 @@ func stream(stack load.Stack, op load.Op, size int) load.Spec {
 
 func connects(stack load.Stack, parallel int) load.Spec {
 	return load.Spec{Stack: stack, Kind: load.Connect, Parallel: parallel}
+}
+
+func mixed(stack load.Stack, op load.Op) load.Spec {
+	return load.Spec{Stack: stack, Kind: load.Mixed, Op: op, Size: small, Parallel: readers}
+}
+
+func timers(stack load.Stack, cores int) load.Spec {
+	return load.Spec{Stack: stack, Kind: load.Timers, Size: small, Cores: cores}
+}
+
+func passive(stack load.Stack, cores int) load.Spec {
+	return load.Spec{Stack: stack, Kind: load.Passive, Size: 4 * large, Parallel: readers, Cores: cores}
 }
 
 func busy(s load.Spec) load.Spec       { s.Busy = true; return s }
@@ -118,8 +133,21 @@ func allRows() []row {
 		add(name+"daemons", "Connections through two daemons"+at, connectRate, connects(load.Daemon, n), raw, map[int]target{16: atLeast(0.25)}[n])
 	}
 
+	for _, o := range ops[1:] {
+		name, title := "mixed/"+o.name, fmt.Sprintf("64 B %s beside %d bulk readers", o.title, readers)
+		ours, raw := mixed(load.Warpcm, o.op), mixed(load.TCP, load.Send)
+		add(name+"/p50", title+", median", roundTrip50, ours, raw, atMost(3))
+		add(name+"/p99", title+", 99th percentile", roundTrip99, ours, raw, atMost(3))
+	}
+	for _, n := range []int{1, 2} {
+		add(fmt.Sprint("timers/", n), fmt.Sprint("Timer lateness, 99th percentile, GOMAXPROCS ", n),
+			lateness99, timers(load.Warpcm, n), timers(load.TCP, n), atMost(1.2))
+		add(fmt.Sprint("passive/", n), fmt.Sprintf("4 MiB Reads by %d peers, GOMAXPROCS %d", readers, n),
+			bandwidth, passive(load.Warpcm, n), passive(load.TCP, n), none)
+	}
+
 	// The runtime itself allocates now and then, as when it starts a thread.
-	nothing := below(0.01)
+	nothing := below(allocsPerOp.floor)
 	add("allocs/cq", "Allocations per round trip on a CQ", allocsPerOp, ping, nobody, nothing)
 	add("allocs/calls", "Allocations per round trip of blocking calls", allocsPerOp, calls(ping), nobody, nothing)
 	add("allocs/busy", "Allocations per round trip, busy polling", allocsPerOp, busy(ping), nobody, nothing)
@@ -129,7 +157,7 @@ func allRows() []row {
 		add("allocs/bulk/"+o.name, "Allocations per 1 MiB "+o.title, allocsPerOp, stream(load.Warpcm, o.op, large), nobody, nothing)
 	}
 	add("idle/memory", "Heap and stacks of an idle connection", memoryEach, idle, nobody, atMost(16))
-	add("idle/cpu", "CPU of 1,000 idle connections", cpuShare, idle, nobody, below(0.1))
+	add("idle/cpu", "CPU of 1,000 idle connections", cpuShare, idle, nobody, below(cpuShare.floor))
 	add("qps/1000", "Latency on one CQ over 1,000 QPs", halfTrip, qps(ping, 1000), qps(ping, 10), atMost(1.5))
 	add("qps/10000", "Latency on one CQ over 10,000 QPs", halfTrip, qps(ping, 10000), qps(ping, 10), atMost(1.5))
 

@@ -23,7 +23,7 @@ func (r row) judge(mtu int, res results) outcome {
 	if others := res.values(r.other, r.metric); others != nil {
 		o.other = summarize(others).median
 		for i := range values {
-			values[i] /= others[i]
+			values[i] = r.metric.ratio(values[i], others[i])
 		}
 	}
 	o.score = summarize(values)
@@ -39,10 +39,9 @@ func (o outcome) missed() bool    { return o.hasTarget() && !o.target.holds(o.sc
 var columns = []string{"Row", "Measure", "warpcm", "Beside", "Ratio", "Quartiles", "Target", "Holds"}
 
 func (o outcome) cells() []string {
-	withUnit := func(v float64) string { return strings.TrimSpace(figure(v) + " " + o.metric.unit) }
-	cells := []string{o.name, o.title, withUnit(o.ours), "", "", figure(o.score.low) + " to " + figure(o.score.high), "", ""}
+	cells := []string{o.name, o.title, o.metric.format(o.ours), "", "", o.score.quartiles(), "", ""}
 	if len(o.specs()) > 1 {
-		cells[3], cells[4] = label(o.row.other)+" "+withUnit(o.other), figure(o.score.median)
+		cells[3], cells[4] = label(o.row.other)+" "+o.metric.format(o.other), figure(o.score.median)
 	}
 	if o.hasTarget() {
 		cells[6], cells[7] = o.target.String(), "yes"

@@ -20,9 +20,14 @@ import (
 // jobEnv holds the job of a process that is to be a worker, as JSON.
 const jobEnv = "WARPCM_BENCH_JOB"
 
-// idleStretch lengthens an idle sample, so that the CPU time of starting and
-// ending it is small beside what it looks for.
-const idleStretch = 12
+// stretch lengthens the samples of some kinds.
+var stretch = map[load.Kind]int{
+	load.Idle: 12, // so that the CPU time of starting and ending one is small beside what it looks for
+
+	// An operation takes a millisecond or more, and a percentile needs hundreds.
+	load.Mixed:  4,
+	load.Timers: 4,
+}
 
 func work(encoded string) error {
 	var job load.Job
@@ -32,7 +37,7 @@ func work(encoded string) error {
 	return load.Work(job, os.Stdin, os.Stdout)
 }
 
-// A worker is this program, run again for one job.
+// A worker is this program or the other build, run for one job.
 type worker struct {
 	name     string
 	process  *netlab.Process
@@ -42,10 +47,13 @@ type worker struct {
 	limit    time.Duration // for each reply
 }
 
-func startWorker(host *netlab.Host, name string, job load.Job) (*worker, error) {
-	self, err := os.Executable()
+func (l *lab) startWorker(host *netlab.Host, name string, job load.Job) (*worker, error) {
+	program, err := os.Executable()
 	if err != nil {
 		return nil, err
+	}
+	if job.OtherBuild {
+		program = l.against
 	}
 	encoded, err := json.Marshal(job)
 	if err != nil {
@@ -62,8 +70,11 @@ func startWorker(host *netlab.Host, name string, job load.Job) (*worker, error) 
 	}
 	defer stdout.Close()
 
-	cmd := exec.Command(self)
+	cmd := exec.Command(program)
 	cmd.Env = append(cmd.Environ(), jobEnv+"="+string(encoded))
+	if job.Role == load.AsServer && job.Cores > 0 {
+		cmd.Env = append(cmd.Env, fmt.Sprint("GOMAXPROCS=", job.Cores))
+	}
 	cmd.Stdin, cmd.Stdout = stdin, stdout
 	process, err := host.Start(cmd)
 	if err != nil {
@@ -101,7 +112,8 @@ func (w *worker) stop() {
 	w.replies.Close()
 }
 
-// A team is the workers of one spec: any daemons, the server, and last the client.
+// A team is the workers of one spec. The last takes the samples: that is the
+// client, or the server where its timers are measured.
 type team []*worker
 
 func (l *lab) startTeam(spec load.Spec) (contender, error) {
@@ -116,21 +128,24 @@ func (l *lab) startTeam(spec load.Spec) (contender, error) {
 	case load.Hosted:
 		parts = slices.Insert(parts, 0, part{l.client, load.AsDaemon})
 	}
+	switch spec.Kind {
+	case load.Mixed:
+		parts = slices.Insert(parts, 1, part{l.client, load.AsPeers})
+	case load.Timers:
+		parts[1].role = load.AsPeers
+	}
 
 	var t team
-	job := load.Job{Spec: spec, Addr: serverIP + ":0", Duration: l.duration}
-	if spec.Kind == load.Idle {
-		job.Duration *= idleStretch
-	}
+	job := load.Job{Spec: spec, Addr: serverIP + ":0", Duration: l.duration * time.Duration(max(stretch[spec.Kind], 1))}
 	id := l.unique()
 	for _, p := range parts {
 		name := p.host.Name
-		if p.role == load.AsDaemon {
-			name += "-daemon"
+		if p.role == load.AsDaemon || p.role == load.AsPeers {
+			name += "-" + string(p.role)
 		}
 		job.Role, job.Profile = p.role, l.profilePath(spec, name)
 		job.Socket = filepath.Join(l.scratch, fmt.Sprintf("%d-%d-%s", l.mtu, id, p.host.Name))
-		w, err := startWorker(p.host, name, job)
+		w, err := l.startWorker(p.host, name, job)
 		if err != nil {
 			return nil, t.explain(err)
 		}
@@ -142,6 +157,9 @@ func (l *lab) startTeam(spec load.Spec) (contender, error) {
 		if p.role == load.AsServer {
 			job.Addr = addr
 		}
+	}
+	if spec.Kind == load.Timers {
+		slices.Reverse(t)
 	}
 	// New processes have threads to start, and a set of pools to fill for each core.
 	warmUps := 1
@@ -159,11 +177,11 @@ func (l *lab) startTeam(spec load.Spec) (contender, error) {
 // sample adds up the CPU time and allocations of all the workers, and takes the
 // memory of the one that has most.
 func (t team) sample() (total load.Sample, err error) {
-	client, others := t[len(t)-1:], t[:len(t)-1]
+	lead, others := t[len(t)-1:], t[:len(t)-1]
 	for _, step := range []struct {
 		workers team
 		command byte
-	}{{t, load.Warm}, {others, load.Begin}, {client, load.Run}, {others, load.End}} {
+	}{{t, load.Warm}, {others, load.Begin}, {lead, load.Run}, {others, load.End}} {
 		for _, w := range step.workers {
 			s, err := w.ask(step.command)
 			if err != nil {

@@ -41,15 +41,22 @@ type data struct {
 }
 
 func newData(s Spec) *data {
-	d := &data{size: s.Size, window: 2, text: make([]byte, s.Size+shifts*cacheLine)}
+	d := &data{size: s.Size, window: 2, text: newText(s.Size)}
 	if s.Kind == Stream {
 		for d.window < maxWindow && d.window*d.size < windowBytes {
 			d.window *= 2
 		}
 	}
 	d.ring = make([]byte, d.window*d.size)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(d.text) // never fails
 	return d
+}
+
+// newText returns the text for messages of some size. A longer text begins with
+// every shorter one, so a server can have peers of different sizes.
+func newText(size int) []byte {
+	text := make([]byte, size+shifts*cacheLine)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(text) // never fails
+	return text
 }
 
 // textOffset and ringOffset say where message n comes from and where it goes.

@@ -90,9 +90,9 @@ func (v *verbs) answer(qp *transport.QP, n int64) error {
 	return qp.Send(v.ctx, v.buffer(n)[:size])
 }
 
-func (v *verbs) echoCalls() error {
+func (v *verbs) echoCalls(qp *transport.QP) error {
 	for n := int64(0); ; n++ {
-		if err := v.answer(v.qps[0], n); err != nil {
+		if err := v.answer(qp, n); err != nil {
 			return err
 		}
 	}

@@ -49,6 +49,8 @@ func TestDamageFailsAWorkload(t *testing.T) {
 		{Stack: Warpcm, Kind: Stream, Op: Write},
 		{Stack: Warpcm, Kind: Stream, Op: Read},
 		{Stack: Warpcm, Kind: Latency, Op: Read, Calls: true},
+		{Stack: TCP, Kind: Passive, Parallel: 2},
+		{Stack: Warpcm, Kind: Passive, Parallel: 2},
 	} {
 		spec.Size = 64
 		t.Run(spec.String(), func(t *testing.T) {
@@ -63,7 +65,7 @@ func TestDamageFailsAWorkload(t *testing.T) {
 			labtest.Check(t, err)
 
 			_, err = client.drive(labtest.Patience)
-			if err != nil && spec.Op != Read {
+			if err != nil && spec.Op != Read && spec.Kind != Passive {
 				<-server.ctx.Done()
 				err = context.Cause(server.ctx)
 			}

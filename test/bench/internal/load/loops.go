@@ -4,10 +4,7 @@ package load
 
 import (
 	"slices"
-	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 )
 
 // maxTrips bounds the round trips of one run that count towards its percentile.
@@ -16,17 +13,19 @@ const maxTrips = 1 << 18
 // trips holds the times of a run's round trips.
 type trips []time.Duration
 
-func (t trips) p99() time.Duration {
+func (t trips) percentile(p int) time.Duration {
 	if len(t) == 0 {
 		return 0
 	}
 	slices.Sort(t)
-	return t[len(t)*99/100]
+	return t[len(t)*p/100]
 }
 
-// pingPong returns the driver that times one exchange after another. An
-// exchange moves message n and returns what came back.
-func (e *end) pingPong(exchange func(n int64) ([]byte, error)) driver {
+// An exchange moves message n and returns what came back.
+type exchange func(n int64) ([]byte, error)
+
+// pingPong returns the driver that times one exchange after another.
+func (e *end) pingPong(exchange exchange) driver {
 	var n int64
 	e.trips = make(trips, 0, maxTrips)
 	return func(d time.Duration) (int64, error) {
@@ -78,25 +77,4 @@ func (e *end) stream(marked bool, send func(n int64, msg []byte) error, finish f
 
 // churn returns the driver that calls connect over and over, from as many
 // goroutines as the spec says.
-func (e *end) churn(connect func() error) driver {
-	return func(d time.Duration) (int64, error) {
-		var (
-			count atomic.Int64
-			group errgroup.Group
-			start = time.Now()
-		)
-		for range e.Parallel {
-			group.Go(func() error {
-				for more := true; more; more = time.Since(start) < d {
-					if err := connect(); err != nil {
-						return err
-					}
-					count.Add(1)
-				}
-				return nil
-			})
-		}
-		err := group.Wait()
-		return count.Load(), err
-	}
-}
+func (e *end) churn(connect flow) driver { return parallel(slices.Repeat([]flow{connect}, e.Parallel)) }

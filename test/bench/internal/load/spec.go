@@ -34,7 +34,14 @@ const (
 	Stream  Kind = "stream"  // a message that has arrived, with many in flight
 	Connect Kind = "connect" // a connection that the client has seen the server close
 	Idle    Kind = "idle"    // a connection that has been used and now rests
+
+	Mixed   Kind = "mixed"   // a round trip, while other peers read in bulk from the same server
+	Timers  Kind = "timers"  // a sleep of the server's, while its peers make round trips
+	Passive Kind = "passive" // a Read by one of several peers, from a server that sleeps
 )
+
+// shared reports whether the kind's server has several peers at once.
+func (k Kind) shared() bool { return k == Mixed || k == Timers || k == Passive }
 
 // An Op is how a message travels.
 type Op string
@@ -52,14 +59,17 @@ type Spec struct {
 	Kind     Kind
 	Op       Op
 	Size     int // of a message
-	Parallel int // Connect: how many at once
+	Parallel int // Connect: how many at once; Mixed, Passive: how many bulk readers
 	QPs      int // Latency, Idle: how many connections; zero means one
+	Cores    int // the server's GOMAXPROCS; zero leaves it alone
 
 	Calls       bool // blocking calls on the default QP, in place of a CQ
 	Busy        bool // a CQ that polls
 	NoCRC       bool
 	NoCache     bool // ask the kernel's tables for every connect
 	AlwaysProbe bool
+
+	OtherBuild bool `json:"-"` // run by the build that this one is compared with
 }
 
 // String returns a name that can also be a file's.
@@ -74,19 +84,21 @@ func (s Spec) String() string {
 	add(s.Size > 0, s.Size)
 	add(s.Parallel > 0, s.Parallel)
 	add(s.QPs > 0, fmt.Sprint(s.QPs, "qps"))
+	add(s.Cores > 0, fmt.Sprint(s.Cores, "cores"))
 	add(s.Calls, "calls")
 	add(s.Busy, "busy")
 	add(s.NoCRC, "nocrc")
 	add(s.NoCache, "nocache")
 	add(s.AlwaysProbe, "probe")
+	add(s.OtherBuild, "other")
 	return strings.Join(words, "-")
 }
 
 // A Sample is the result of one timed run.
 type Sample struct {
-	Ops     int64
-	Elapsed time.Duration
-	P99     time.Duration // of the round trips; zero if unknown
+	Ops      int64
+	Elapsed  time.Duration
+	P50, P99 time.Duration // of the round trips, or of the timers' lateness; zero if unknown
 
 	CPU    time.Duration // user and system time
 	Allocs uint64

@@ -38,8 +38,11 @@ func (e *end) listenTCP() (addr string, serve func() error, err error) {
 				return errors.Join(e.echoTCP(conn), conn.Close())
 			case Stream:
 				return errors.Join(e.absorbTCP(conn), conn.Close())
+			case Connect:
+				conn.Close()
+			default:
+				go func() { e.fail(e.answerTCP(conn)) }()
 			}
-			conn.Close()
 		}
 	}, nil
 }

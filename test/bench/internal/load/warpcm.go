@@ -89,6 +89,9 @@ func (e *end) listenVerbs() (addr string, serve func() error, err error) {
 		if e.Kind == Connect {
 			return v.acceptAndClose(l)
 		}
+		if e.Kind.shared() {
+			return v.serveShared(l)
+		}
 		return v.serve(l)
 	}, nil
 }
@@ -118,7 +121,7 @@ func (v *verbs) serve(l *cm.Listener) error {
 	case v.Kind == Idle:
 		return v.echoOnce()
 	case v.Calls:
-		return v.echoCalls()
+		return v.echoCalls(v.qps[0])
 	}
 	return v.echo()
 }

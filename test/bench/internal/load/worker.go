@@ -23,6 +23,7 @@ const (
 	AsServer Role = "server"
 	AsClient Role = "client"
 	AsDaemon Role = "daemon"
+	AsPeers  Role = "peers" // Mixed, Timers: the traffic beside what is measured
 )
 
 // A Job is what one process is to do.
@@ -38,10 +39,10 @@ type Job struct {
 // The commands that [Work] obeys. Each is one byte and is answered by a line
 // of JSON, which is a [Sample] for Run and End.
 const (
-	Warm  = 'w' // client: run briefly; any role in an Idle job: collect garbage
-	Run   = 'r' // client: take a sample
+	Warm  = 'w' // run briefly; peers: start the traffic; any role in an Idle job: collect garbage
+	Run   = 'r' // the client, or the server in a Timers job: take a sample
 	Begin = 'b' // start to count CPU time and allocations
-	End   = 'e' // stop counting
+	End   = 'e' // stop counting; peers: stop the traffic
 )
 
 // warmShare is the length of a sample over that of its warm-up.
@@ -54,9 +55,10 @@ type end struct {
 	ctx  context.Context // can be cancelled, as an application's would be
 	fail context.CancelCauseFunc
 
-	drive    driver
-	trips    trips
-	baseline int64 // of memoryInUse
+	drive      driver
+	trips      trips
+	background background
+	baseline   int64 // of memoryInUse
 }
 
 // Work does a job. When it is ready it prints its address as a JSON string, and
@@ -101,6 +103,8 @@ func (e *end) open() (addr string, err error) {
 	switch {
 	case e.Role == AsDaemon:
 		_, err = server.Start(server.Config{Socket: e.Socket})
+	case e.Kind.shared():
+		addr, serve, err = e.openShared()
 	case e.Role == AsServer && e.Stack == TCP:
 		addr, serve, err = e.listenTCP()
 	case e.Role == AsServer:
@@ -136,19 +140,22 @@ func (e *end) obey(commands io.ByteReader, replies io.Writer) error {
 			if e.Kind == Idle {
 				memory = memoryInUse() - e.baseline
 			}
+			if e.Role == AsPeers {
+				e.background.start()
+			}
 			if e.drive != nil {
 				_, err = e.drive(e.Duration / warmShare)
 			}
 		case Begin:
 			m.start()
 		case End:
-			s = m.stop()
+			s, err = m.stop(), e.background.stop()
 		case Run:
 			m.start()
 			var ops int64
 			ops, err = e.drive(e.Duration)
 			s = m.stop()
-			s.Ops, s.P99 = ops, e.trips.p99()
+			s.Ops, s.P50, s.P99 = ops, e.trips.percentile(50), e.trips.percentile(99)
 		default:
 			err = fmt.Errorf("unknown command %q", command)
 		}

@@ -25,8 +25,8 @@ const (
 	passerBuffer = 16 << 10
 	// maxDropNotices is how many dropped connections may wait to be reported.
 	maxDropNotices = 64
-	// workerPatience is how long a worker waits for the client's next call.
-	workerPatience = 100 * time.Millisecond
+	// workerIdleTimeout is how long a worker waits for the client's next call.
+	workerIdleTimeout = 100 * time.Millisecond
 )
 
 type token [rpc.TokenSize]byte
@@ -265,10 +265,9 @@ func (a *attachment) dispatch(m *pb.AttachRequest) error {
 	}
 	c := call{m: m, socket: socket}
 	if m.GetListen() != nil { // which has no time limit
-		c.job = new(job)
-		c.job.ctx.Begin(a.ctx, 0)
+		c.job = newJob(a.ctx)
 	} else {
-		c.job, c.fault = newJob(a.ctx, cmp.Or(m.GetConnect().GetTimeoutUs(), m.GetAccept().GetTimeoutUs(),
+		c.job, c.fault = newTimedJob(a.ctx, cmp.Or(m.GetConnect().GetTimeoutUs(), m.GetAccept().GetTimeoutUs(),
 			m.GetInitiate().GetTimeoutUs(), m.GetRespond().GetTimeoutUs()))
 	}
 	a.mu.Lock()

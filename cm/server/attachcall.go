@@ -22,14 +22,14 @@ type call struct {
 // work serves c, and then further calls for as long as they keep coming. A new
 // goroutine for each set-up would have to grow its stack each time.
 func (a *attachment) work(c call) {
-	patience := time.NewTimer(workerPatience)
-	defer patience.Stop()
+	idle := time.NewTimer(workerIdleTimeout)
+	defer idle.Stop()
 	for open := true; open; {
 		a.serve(c)
-		patience.Reset(workerPatience)
+		idle.Reset(workerIdleTimeout)
 		select {
 		case c, open = <-a.idle:
-		case <-patience.C:
+		case <-idle.C:
 			return
 		}
 	}
@@ -102,11 +102,11 @@ func (a *attachment) run(j *job, m *pb.AttachRequest, socket backend.Socket) (*b
 	case *pb.AttachRequest_Respond:
 		return nil, a.s.respond(j, a.scope, socket, deliver)
 	case *pb.AttachRequest_Bind:
-		return nil, a.bind(&j.ctx, id, call.Bind)
+		return nil, a.bind(j.ctx, id, call.Bind)
 	case *pb.AttachRequest_Restore:
 		return nil, a.restore(id, call.Restore)
 	case *pb.AttachRequest_Listen:
-		return nil, a.s.listen(&j.ctx, a.scope, call.Listen, socket, listenerClient{
+		return nil, a.s.listen(j.ctx, a.scope, call.Listen, socket, listenerClient{
 			listening: func(l *pb.Listening) {
 				a.send(&pb.AttachResponse{CallId: id, Event: &pb.AttachResponse_Listening{Listening: l}})
 			},

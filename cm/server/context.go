@@ -6,7 +6,6 @@ import (
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
-	"github.com/warpcm/warpcm/internal/deadline"
 )
 
 // until returns a context that ends with parent, or with limit and its cause.
@@ -33,15 +32,24 @@ func ended(ctx context.Context) error {
 	return explain(ctx, cmerr.Wrap(ctx.Err(), cmerr.PhaseDaemon, "the client's call has ended"))
 }
 
-// A job is the context of one call.
-type job struct{ ctx deadline.Context }
+// A job is the context of one call. Whoever makes one must stop it.
+type job struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+}
 
-// newJob reads a timeout_us field. The caller must stop the job, even after an error.
-func newJob(parent context.Context, timeoutUs int64) (*job, error) {
+// newJob returns a job without a time limit.
+func newJob(parent context.Context) *job {
+	ctx, cancel := context.WithCancelCause(parent)
+	return &job{ctx, cancel}
+}
+
+// newTimedJob reads a timeout_us field. It returns a job even with an error.
+func newTimedJob(parent context.Context, timeoutUs int64) (*job, error) {
 	var d rpc.Decoder
-	j := new(job)
-	j.ctx.Begin(parent, d.Timeout(timeoutUs, backend.DefaultSetupTimeout))
-	return j, d.Err()
+	j := newJob(parent)
+	ctx, release := context.WithTimeout(j.ctx, d.Timeout(timeoutUs, backend.DefaultSetupTimeout))
+	return &job{ctx, func(cause error) { j.cancel(cause); release() }}, d.Err()
 }
 
 // stop ends the job. The reason, unless nil, is what its set-up fails with.
@@ -49,5 +57,5 @@ func (j *job) stop(reason error) {
 	if reason != nil {
 		reason = rpc.AsError(reason)
 	}
-	j.ctx.Cancel(reason)
+	j.cancel(reason)
 }

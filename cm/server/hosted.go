@@ -128,7 +128,7 @@ func (h *hosted) newQP(first *pb.OpenRequest) (err error) {
 func (h *hosted) setUp(first *pb.OpenRequest) (*pb.Connection, error) {
 	ctx, stop := until(h.stream.Context(), h.s.stopping)
 	defer stop(nil)
-	j, err := newJob(ctx, cmp.Or(first.GetConnect().GetTimeoutUs(), first.GetAccept().GetTimeoutUs()))
+	j, err := newTimedJob(ctx, cmp.Or(first.GetConnect().GetTimeoutUs(), first.GetAccept().GetTimeoutUs()))
 	defer j.stop(nil)
 	if err != nil {
 		return nil, err
@@ -146,7 +146,7 @@ func (h *hosted) setUp(first *pb.OpenRequest) (*pb.Connection, error) {
 	}
 	if err == nil {
 		link.Handover.Peer = link.Info.Remote
-		err = h.s.settle(j, e, h.qp.Start(link.Socket, link.Handover))
+		err = h.s.endIfFailed(j, e, h.qp.Start(link.Socket, link.Handover))
 	}
 	if err != nil {
 		return nil, err

@@ -64,8 +64,8 @@ const (
 	// greetingTimeout is how long a client may take over anything that its
 	// program has no part in: its first bytes, or a descriptor that it announced.
 	greetingTimeout = 10 * time.Second
-	// farewellTimeout is how long clients have to read their last messages.
-	farewellTimeout = 500 * time.Millisecond
+	// drainTimeout is how long clients have to read their last messages.
+	drainTimeout = 500 * time.Millisecond
 )
 
 // A Server is a running daemon.
@@ -191,7 +191,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	s.stopTakingWork()
 	err := s.table.awaitEmpty(ctx)
 	s.endCalls(errStopping)
-	cutOff := time.AfterFunc(farewellTimeout, s.grpc.Stop)
+	cutOff := time.AfterFunc(drainTimeout, s.grpc.Stop)
 	defer cutOff.Stop()
 	defer context.AfterFunc(ctx, s.grpc.Stop)()
 	s.grpc.GracefulStop()

@@ -28,7 +28,7 @@ func (s *Server) connect(j *job, sc *scope, m *pb.Connect, bound backend.Socket)
 		rpc.CloseSocket(bound)
 		return nil, backend.Link{}, err
 	}
-	return s.setUp(j, sc, spec.Remote, bound, func() (backend.Link, error) { return s.backend.Connect(&j.ctx, spec) })
+	return s.setUp(j, sc, spec.Remote, bound, func() (backend.Link, error) { return s.backend.Connect(j.ctx, spec) })
 }
 
 // portToClaim returns the port that the daemon would bind, or 0.
@@ -53,7 +53,7 @@ func (s *Server) initiate(j *job, sc *scope, m *pb.Initiate, socket backend.Sock
 		rpc.CloseSocket(socket)
 		return nil, backend.Link{}, d.Err()
 	}
-	return s.setUp(j, sc, netip.AddrPort{}, socket, func() (backend.Link, error) { return s.backend.Initiate(&j.ctx, socket, offer) })
+	return s.setUp(j, sc, netip.AddrPort{}, socket, func() (backend.Link, error) { return s.backend.Initiate(j.ctx, socket, offer) })
 }
 
 // setUp runs work, which takes the socket, as a new entry.
@@ -64,13 +64,13 @@ func (s *Server) setUp(j *job, sc *scope, remote netip.AddrPort, socket backend.
 		return nil, backend.Link{}, err
 	}
 	link, err := work()
-	return e, link, s.settle(j, e, err)
+	return e, link, s.endIfFailed(j, e, err)
 }
 
-// settle ends e if its set-up has failed with err, and returns the failure.
-func (s *Server) settle(j *job, e *entry, err error) error {
+// endIfFailed ends e if its set-up has failed with err, and returns the failure.
+func (s *Server) endIfFailed(j *job, e *entry, err error) error {
 	if err != nil {
-		err = explain(&j.ctx, err)
+		err = explain(j.ctx, err)
 		s.table.end(e, pb.Kind_KIND_CONNECTING, err)
 	}
 	return err
@@ -87,8 +87,8 @@ func (s *Server) accept(j *job, sc *scope, m *pb.Accept) (*entry, backend.Link, 
 	if err != nil {
 		return nil, backend.Link{}, err
 	}
-	link, err := request.Accept(&j.ctx, offer)
-	return e, link, s.settle(j, e, err)
+	link, err := request.Accept(j.ctx, offer)
+	return e, link, s.endIfFailed(j, e, err)
 }
 
 // establish makes a CONNECTING entry a connection, whose kind and means of
@@ -125,7 +125,7 @@ func (s *Server) reject(c *caller, m *pb.RejectRequest) error {
 func (s *Server) respond(j *job, sc *scope, socket backend.Socket, deliver func(*pb.Connection)) error {
 	var request backend.Request
 	e, _, err := s.setUp(j, sc, netip.AddrPort{}, socket, func() (_ backend.Link, err error) {
-		request, err = s.backend.Respond(&j.ctx, socket)
+		request, err = s.backend.Respond(j.ctx, socket)
 		return backend.Link{}, err
 	})
 	if err != nil {

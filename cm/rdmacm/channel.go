@@ -2,14 +2,13 @@ package rdmacm
 
 import (
 	"context"
-	"slices"
 	"sync"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 )
 
 // maxUnread is far above what a program that reads its events ever has
-// waiting, and keeps one that does not to about 8 MiB.
+// waiting, and keeps one that does not to about 12 MiB.
 const maxUnread = 1 << 16
 
 // An EventChannel is a queue of events, which any number of ids may share.
@@ -23,7 +22,7 @@ type EventChannel struct {
 	// mu guards the fields below, except that queue belongs to the goroutine
 	// in offer while that runs. It is taken after any ID's lock.
 	mu        sync.Mutex
-	queue     []Event
+	queue     eventQueue
 	recall    chan struct{} // closed to stop offer; nil if offer was not started
 	recalled  chan struct{} // closed by offer when it returns
 	destroyed bool
@@ -44,9 +43,8 @@ func (ch *EventChannel) Events() <-chan Event { return ch.out }
 func (ch *EventChannel) GetEvent(ctx context.Context) (Event, error) {
 	var ev Event
 	ch.edit(func() {
-		if len(ch.queue) > 0 {
-			ev = ch.queue[0]
-			ch.pop()
+		if ch.queue.len() > 0 {
+			ev = ch.queue.pop()
 		}
 	})
 	if ev.ID != nil {
@@ -72,7 +70,9 @@ func (ch *EventChannel) Destroy() {
 	ch.edit(func() {
 		if !ch.destroyed {
 			ch.destroyed = true
-			unread, ch.queue = ch.queue, nil
+			for ch.queue.len() > 0 {
+				unread = append(unread, ch.queue.pop())
+			}
 			close(ch.out)
 		}
 	})
@@ -103,7 +103,7 @@ func (ch *EventChannel) edit(f func()) {
 		ch.recall = nil
 	}
 	f()
-	if len(ch.queue) > 0 {
+	if ch.queue.len() > 0 {
 		ch.recall, ch.recalled = make(chan struct{}), make(chan struct{})
 		go ch.offer(ch.recall, ch.recalled)
 	}
@@ -112,26 +112,21 @@ func (ch *EventChannel) edit(f func()) {
 // offer hands the queue to readers until it is empty or recalled.
 func (ch *EventChannel) offer(recall <-chan struct{}, recalled chan<- struct{}) {
 	defer close(recalled)
-	for len(ch.queue) > 0 {
+	for ch.queue.len() > 0 {
 		select {
-		case ch.out <- ch.queue[0]:
-			ch.pop()
+		case ch.out <- ch.queue.first():
+			ch.queue.pop()
 		case <-recall:
 			return
 		}
 	}
 }
 
-func (ch *EventChannel) pop() {
-	ch.queue[0] = Event{}
-	ch.queue = ch.queue[1:]
-}
-
 // push queues an event, and reports whether anybody can still read it.
 func (ch *EventChannel) push(ev Event) (ok bool) {
 	ch.edit(func() {
 		if ok = !ch.destroyed; ok {
-			ch.queue = append(ch.queue, ev)
+			ch.queue.push(ev)
 		}
 	})
 	return ok
@@ -143,8 +138,8 @@ func (ch *EventChannel) room() (err error) {
 		switch {
 		case ch.destroyed:
 			err = channelDestroyed()
-		case len(ch.queue) >= maxUnread:
-			err = cmerr.New(cmerr.Limit, cmerr.PhaseData, "the event channel holds %d unread events", len(ch.queue))
+		case ch.queue.len() >= maxUnread:
+			err = cmerr.New(cmerr.Limit, cmerr.PhaseData, "the event channel holds %d unread events", ch.queue.len())
 		}
 	})
 	return err
@@ -152,14 +147,6 @@ func (ch *EventChannel) room() (err error) {
 
 // withdraw removes and returns id's unread events, its requests included.
 func (ch *EventChannel) withdraw(id *ID) (events []Event) {
-	ch.edit(func() {
-		ch.queue = slices.DeleteFunc(ch.queue, func(ev Event) bool {
-			mine := ev.ID == id || ev.ListenID == id
-			if mine {
-				events = append(events, ev)
-			}
-			return mine
-		})
-	})
+	ch.edit(func() { events = ch.queue.withdraw(id) })
 	return events
 }

@@ -73,3 +73,23 @@ func TestDestroyWakesReaders(t *testing.T) {
 	wg.Wait()
 	b.fails(id.WriteEvent(nil), cmerr.Closed)
 }
+
+// Destroying many ids is linear only if each leaves the events of the rest alone.
+func TestDestroyLooksOnlyAtItsOwnEvents(t *testing.T) {
+	b := offline(t)
+	ch := b.channel()
+	ids := []*rdmacm.ID{b.idOn(ch), b.idOn(ch), b.idOn(ch)}
+	for i := range 9 {
+		b.ok(ids[i%3].WriteEvent(i))
+	}
+	restore := ch.HideAllBut(ids[1])
+	ids[1].Destroy()
+	restore()
+	for _, want := range []int{0, 2, 3, 5} {
+		ev, err := ch.GetEvent(t.Context())
+		b.ok(err)
+		equal(b, "the event", ev.Arg, any(want))
+	}
+	ids[0].Destroy() // some of its events have been read
+	equal(b, "the number unread", ch.Unread(), 1)
+}

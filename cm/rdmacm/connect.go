@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
@@ -65,7 +66,7 @@ func (op operation) establish(p cm.Params, setUp func(context.Context, cm.Params
 		return func() (state, Event) {
 			switch {
 			case errors.Is(err, cmerr.Invalid):
-				id.hangUp = false
+				id.closing = false
 				return op.before, Event{Type: EventConnectError, Err: err}
 			case err != nil:
 				return ended, Event{Type: setupFailure(err), Err: err, Param: refusal(err)}
@@ -95,20 +96,28 @@ func (id *ID) adopt(conn *cm.Conn) {
 	id.conn, id.local, id.peer = conn, conn.LocalAddr(), conn.RemoteAddr()
 	id.answered()
 	id.attach(portOf(conn.Info().Path))
-	conn.QP().AfterEnd(func() {
-		id.mu.Lock()
-		defer id.mu.Unlock()
-		switch err := conn.Err(); {
-		case errors.Is(err, cmerr.PortRemoved):
-			id.fail(EventDeviceRemoval, err)
-		case errors.Is(err, cmerr.Closed), err == io.EOF: //nolint:errorlint // only a bare EOF is an orderly close
-			id.fail(EventDisconnected, nil)
-		default:
-			id.fail(EventDisconnected, err)
+	id.closeConn = sync.OnceValue(conn.Close)
+	conn.QP().AfterEnd(id.reportEnd)
+	if id.closing {
+		go id.closeConn() //nolint:errcheck // the event carries the error
+	}
+}
+
+// reportEnd queues the final event of a connection that has ended. If this side
+// is closing it, that waits until it is known whether the peer has everything.
+func (id *ID) reportEnd() {
+	err := id.Conn().Err()
+	if errors.Is(err, cmerr.Closed) || err == io.EOF { //nolint:errorlint // only a bare EOF is an orderly close
+		if err = nil; locked(id, &id.closing) {
+			err = id.closeConn()
 		}
-	})
-	if id.hangUp {
-		go conn.Close()
+	}
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	if errors.Is(err, cmerr.PortRemoved) {
+		id.fail(EventDeviceRemoval, err)
+	} else {
+		id.fail(EventDisconnected, err)
 	}
 }
 
@@ -134,8 +143,10 @@ func (id *ID) Reject(privateData []byte) error {
 }
 
 // Disconnect closes the connection in order: what has been posted is sent, and
-// the receives are flushed. Each side then gets one [EventDisconnected]. In
-// blocking mode, Disconnect waits for the peer's close.
+// the receives are flushed. Each side then gets one [EventDisconnected]. This
+// side's comes when the close is over, and has an Err if the peer may lack
+// something that was sent. In blocking mode, Disconnect waits for that too, and
+// returns the error.
 //
 // The other side need not call it, but may, as may either side again. During
 // Connect or Accept it returns at once, and takes effect when they succeed.
@@ -145,16 +156,16 @@ func (id *ID) Disconnect() error {
 		id.mu.Unlock()
 		return err
 	}
-	conn, blocking, again := id.conn, id.blocking, id.hangUp
-	id.hangUp = true
+	closeConn, blocking, again := id.closeConn, id.blocking, id.closing
+	id.closing = true
 	id.mu.Unlock()
 
 	switch {
-	case conn == nil:
+	case closeConn == nil:
 	case blocking:
-		return conn.Close()
+		return closeConn()
 	case !again:
-		go conn.Close()
+		go closeConn() //nolint:errcheck // the event carries the error
 	}
 	return nil
 }

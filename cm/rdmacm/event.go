@@ -70,7 +70,8 @@ type Event struct {
 	ListenID *ID
 
 	// Err takes the place of status. It is nil unless the event reports a
-	// failure, and so is nil when either side disconnected in order.
+	// failure, and so is nil when either side disconnected in order. A
+	// close by this ID that may have lost data is a failure.
 	Err error
 
 	// Param holds what the peer sent, for [EventConnectRequest],

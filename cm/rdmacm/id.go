@@ -35,12 +35,13 @@ type ID struct {
 	port        port
 	unwatch     func()
 
-	binding  *cm.Binding
-	listener *cm.Listener
-	request  *cm.Request
-	backlog  <-chan struct{} // the listener's, while this request holds a place in it
-	conn     *cm.Conn
-	hangUp   bool // Disconnect was called
+	binding   *cm.Binding
+	listener  *cm.Listener
+	request   *cm.Request
+	backlog   <-chan struct{} // the listener's, while this request holds a place in it
+	conn      *cm.Conn
+	closing   bool         // this side is closing conn, or is to once there is one
+	closeConn func() error // conn.Close, with the first outcome for every caller
 
 	pd             *transport.PD
 	qp             *transport.QP
@@ -80,7 +81,8 @@ func (id *ID) setChannel(ch *EventChannel) {
 //
 // It waits for a live connection's close, as [ID.DestroyQP] does, but never for
 // events to be read. Once it returns, the channel yields no more of this ID's.
-// It may be called in any state, more than once.
+// It may be called in any state, more than once. It does not say whether the
+// close lost anything; [ID.Disconnect] does.
 func (id *ID) Destroy() {
 	id.mu.Lock()
 	id.state = destroyed
@@ -91,8 +93,8 @@ func (id *ID) Destroy() {
 
 	discard(unread)
 	id.release()
-	if conn := id.Conn(); conn != nil {
-		conn.Close()
+	if closeConn := locked(id, &id.closeConn); closeConn != nil {
+		_ = closeConn() // a caller that wants the outcome calls Disconnect first
 	}
 	id.DestroyQP()
 	if own {

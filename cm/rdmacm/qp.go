@@ -53,8 +53,12 @@ func (id *ID) DestroyQP() {
 	id.mu.Lock()
 	qp, supplied := id.qp, id.supplied
 	id.qp, id.supplied = nil, nil
+	closeConn, connected := id.closeConn, id.conn != nil && id.conn.QP() == qp
+	id.closing = id.closing || connected
 	id.mu.Unlock()
-	if qp != nil {
+	if connected {
+		_ = closeConn() // EventDisconnected carries the outcome
+	} else if qp != nil {
 		qp.Close()
 	}
 	for _, cq := range supplied {

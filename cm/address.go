@@ -86,15 +86,15 @@ func splitAddress(ctx context.Context, address string) (host string, port uint16
 // lookupLocal returns the address to bind. Its IP address is invalid if there
 // is no host. Of a name's addresses it prefers IPv4, as package net does.
 func (m *Manager) lookupLocal(ctx context.Context, address string) (netip.AddrPort, error) {
-	ctx, s := m.begin(ctx)
-	defer s.end()
+	ctx, call := m.begin(ctx)
+	defer call.End()
 	host, port, err := splitAddress(ctx, address)
 	if err != nil || host == "" {
 		return netip.AddrPortFrom(netip.Addr{}, port), err
 	}
 	ips, _, err := lookupHost(ctx, host)
 	if err != nil {
-		return netip.AddrPort{}, s.explain(err)
+		return netip.AddrPort{}, m.explain(err)
 	}
 	for _, ip := range ips {
 		if ip.Is4() {

@@ -29,7 +29,7 @@ type Binding struct {
 
 	mu     sync.Mutex     // guards the fields below
 	socket backend.Socket // nil once used or closed
-	lent   bool           // a Dial or Listen has the socket, and will call settle
+	lent   bool           // a Dial or Listen has the socket, and will call takeBack
 	closed bool
 }
 
@@ -50,7 +50,7 @@ func (m *Manager) Bind(ctx context.Context, address string, cfg BindConfig) (*Bi
 		return nil, err
 	}
 	b := &Binding{manager: m, addr: addr, config: cfg, socket: socket}
-	if err := m.hold(b); err != nil {
+	if err := m.addHandle(b); err != nil {
 		return nil, err
 	}
 	return b, nil
@@ -78,18 +78,18 @@ func (b *Binding) Listen(ctx context.Context, cfg ListenConfig) (*Listener, erro
 		return nil, err
 	}
 	l, err := b.manager.listen(ctx, spec)
-	b.settle(err)
+	b.takeBack(err)
 	return l, err
 }
 
-// A loan is a socket that a backend may use, and only seems to close.
-type loan struct{ backend.Socket }
+// A noCloseSocket is a socket that a backend may use, and only seems to close.
+type noCloseSocket struct{ backend.Socket }
 
-func (loan) Close() error { return nil }
+func (noCloseSocket) Close() error { return nil }
 
 // lend returns the socket for one call, and puts the binding's device in opts.
 // Only the backend can find some invalid arguments, so the binding keeps the
-// socket open until settle.
+// socket open until takeBack.
 func (b *Binding) lend(opts *backend.SocketOptions) (backend.Socket, error) {
 	if bound := b.config.Device; bound != "" && opts.Device != "" && opts.Device != bound {
 		return nil, cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "%v is bound to port %q, so it cannot use %q", b.addr, bound, opts.Device)
@@ -101,11 +101,11 @@ func (b *Binding) lend(opts *backend.SocketOptions) (backend.Socket, error) {
 		return nil, cmerr.New(cmerr.Closed, cmerr.PhaseBind, "the binding of %v has been used or closed", b.addr)
 	}
 	b.lent = true
-	return loan{b.socket}, nil
+	return noCloseSocket{b.socket}, nil
 }
 
-// settle ends a loan. err is the outcome of the call.
-func (b *Binding) settle(err error) {
+// takeBack undoes lend. err is the outcome of the call.
+func (b *Binding) takeBack(err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.lent = false; b.closed || cmerr.CodeOf(err) != cmerr.Invalid {
@@ -115,7 +115,7 @@ func (b *Binding) settle(err error) {
 
 // free lets go of the socket. The caller holds b.mu.
 func (b *Binding) free() {
-	b.manager.release(b)
+	b.manager.removeHandle(b)
 	local.Unbind(b.socket)
 	b.socket = nil
 }

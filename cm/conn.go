@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/netip"
 
-	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/transport"
 )
@@ -16,36 +15,9 @@ import (
 // A live Conn must be closed, or else its queue pair or its manager. One that
 // has ended needs nothing more.
 type Conn struct {
-	manager *Manager
 	qp      *transport.QP
 	tracker backend.Tracker // may be nil
 	info    Info
-}
-
-func (c *Conn) portRemoved() error {
-	return cmerr.New(cmerr.PortRemoved, cmerr.PhaseData, "the connection to %v is lost: port %s was removed", c.info.Remote, c.info.Path.Port)
-}
-
-// disconnect ends the connection at the backend's request.
-func (c *Conn) disconnect(cause error) {
-	if cause != nil {
-		c.qp.Abort(cause)
-		return
-	}
-	_ = c.Close() // the owner finds the outcome in Err
-}
-
-// An observer is a connection as its queue pair sees it.
-type observer Conn
-
-// Ended tells the backend and the manager that the connection is over.
-func (c *observer) Ended(cause error) {
-	if c.tracker != nil {
-		c.tracker.Ended(cause)
-	}
-	c.manager.mu.Lock()
-	defer c.manager.mu.Unlock()
-	delete(c.manager.conns, (*Conn)(c))
 }
 
 // QP returns the connection's queue pair, for registering memory, posting work
@@ -102,4 +74,11 @@ func (c *Conn) Err() error { return c.qp.Err() }
 // the peer's close for at most the queue pair's CloseTimeout. It may be called
 // in any state and more than once. An error means that the peer may lack some of
 // what was sent.
-func (c *Conn) Close() error { return c.qp.Close() }
+func (c *Conn) Close() error {
+	err := c.qp.Close()
+	if c.tracker != nil {
+		// Now, so that the caller's next set-up finds the room in a daemon's quota.
+		c.tracker.Ended(c.qp.Err())
+	}
+	return err
+}

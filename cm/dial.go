@@ -24,8 +24,8 @@ func (m *Manager) Dial(ctx context.Context, address string, p Params) (*Conn, er
 
 // dial connects from the binding, if there is one.
 func (m *Manager) dial(ctx context.Context, address string, p *Params, from *Binding) (*Conn, error) {
-	ctx, s := m.begin(ctx)
-	defer s.end()
+	ctx, call := m.begin(ctx)
+	defer call.End()
 	if err := p.checkActive(); err != nil {
 		return nil, err
 	}
@@ -41,7 +41,7 @@ func (m *Manager) dial(ctx context.Context, address string, p *Params, from *Bin
 	}
 	remotes, nameTime, err := lookupRemote(ctx, address, spec.Local.Addr())
 	if err != nil {
-		return nil, s.explain(err)
+		return nil, m.explain(err)
 	}
 	if from != nil {
 		if spec.Bound, err = from.lend(&spec.SocketOptions); err != nil {
@@ -54,15 +54,16 @@ func (m *Manager) dial(ctx context.Context, address string, p *Params, from *Bin
 	for i, remote := range remotes {
 		spec.Remote, spec.TCPTimeout = remote, shareOfTime(ctx, len(remotes)-i)
 		link, err := m.backend.Connect(ctx, spec)
-		if err = s.explain(err); from != nil {
-			from.settle(err)
+		if err = m.explain(err); from != nil {
+			from.takeBack(err)
 		}
 		link.Info.Remote, link.Info.Steps.Name = cmp.Or(link.Info.Remote, remote), nameTime
 		if p.Trace != nil {
-			p.Trace(infoOf(&link), err)
+			closed := call.Yield(link, func() { p.Trace(infoOf(&link), err) })
+			err = cmp.Or(err, closed)
 		}
 		if err == nil {
-			return s.establish(&link, p)
+			return m.establish(call, &link, p)
 		}
 		if !worthAnotherAddress(err) {
 			return nil, err

@@ -155,7 +155,7 @@ func TestDepthsAsInitiator(t *testing.T) {
 
 		peer, dialed := r.scriptedServer(r.ctx, cm.Params{IRD: cm.NoReads})
 		r.ok(errOf(peer.Respond(scriptpeer.Reply(peerToPeer(allNops), nil))))
-		r.terminated(peer, scriptpeer.Cause{2, 0, 6})
+		r.terminatedAsResponder(peer, scriptpeer.Cause{2, 0, 6})
 		r.fails(errOf(dialed()), cmerr.Terminated, cmerr.PhaseHandshake, "this side allows none")
 	})
 }

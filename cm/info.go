@@ -8,6 +8,8 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/mpa"
+	"github.com/warpcm/warpcm/internal/wire"
 	"github.com/warpcm/warpcm/resolver"
 )
 
@@ -76,9 +78,9 @@ func infoOf(link *backend.Link) Info {
 		Path:       in.Path,
 		Passive:    h.Passive,
 		Peer:       peerOf(in.Peer),
-		Revision:   in.Peer.Revision, // a reply repeats the request's, or lowers it
+		Revision:   int(in.Peer.Revision), // a reply repeats the request's, or lowers it
 		FellBack:   in.FellBack,
-		Nop:        Nop(cmp.Or(in.Nop, backend.NopNone)),
+		Nop:        Nop(cmp.Or(in.Nop, mpa.NopNone)),
 		CRC:        h.CRC,
 		MarkersIn:  h.MarkersIn,
 		MarkersOut: h.MarkersOut,
@@ -89,14 +91,14 @@ func infoOf(link *backend.Link) Info {
 	}
 }
 
-func peerOf(p backend.Peer) Peer {
+func peerOf(p wire.MPAFrame) Peer {
 	return Peer{
 		PrivateData: p.PrivateData,
-		Revision:    p.Revision,
+		Revision:    int(p.Revision),
 		Enhanced:    p.Enhanced,
-		IRD:         p.IRD,
-		ORD:         p.ORD,
-		Nop:         Nop(cmp.Or(p.Nop, backend.NopNone)),
+		IRD:         int(p.IRD),
+		ORD:         int(p.ORD),
+		Nop:         Nop(cmp.Or(mpa.NopsOf(&p), mpa.NopNone)),
 		CRC:         p.CRC,
 		Markers:     p.Markers,
 	}

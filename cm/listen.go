@@ -88,7 +88,7 @@ func (m *Manager) listen(ctx context.Context, spec backend.ListenSpec) (*Listene
 		return nil, err
 	}
 	l := &Listener{manager: m, backend: bl, done: make(chan struct{})}
-	if err := m.hold(l); err != nil {
+	if err := m.addHandle(l); err != nil {
 		return nil, err
 	}
 	return l, nil
@@ -110,11 +110,15 @@ func (l *Listener) Next(ctx context.Context) (*Request, error) {
 	return &Request{manager: l.manager, backend: r}, nil
 }
 
+// Done returns a channel that is closed once the listener has been closed, by
+// [Listener.Close] or with its manager. The loss of its port does not close it.
+func (l *Listener) Done() <-chan struct{} { return l.done }
+
 // Close frees the address and rejects the requests that Next has not returned.
 // Those that it has returned, and established connections, are not affected.
 // It may be called more than once.
 func (l *Listener) Close() error {
 	defer l.closing.Do(func() { close(l.done) })
-	l.manager.release(l)
+	l.manager.removeHandle(l)
 	return l.backend.Close()
 }

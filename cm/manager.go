@@ -2,6 +2,7 @@ package cm
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/netip"
 	"sync"
@@ -22,19 +23,12 @@ type Config struct {
 // A Manager makes connections. One is enough for a program, and sharing it
 // shares its cache of routes and neighbours.
 type Manager struct {
-	backend      backend.Backend
-	stopWatching func()
-	close        func() error // shutdown, run once
+	backend  backend.Backend
+	registry *backend.Registry // the backend's: it holds the set-ups and connections
+	close    func() error      // shutdown, run once
 
-	// starting is read-locked while a queue pair is started and entered in
-	// conns. Closing and the removal of a port lock it, before mu.
-	starting sync.RWMutex
-
-	mu      sync.Mutex // guards the fields below; a queue pair's lock comes before it
-	closed  bool       // written under starting too, so either lock will do to read it
-	setUps  map[*setUp]struct{}
-	conns   map[*Conn]struct{}
-	handles map[io.Closer]struct{} // listeners and bindings
+	mu      sync.Mutex             // guards handles
+	handles map[io.Closer]struct{} // listeners and bindings; nil once closed
 }
 
 // Open returns a manager that does all its work in this process. It needs
@@ -44,49 +38,47 @@ func Open(cfg Config) (*Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newManager(b), nil
+	return NewManager(b), nil
 }
 
-func init() {
-	backend.NewManager = func(b backend.Backend) any { return newManager(b) }
-	backend.ListenerDone = func(l any) <-chan struct{} { return l.(*Listener).done }
-}
-
-// newManager returns a manager that owns b.
-func newManager(b backend.Backend) *Manager {
-	m := &Manager{backend: b, setUps: map[*setUp]struct{}{}, conns: map[*Conn]struct{}{}, handles: map[io.Closer]struct{}{}}
+// NewManager returns a manager that owns b. It is for package client: programs
+// call [Open] or client.Open, and cannot name the argument's type.
+func NewManager(b backend.Backend) *Manager {
+	m := &Manager{backend: b, registry: b.Registry(), handles: map[io.Closer]struct{}{}}
 	m.close = sync.OnceValue(m.shutdown)
-	m.stopWatching = b.WatchPorts(m.portChanged)
 	return m
 }
 
 // Close fails whatever is still being set up with cmerr.Closed, closes the
-// manager's listeners and bindings, and closes its connections in order and
-// waits for them. Further calls wait for the first.
+// manager's listeners and bindings, and closes its live connections as
+// [Conn.Close] does, all at once. It returns their errors, joined: nil means that
+// none of those connections lost anything.
+//
+// It waits until every socket of the manager is closed, so a program may exit
+// right after it. That includes the sockets of aborted connections and of dials
+// that have failed, which stay open for up to 4 seconds for the peer's sake.
+// Further calls wait for the first, and return the same.
 func (m *Manager) Close() error { return m.close() }
 
 func (m *Manager) shutdown() error {
-	m.starting.Lock()
+	m.registry.Shut()
 	m.mu.Lock()
-	m.closed = true
-	for s := range m.setUps {
-		s.ctx.Cancel(nil)
-	}
-	conns, handles := m.conns, m.handles
-	m.conns, m.handles = nil, nil
+	handles := m.handles
+	m.handles = nil
 	m.mu.Unlock()
-	m.starting.Unlock()
-
 	for h := range handles {
 		_ = h.Close()
 	}
+
+	qps := m.registry.LiveQPs()
+	errs := make([]error, len(qps))
 	var closing sync.WaitGroup
-	for c := range conns {
-		closing.Go(func() { _ = c.Close() }) // each reports its own end
+	for i, qp := range qps {
+		closing.Go(func() { errs[i] = qp.Close() })
 	}
 	closing.Wait()
-	m.stopWatching()
-	return m.backend.Close()
+	m.registry.Wait() // first, so that a daemon hears how the connections ended
+	return errors.Join(errors.Join(errs...), m.backend.Close())
 }
 
 // Resolve returns the port, source address and next hop that a connection to
@@ -118,30 +110,10 @@ func (m *Manager) FlushNeighbors(ctx context.Context, addr netip.Addr) (int, err
 	return m.backend.FlushNeighbors(ctx, addr)
 }
 
-// portChanged ends the connections of a port that has vanished. TCP alone
-// would wait for the dead-peer limit.
-func (m *Manager) portChanged(e resolver.PortEvent) {
-	if e.Change != resolver.PortRemoved {
-		return
-	}
-	m.starting.Lock()
-	defer m.starting.Unlock()
+// addHandle makes h close with the manager. If that is too late, it closes h now.
+func (m *Manager) addHandle(h io.Closer) error {
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	for s := range m.setUps {
-		s.lostPorts = append(s.lostPorts, e.Port.Index)
-	}
-	for c := range m.conns {
-		if c.info.Path.PortIndex == e.Port.Index {
-			go c.qp.Abort(c.portRemoved())
-		}
-	}
-}
-
-// hold makes h close with the manager. If that is too late, it closes h now.
-func (m *Manager) hold(h io.Closer) error {
-	m.mu.Lock()
-	closed := m.closed
+	closed := m.handles == nil
 	if !closed {
 		m.handles[h] = struct{}{}
 	}
@@ -153,7 +125,7 @@ func (m *Manager) hold(h io.Closer) error {
 	return nil
 }
 
-func (m *Manager) release(h io.Closer) {
+func (m *Manager) removeHandle(h io.Closer) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.handles, h)

@@ -74,7 +74,11 @@ func TestNopSetsAsInitiator(t *testing.T) {
 				r.Fatalf("request %+v, %v", request.Enhanced, err)
 			}
 			if ours&theirs == 0 {
-				r.terminated(peer, noSharedNop)
+				if ours != cm.NopSend || theirs != cm.NopWrite {
+					r.terminatedAsResponder(peer, noSharedNop)
+				} else if s := r.segment(peer); s.Opcode != scriptpeer.OpWrite { // it could be Linux
+					r.Fatalf("got %v, want the nop that the reply named", s)
+				}
 				e := r.failure(errOf(dialed()), cmerr.Terminated, cmerr.PhaseNop, "no nop in common")
 				if *e.Terminate != (cmerr.Terminate{Layer: 2, Code: 7}) {
 					r.Errorf("cause %+v", e.Terminate)

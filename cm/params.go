@@ -6,14 +6,15 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/transport"
 )
 
 const (
 	// NoReads is the IRD or ORD that allows no RDMA Reads or atomics.
-	NoReads = backend.NoReads
+	NoReads = mpa.NoReads
 	// MaxReads is the largest IRD or ORD, 16382.
-	MaxReads = backend.MaxReads
+	MaxReads = mpa.MaxReads
 )
 
 // Params are one side's wishes for a connection. The zero Params work with
@@ -104,7 +105,7 @@ func (p *Params) offer() backend.Offer {
 		LongPrivateData: p.LongPrivateData,
 		IRD:             p.IRD,
 		ORD:             p.ORD,
-		Nop:             backend.Nop(p.Nop),
+		Nop:             mpa.Nop(p.Nop),
 		RequireNop:      p.RequireNop,
 		NoCRC:           p.NoCRC,
 		Markers:         p.Markers,
@@ -150,14 +151,14 @@ type Nop uint8
 
 // The kinds of nop, in order of preference. The first three can be combined.
 const (
-	NopWrite = Nop(backend.NopWrite) // a zero-length RDMA Write
-	NopRead  = Nop(backend.NopRead)  // a zero-length RDMA Read
-	NopSend  = Nop(backend.NopSend)  // a zero-length Send
-	NopNone  = Nop(backend.NopNone)  // no nop: the active side must send first
+	NopWrite = Nop(mpa.NopWrite) // a zero-length RDMA Write
+	NopRead  = Nop(mpa.NopRead)  // a zero-length RDMA Read
+	NopSend  = Nop(mpa.NopSend)  // a zero-length Send
+	NopNone  = Nop(mpa.NopNone)  // no nop: the active side must send first
 )
 
 // String returns a list such as "write,read", or "none".
-func (n Nop) String() string { return backend.Nop(n).String() }
+func (n Nop) String() string { return mpa.Nop(n).String() }
 
 // MarshalText returns the same text as [Nop.String].
 func (n Nop) MarshalText() ([]byte, error) { return []byte(n.String()), nil }

@@ -36,17 +36,17 @@ func (r *Request) Peer() Peer { return peerOf(r.backend.Info().Peer) }
 // When it returns, this side may send. Without a nop, what it sends waits in
 // the queue for the peer's first message; see [Params.SendFirst].
 func (r *Request) Accept(ctx context.Context, p Params) (*Conn, error) {
-	ctx, s := r.manager.begin(ctx)
-	defer s.end()
+	ctx, call := r.manager.begin(ctx)
+	defer call.End()
 	offer := p.passiveOffer()
 	if err := p.check(&offer, r.Peer().Enhanced); err != nil {
 		return nil, err
 	}
 	link, err := r.backend.Accept(ctx, offer)
 	if err != nil {
-		return nil, s.explain(err)
+		return nil, r.manager.explain(err)
 	}
-	return s.establish(&link, &p)
+	return r.manager.establish(call, &link, &p)
 }
 
 // Reject refuses the request. The peer gets privateData, which may be empty

@@ -19,8 +19,8 @@ import (
 // closed if Initiate fails. There is no second connection on which to fall back
 // to revision 1. In all else Initiate is like [Manager.Dial].
 func (m *Manager) Initiate(ctx context.Context, tcp net.Conn, p Params) (*Conn, error) {
-	ctx, s := m.begin(ctx)
-	defer s.end()
+	ctx, call := m.begin(ctx)
+	defer call.End()
 	socket, err := socketOf(tcp)
 	if err != nil {
 		return nil, err
@@ -31,24 +31,24 @@ func (m *Manager) Initiate(ctx context.Context, tcp net.Conn, p Params) (*Conn, 
 	}
 	link, err := m.backend.Initiate(ctx, socket, p.activeOffer())
 	if err != nil {
-		return nil, s.explain(err)
+		return nil, m.explain(err)
 	}
-	return s.establish(&link, &p)
+	return m.establish(call, &link, &p)
 }
 
 // Respond is the passive side of [Manager.Initiate], and takes tcp on the same
 // terms. It waits for the peer's request; without a deadline in ctx, for 30
 // seconds. The request must be answered within another 30.
 func (m *Manager) Respond(ctx context.Context, tcp net.Conn) (*Request, error) {
-	ctx, s := m.begin(ctx)
-	defer s.end()
+	ctx, call := m.begin(ctx)
+	defer call.End()
 	socket, err := socketOf(tcp)
 	if err != nil {
 		return nil, err
 	}
 	r, err := m.backend.Respond(ctx, socket)
 	if err != nil {
-		return nil, s.explain(err)
+		return nil, m.explain(err)
 	}
 	return &Request{manager: m, backend: r}, nil
 }

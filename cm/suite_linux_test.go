@@ -282,6 +282,14 @@ func (r *rig) terminated(peer *scriptpeer.Peer, want scriptpeer.Cause) {
 	}
 }
 
+// terminatedAsResponder is terminated for a peer that awaits a nop, and so is
+// left to close first.
+func (r *rig) terminatedAsResponder(peer *scriptpeer.Peer, want scriptpeer.Cause) {
+	r.Helper()
+	r.ok(peer.Conn.(*net.TCPConn).CloseWrite())
+	r.terminated(peer, want)
+}
+
 // dropped waits until the other side has closed or reset, having sent nothing.
 func (r *rig) dropped(peer *scriptpeer.Peer) {
 	r.Helper()

@@ -10,6 +10,7 @@ import (
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
+	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/resolver"
 	"github.com/warpcm/warpcm/routing"
 )
@@ -139,8 +140,8 @@ func connectionOf(d *rpc.Decoder, m *pb.Connection) Connection {
 		Info: cm.Info{
 			Local: in.Local, Remote: in.Remote, Path: in.Path, Passive: h.Passive,
 			Peer: cm.Peer{
-				PrivateData: peer.PrivateData, Revision: peer.Revision, Enhanced: peer.Enhanced,
-				IRD: peer.IRD, ORD: peer.ORD, Nop: cm.Nop(peer.Nop), CRC: peer.CRC, Markers: peer.Markers,
+				PrivateData: peer.PrivateData, Revision: int(peer.Revision), Enhanced: peer.Enhanced,
+				IRD: int(peer.IRD), ORD: int(peer.ORD), Nop: cm.Nop(mpa.NopsOf(peer)), CRC: peer.CRC, Markers: peer.Markers,
 			},
 			Revision: int(m.MpaRevision), FellBack: in.FellBack, Nop: cm.Nop(in.Nop),
 			CRC: h.CRC, MarkersIn: h.MarkersIn, MarkersOut: h.MarkersOut, IRD: h.IRD, ORD: h.ORD,

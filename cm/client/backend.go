@@ -17,13 +17,14 @@ import (
 // A daemonBackend forwards a manager's calls to the daemon, over one session
 // after another.
 type daemonBackend struct {
-	socket string
-	ports  portWatch
+	socket   string
+	registry *backend.Registry
+	ports    portWatch
 
-	alive     context.Context // ends with Close
-	endLife   context.CancelFunc
-	attaching chan struct{} // holds a token while a session is being made
-	keeping   sync.WaitGroup
+	alive      context.Context // ends with Close
+	endLife    context.CancelFunc
+	attaching  chan struct{} // holds a token while a session is being made
+	background sync.WaitGroup
 
 	mu        sync.Mutex // guards the fields below
 	session   *session   // the latest, which may be over
@@ -34,28 +35,38 @@ type daemonBackend struct {
 func openBackend(ctx context.Context, socket string) (*daemonBackend, error) {
 	b := &daemonBackend{
 		socket:    socket,
+		registry:  backend.NewRegistry(),
 		attaching: make(chan struct{}, 1),
 		listeners: map[*listener]struct{}{},
 		trackers:  map[*tracker]struct{}{},
 	}
+	b.ports.watch(func(e resolver.PortEvent) {
+		if e.Change == resolver.PortRemoved {
+			b.registry.RemovePort(e.Port)
+		}
+	})
 	b.alive, b.endLife = context.WithCancel(context.Background())
 	if _, err := b.current(ctx); err != nil {
 		b.endLife()
 		return nil, err
 	}
-	b.keeping.Go(b.keepAttached)
+	b.background.Go(b.keepAttached)
 	return b, nil
 }
 
+func (b *daemonBackend) Registry() *backend.Registry { return b.registry }
+
 func (b *daemonBackend) Close() error {
+	b.registry.Shut()
 	b.endLife()
 	b.attaching <- struct{}{} // no session is being made, and none will be
 	<-b.attaching
 	b.latest().leave()
-	b.keeping.Wait()
+	b.background.Wait()
 	for _, l := range b.openListeners() {
 		l.end(backend.ListenerClosed(l.addr))
 	}
+	b.registry.Wait()
 	return nil
 }
 

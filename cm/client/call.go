@@ -11,7 +11,6 @@ import (
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
-	"github.com/warpcm/warpcm/internal/deadline"
 )
 
 // grace is how long a call whose context has ended waits for the daemon's own
@@ -30,44 +29,34 @@ func timeLeft(ctx context.Context) time.Duration {
 
 // A promise passes a call's first answer to its caller, unless that has left.
 type promise struct {
-	settled atomic.Bool
-	kept    atomic.Bool // set after answer
+	claimed atomic.Bool
 	answer  answer
-	news    chan struct{} // it may have been kept, or the caller's context has ended
+	kept    chan struct{} // closed once answer is set
 }
 
-func newPromise() *promise { return &promise{news: make(chan struct{}, 1)} }
+func newPromise() *promise { return &promise{kept: make(chan struct{})} }
 
 // keep reports whether a was passed on.
 func (p *promise) keep(a answer) bool {
-	if p.settled.Swap(true) {
+	if p.claimed.Swap(true) {
 		return false
 	}
 	p.answer = a
-	p.kept.Store(true)
-	p.Wake()
+	close(p.kept)
 	return true
 }
 
-// Wake implements [deadline.Waker].
-func (p *promise) Wake() {
-	select {
-	case p.news <- struct{}{}:
-	default:
-	}
-}
-
-// wait reports whether p is kept before ctx ends.
+// wait reports whether p is kept by the time that ctx ends.
 func (p *promise) wait(ctx context.Context) bool {
-	base := deadline.Follow(ctx, p)
-	defer deadline.Follow(ctx, nil)
-	for !p.kept.Load() && ctx.Err() == nil {
-		select {
-		case <-p.news:
-		case <-base.Done():
+	select {
+	case <-p.kept:
+	case <-ctx.Done():
+		if !p.claimed.Load() {
+			return false
 		}
+		<-p.kept
 	}
-	return p.kept.Load()
+	return true
 }
 
 // call makes a call that has one answer. If ctx has a deadline and m can carry
@@ -96,7 +85,7 @@ func (s *session) await(ctx context.Context, id uint64, p *promise) answer {
 	if !p.wait(last) {
 		s.cancel(id)
 		p.keep(answer{err: s.gaveUp(ctx.Err())})
-		p.wait(context.Background()) // whoever was first is about to finish
+		<-p.kept // whoever was first is about to finish
 	}
 	return p.answer
 }

@@ -29,7 +29,6 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
-	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
 )
 
@@ -60,7 +59,7 @@ func Open(ctx context.Context, cfg Config) (*cm.Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	return backend.NewManager(b).(*cm.Manager), nil
+	return cm.NewManager(b), nil
 }
 
 func (c Config) sockets() []string {

@@ -58,7 +58,7 @@ func (b *daemonBackend) current(ctx context.Context) (*session, error) {
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	defer context.AfterFunc(b.alive, cancel)()
-	s, ports, err := attach(ctx, b.socket)
+	s, ports, err := attach(ctx, b.socket, b.registry)
 	if err != nil {
 		if b.alive.Err() != nil {
 			err = backend.ManagerClosed(cmerr.PhaseDaemon)
@@ -78,10 +78,10 @@ func (b *daemonBackend) restore(ctx context.Context, s *session) {
 	var tried sync.WaitGroup
 	for _, l := range b.openListeners() {
 		tried.Add(1)
-		b.keeping.Go(func() { l.restore(s, sync.OnceFunc(tried.Done)) })
+		b.background.Go(func() { l.restore(s, sync.OnceFunc(tried.Done)) })
 	}
 	allTried := make(chan struct{})
-	b.keeping.Go(func() { tried.Wait(); close(allTried) })
+	b.background.Go(func() { tried.Wait(); close(allTried) })
 	select {
 	case <-allTried:
 	case <-ctx.Done():
@@ -92,7 +92,7 @@ func (b *daemonBackend) restore(ctx context.Context, s *session) {
 	listeners, trackers := slices.Collect(maps.Keys(b.listeners)), slices.Collect(maps.Keys(b.trackers))
 	b.mu.Unlock()
 	for _, l := range listeners { // any that an old session confirmed meanwhile
-		b.keeping.Go(func() { l.restore(s, func() {}) })
+		b.background.Go(func() { l.restore(s, func() {}) })
 	}
 	for _, t := range trackers {
 		t.restore(s)

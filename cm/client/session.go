@@ -37,10 +37,11 @@ type answer struct {
 // reads the stream, and one reads the connection for descriptors.
 type session struct {
 	*channel
-	api    pb.ConnectionManagerServiceClient
-	stream grpc.BidiStreamingClient[pb.AttachRequest, pb.AttachResponse]
-	passer *rpc.Passer
-	onPort func(*pb.WatchEventsResponse)
+	api      pb.ConnectionManagerServiceClient
+	stream   grpc.BidiStreamingClient[pb.AttachRequest, pb.AttachResponse]
+	passer   *rpc.Passer
+	registry *backend.Registry // holds the sockets of discarded hand-offs
+	onPort   func(*pb.WatchEventsResponse)
 
 	wake    chan struct{} // the writer has work
 	done    chan struct{} // closed once err is set
@@ -64,13 +65,14 @@ type outgoing struct {
 }
 
 // attach opens a session, which start then sets going, and returns the ports.
-func attach(ctx context.Context, socket string) (*session, []*pb.Port, error) {
+func attach(ctx context.Context, socket string, registry *backend.Registry) (*session, []*pb.Port, error) {
 	ch, err := openChannel(ctx, socket)
 	if err != nil {
 		return nil, nil, err
 	}
 	s := &session{
 		channel:  ch,
+		registry: registry,
 		api:      pb.NewConnectionManagerServiceClient(ch),
 		wake:     make(chan struct{}, 1),
 		done:     make(chan struct{}),
@@ -84,7 +86,10 @@ func attach(ctx context.Context, socket string) (*session, []*pb.Port, error) {
 		err = ch.gaveUp(ctx.Err())
 	}
 	if err != nil {
-		s.disconnect()
+		s.close()
+		if s.passer != nil {
+			s.passer.Close()
+		}
 		return nil, nil, err
 	}
 	return s, ports, nil
@@ -120,13 +125,6 @@ func (s *session) start(onPort func(*pb.WatchEventsResponse)) {
 	s.running.Go(s.readSockets)
 }
 
-func (s *session) disconnect() {
-	s.close()
-	if s.passer != nil {
-		s.passer.Close()
-	}
-}
-
 // fail ends the session, and with it every call and unanswered request.
 func (s *session) fail(err error) {
 	s.mu.Lock()
@@ -142,7 +140,11 @@ func (s *session) fail(err error) {
 	s.mu.Unlock()
 
 	close(s.done)
-	s.disconnect()
+	s.close()
+	// Closing would end the connections whose sockets are still on their way. This
+	// fails further sends in both directions, and readSockets takes what is queued.
+	_ = s.passer.CloseRead()
+	_ = s.passer.CloseWrite()
 	for _, out := range unsent {
 		rpc.CloseSocket(out.socket)
 	}
@@ -323,6 +325,7 @@ func (s *session) dispatch(m *pb.AttachResponse) {
 }
 
 func (s *session) readSockets() {
+	defer s.passer.Close()
 	for {
 		m := new(pb.AttachResponse)
 		socket, err := s.passer.Receive(m)
@@ -368,8 +371,16 @@ func (s *session) forget(id uint64) {
 
 // discard frees whatever an answer holds.
 func (s *session) discard(a answer, cause error) {
-	rpc.CloseSocket(a.socket)
-	if h := a.GetHandoff(); h != nil {
+	h := a.GetHandoff()
+	if h != nil && a.socket != nil {
+		var d rpc.Decoder
+		link := d.Handoff(h)
+		link.Socket = a.socket
+		s.registry.Abandon(&link, cause)
+	} else {
+		rpc.CloseSocket(a.socket)
+	}
+	if h != nil {
 		s.noteEnded(h.GetConnection().GetId(), cause)
 	}
 	if a.request != nil {

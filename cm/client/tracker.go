@@ -18,7 +18,7 @@ type tracker struct {
 	ended        bool
 	cause        error
 	asked        bool // the daemon has asked for a close
-	onDisconnect func(error)
+	onDisconnect func()
 }
 
 func (b *daemonBackend) track(s *session, listing *pb.Connection) *tracker {
@@ -76,11 +76,11 @@ func (t *tracker) askToClose() {
 	t.asked, t.onDisconnect = true, nil
 	t.mu.Unlock()
 	if f != nil {
-		f(nil)
+		f()
 	}
 }
 
-func (t *tracker) OnDisconnect(f func(cause error)) {
+func (t *tracker) OnDisconnect(f func()) {
 	t.mu.Lock()
 	asked := t.asked
 	if !asked {
@@ -88,7 +88,7 @@ func (t *tracker) OnDisconnect(f func(cause error)) {
 	}
 	t.mu.Unlock()
 	if asked {
-		f(nil)
+		f()
 	}
 }
 
@@ -99,6 +99,9 @@ func (t *tracker) Ended(cause error) {
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.ended {
+		return
+	}
 	t.ended, t.cause, t.onDisconnect = true, cause, nil
 	if t.id != 0 {
 		t.session.noteEnded(t.id, cause)

@@ -6,7 +6,6 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
-	"github.com/warpcm/warpcm/cm/internal/backend"
 )
 
 // defaultBacklog is what Linux gives a listener that asks for none.
@@ -61,7 +60,7 @@ func (id *ID) serve(l *cm.Listener, backlog chan struct{}) {
 	for {
 		select {
 		case backlog <- struct{}{}:
-		case <-backend.ListenerDone(l): // Next fails, and says why
+		case <-l.Done(): // Next fails, and says why
 		case <-id.life.Done():
 			return
 		}

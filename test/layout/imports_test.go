@@ -28,6 +28,7 @@ var rows = [][]string{
 	{"cm/internal/local", "cm/internal/rpc"},
 	{"cm/internal/backend"},
 	{"resolver", "transport"},
+	{"internal/mpa"},
 	{"routing", "arpcache", "internal/wire", "internal/poll"},
 	{"api/warpcm/v1", "api/cmerr", "internal/deadline", "internal/qphook", "internal/netlab"},
 }

@@ -64,8 +64,11 @@ type Backend interface {
 	// Respond awaits a request on a socket that is already connected.
 	Respond(ctx context.Context, s Socket) (Request, error)
 
-	// Close ends all listeners, requests and calls with cmerr.Closed. Links
-	// that were handed out are not touched.
+	// Registry returns the backend's registry, which hears of the removal of
+	// ports and is shut by Close. The backend's user shares it.
+	Registry() *Registry
+	// Close ends all listeners, requests and calls with cmerr.Closed, and waits
+	// as [Registry.Wait] does. It ends no link that was handed out.
 	Close() error
 }
 
@@ -85,7 +88,7 @@ type Listener interface {
 
 // A Request is a valid MPA Request that awaits its one answer.
 //
-// An offer that fails [Offer.Check] leaves the request unanswered. Any other
+// An offer that fails its Check leaves the request unanswered. Any other
 // call of Accept or Reject uses it up, and later ones fail with [Answered].
 type Request interface {
 	// Info describes the request.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/internal/wire"
 	"github.com/warpcm/warpcm/resolver"
 	"github.com/warpcm/warpcm/transport"
@@ -19,28 +20,18 @@ type Link struct {
 	Tracker  Tracker // nil if the backend takes no further interest
 }
 
-// Abandon closes a link that will get no engine. A responder that has had its
-// nop says why (RFC 6581, section 9.3), if the socket has room. One without a
-// nop may not send yet, and an initiator's Terminate could reach Linux together
-// with the nop, where a failure hits a BUG in iw_cm.
-func (l *Link) Abandon() {
-	h := &l.Handover
-	if h.Passive && l.Info.Nop != NopNone {
-		tx := wire.Stream{CRC: h.CRC, Markers: h.MarkersOut, Offset: h.Sent.Offset}
-		_, _ = l.Socket.Write(tx.Append(nil, wire.AppendTerminate(nil, wire.MPALocal, nil)))
-	}
-	_ = l.Socket.Close()
-}
+// SentNop reports whether this side is an initiator that has sent a nop, which
+// is when the hand-over must have HoldClose.
+func (l *Link) SentNop() bool { return !l.Handover.Passive && l.Info.Nop&mpa.NopAll != 0 }
 
 // A Tracker lets a backend follow a link that it has handed out.
 type Tracker interface {
-	// OnDisconnect registers f, which the backend calls at most once to ask
-	// the owner to end the connection: in order if cause is nil, and otherwise
-	// at once, with that cause. If it has already asked, f is called at once.
-	OnDisconnect(f func(cause error))
-	// Ended is called exactly once by the link's owner, when the connection is
-	// over. cause is io.EOF for the peer's orderly close, a cmerr.Closed error
-	// for the owner's, and otherwise the failure. It does not block.
+	// OnDisconnect registers f, which the backend calls at most once to ask the
+	// owner for an orderly close. If it has already asked, f is called at once.
+	OnDisconnect(f func())
+	// Ended is called by the link's owner when the connection is over. cause is
+	// io.EOF for the peer's orderly close, a cmerr.Closed error for the owner's,
+	// and otherwise the failure. It does not block, and only the first call counts.
 	Ended(cause error)
 }
 
@@ -49,26 +40,15 @@ type Tracker interface {
 type Info struct {
 	Local, Remote netip.AddrPort
 	Path          resolver.Path
-	Peer          Peer
-	Nop           Nop  // the one kind that was used, or NopNone
-	FellBack      bool // the peer closed on revision 2 and took revision 1
-	SYNRetries    int  // SYNs that had to be sent again
+	Peer          wire.MPAFrame // the peer's request or reply
+	Nop           mpa.Nop       // the one kind that was used, or NopNone
+	FellBack      bool          // the peer closed on revision 2 and took revision 1
+	SYNRetries    int           // SYNs that had to be sent again
 	Steps         Steps
 }
 
-// Peer holds the peer's request or reply, as it was on the wire.
-type Peer struct {
-	PrivateData []byte
-	Revision    int
-	Enhanced    bool // the frame carried IRD, ORD and Nop
-	IRD, ORD    int
-	Nop         Nop // the kinds it named, or NopNone without peer-to-peer mode
-	CRC         bool
-	Markers     bool // it asks us to send markers
-}
-
-// Steps holds the time spent in each step. Package cm fills in Name, and a
-// backend that forwards calls fills in Daemon with the time that this added.
+// Steps converts to cm.Steps, which documents it. Package cm fills in Name, and
+// a backend that forwards calls fills in Daemon with the time that this added.
 type Steps struct {
 	Name, Route, Neighbor, Bind, TCP, Handshake, Nop, Daemon time.Duration
 }
@@ -76,7 +56,7 @@ type Steps struct {
 // RequestInfo describes a connection request.
 type RequestInfo struct {
 	Local, Remote netip.AddrPort
-	Peer          Peer
+	Peer          wire.MPAFrame
 }
 
 // Answered returns the error for a second answer to the request from remote.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/internal/poll"
 	"github.com/warpcm/warpcm/resolver"
 )
@@ -76,7 +77,7 @@ func (b *Backend) checkCall(ctx context.Context, addr netip.AddrPort) error {
 	if err := ctx.Err(); err != nil {
 		return bindError(err, addr)
 	}
-	return b.checkOpen(cmerr.PhaseBind)
+	return b.registry.Check(cmerr.PhaseBind)
 }
 
 // bind returns a new socket that has spec's address and options.
@@ -141,7 +142,7 @@ func bindError(err error, addr netip.AddrPort) error {
 	case unix.EACCES:
 		return cmerr.Wrap(err, cmerr.PhaseBind, "cannot bind %s, because so low a port needs CAP_NET_BIND_SERVICE", text)
 	default:
-		return interrupted(err, cmerr.PhaseBind, "cannot bind %s", text)
+		return mpa.Interrupted(err, cmerr.PhaseBind, "cannot bind %s", text)
 	}
 }
 

@@ -5,49 +5,50 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
-	"github.com/warpcm/warpcm/internal/deadline"
+	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/internal/poll"
 	"github.com/warpcm/warpcm/resolver"
 )
 
 // An initiation is the active side of a set-up.
 type initiation struct {
-	call
+	backend.Call
 	handshake handshake
 }
 
 // Connect implements [backend.Backend].
 func (b *Backend) Connect(ctx context.Context, spec backend.ConnectSpec) (backend.Link, error) {
 	c := new(initiation)
-	ctx = b.begin(ctx, &c.call, 0)
-	defer b.end(&c.call)
-	t, h := &c.task, &c.handshake
-	if err := b.persist(ctx, t, h, &spec); err != nil {
+	ctx = b.registry.Begin(ctx, &c.Call, 0)
+	defer c.End()
+	t, h := &c.Task, &c.handshake
+	if err := b.attemptWithRetries(ctx, t, h, &spec); err != nil {
 		return backend.Link{Info: h.info}, err
 	}
-	if !h.snubbed || !spec.Offer.Enhanced() || spec.Offer.RequireNop {
+	if !h.ShouldFallBack() {
 		return b.finish(h)
 	}
 
-	// A peer that knows only revision 1 closes on an enhanced request (RFC
-	// 6581, section 10). A reset frees our address for the second attempt.
+	// A reset frees our address for the second attempt.
 	h.descriptor.reset()
 	h.socket.Close()
-	first := h.err
+	first := h.Err()
 	if spec.Bound != nil {
 		spec.Local, spec.Bound = h.info.Local, nil
 	}
 	spec.Offer.MaxRevision, spec.TCPTimeout = 1, 0
 	*h = handshake{info: backend.Info{FellBack: true, Steps: h.info.Steps, SYNRetries: h.info.SYNRetries}}
-	err := b.persist(ctx, t, h, &spec)
+	err := b.attemptWithRetries(ctx, t, h, &spec)
 	switch {
-	case err == nil && h.snubbed:
-		h.err = cmerr.New(cmerr.Reset, cmerr.PhaseHandshake, "%v closed the connection on our MPA request, in revision 2 and again in revision 1: it does not speak iWARP, or cannot take this request", spec.Remote)
+	case err == nil && h.ClosedBeforeReply():
+		link, _ := b.finish(h)
+		return link, cmerr.New(cmerr.Reset, cmerr.PhaseHandshake, "%v closed the connection on our MPA request, in revision 2 and again in revision 1: it does not speak iWARP, or cannot take this request", spec.Remote)
 	case cmerr.CodeOf(err) == cmerr.Refused:
 		return backend.Link{Info: h.info}, cmerr.New(cmerr.Reset, cmerr.PhaseHandshake, "%w; a second connection, to try revision 1, was refused", first)
 	case err != nil:
@@ -56,9 +57,9 @@ func (b *Backend) Connect(ctx context.Context, spec backend.ConnectSpec) (backen
 	return b.finish(h)
 }
 
-// persist is attempt, tried again if the kernel's answer shows that an address
-// or a route has changed since the look-up.
-func (b *Backend) persist(ctx context.Context, t *task, h *handshake, spec *backend.ConnectSpec) error {
+// attemptWithRetries is attempt, tried again if the kernel's answer shows that
+// an address or a route has changed since the look-up.
+func (b *Backend) attemptWithRetries(ctx context.Context, t *backend.Task, h *handshake, spec *backend.ConnectSpec) error {
 	const tries = 3
 	for try := 1; ; try++ {
 		err := b.attempt(ctx, t, h, spec)
@@ -72,7 +73,7 @@ func (b *Backend) persist(ctx context.Context, t *task, h *handshake, spec *back
 
 // attempt makes a TCP connection and runs the handshake on it. Its error is
 // for the steps before the handshake, and then h has no socket.
-func (b *Backend) attempt(ctx context.Context, t *task, h *handshake, spec *backend.ConnectSpec) error {
+func (b *Backend) attempt(ctx context.Context, t *backend.Task, h *handshake, spec *backend.ConnectSpec) error {
 	reach := ctx
 	if spec.TCPTimeout > 0 {
 		var cancel context.CancelFunc
@@ -88,17 +89,17 @@ func (b *Backend) attempt(ctx context.Context, t *task, h *handshake, spec *back
 		}
 		return err
 	}
-	t.port.Store(int64(h.info.Path.PortIndex))
+	t.Port.Store(int64(h.info.Path.PortIndex))
 
-	start := deadline.Now()
+	start := time.Now()
 	d, ipv4, err := b.sourceSocket(spec, &h.info.Path, q)
-	bound := deadline.Now()
-	h.info.Steps.Bind += bound - start
+	bound := time.Now()
+	h.info.Steps.Bind += bound.Sub(start)
 	if err != nil {
 		return err
 	}
 	err = b.connect(reach, h, d, ipv4)
-	h.info.Steps.TCP += deadline.Now() - bound
+	h.info.Steps.TCP += time.Since(bound)
 	if err != nil {
 		if h.info.Local.IsValid() {
 			b.confirm(t, &h.info, q) // it shows whether the neighbour answered
@@ -121,9 +122,9 @@ func (b *Backend) prepare(ctx context.Context, h *handshake, spec *backend.Conne
 		return cmerr.New(cmerr.Invalid, cmerr.PhaseName, "cannot connect to %v: port 0 cannot be connected to", spec.Remote)
 	}
 	if ctx.Err() != nil {
-		return interrupted(causeOf(ctx), cmerr.PhaseRoute, "did not connect to %v", spec.Remote)
+		return mpa.Interrupted(backend.CauseOf(ctx), cmerr.PhaseRoute, "did not connect to %v", spec.Remote)
 	}
-	start := deadline.Now()
+	start := time.Now()
 	path, err := b.resolver.Prepare(ctx, spec.Remote.Addr(), q)
 	if err == nil {
 		h.info.Path, h.info.Remote = path, netip.AddrPortFrom(path.Destination, spec.Remote.Port())
@@ -133,13 +134,13 @@ func (b *Backend) prepare(ctx context.Context, h *handshake, spec *backend.Conne
 	}
 	failure, ok := errors.AsType[*cmerr.Error](err)
 	if ok && failure.Phase == cmerr.PhaseNeighbor {
-		h.info.Steps.Neighbor += deadline.Now() - start
+		h.info.Steps.Neighbor += time.Since(start)
 		h.info.Path, _ = b.resolver.Route(spec.Remote.Addr(), q) // says where nobody answered
 	} else {
-		h.info.Steps.Route += deadline.Now() - start
+		h.info.Steps.Route += time.Since(start)
 	}
 	if ok && failure.Code == cmerr.Canceled && ctx.Err() != nil {
-		return interrupted(causeOf(ctx), failure.Phase, "stopped resolving %v", spec.Remote.Addr())
+		return mpa.Interrupted(backend.CauseOf(ctx), failure.Phase, "stopped resolving %v", spec.Remote.Addr())
 	}
 	return err
 }
@@ -186,25 +187,23 @@ func (b *Backend) sourceSocket(spec *backend.ConnectSpec, path *resolver.Path, q
 
 // confirm replaces the predicted path with the connection's own, and ties t to
 // its port. If the route has gone meanwhile, TCP will say so.
-func (b *Backend) confirm(t *task, info *backend.Info, q resolver.Query) {
+func (b *Backend) confirm(t *backend.Task, info *backend.Info, q resolver.Query) {
 	if path, err := b.resolver.Confirm(info.Path, info.Local, info.Remote, q); err == nil {
 		info.Path = path
-		t.port.Store(int64(path.PortIndex))
+		t.Port.Store(int64(path.PortIndex))
 	}
 }
 
 // initiate runs the active side of the handshake. It calls meanwhile once the
 // request is on its way.
 func (h *handshake) initiate(ctx context.Context, offer *backend.Offer, meanwhile func() error) {
-	start := deadline.Now()
-	h.remote = h.info.Remote
-	h.offer = *offer // which spares it an allocation
-	h.step(event{trigger: initiate, offer: &h.offer})
+	start := time.Now()
+	h.Initiate(h.info.Remote, offer)
 	want := h.begin(ctx)
 	if err := meanwhile(); err != nil {
-		h.giveUpFor(err)
+		h.Abandon(err)
 	} else {
 		h.await(ctx, want)
 	}
-	h.info.Steps.Handshake += deadline.Now() - start - h.info.Steps.Nop
+	h.info.Steps.Handshake += time.Since(start) - h.info.Steps.Nop
 }

@@ -3,20 +3,20 @@ package local
 import (
 	"cmp"
 	"context"
+	"time"
 
-	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
-	"github.com/warpcm/warpcm/internal/deadline"
+	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/internal/poll"
+	"github.com/warpcm/warpcm/transport"
 )
 
 // A handshake is a machine with its socket, and what has been learnt so far.
 type handshake struct {
-	machine
+	mpa.Machine
 	socket     *poll.Socket
 	descriptor descriptor // socket's
 	info       backend.Info
-	spoke      bool // some of the machine's output has been written
 }
 
 func (h *handshake) own(d descriptor) { h.socket, h.descriptor = d.socket(), d }
@@ -31,7 +31,7 @@ func (h *handshake) begin(ctx context.Context) poll.Readiness {
 		return 0
 	}
 	if err := h.socket.Join(); err != nil {
-		h.giveUpFor(err)
+		h.Abandon(err)
 		return 0
 	}
 	return h.Step()
@@ -43,96 +43,85 @@ func (h *handshake) await(ctx context.Context, want poll.Readiness) {
 	if want != 0 {
 		err = h.socket.Drive(ctx, want, h)
 	}
-	if err = cmp.Or(err, causeOf(ctx)); err != nil {
-		h.giveUpFor(err)
+	if err = cmp.Or(err, backend.CauseOf(ctx)); err != nil {
+		h.Abandon(err)
 	}
 }
 
 // Step implements [poll.Task].
 func (h *handshake) Step() poll.Readiness {
-	for h.state != closed {
-		speaking := len(h.out) > 0
-		err := h.flush()
+	for h.State() != mpa.Closed {
+		speaking := len(h.Output()) > 0
+		h.flush()
 		switch {
-		case err != nil:
-		case len(h.out) > 0:
+		case len(h.Output()) > 0:
 			return poll.Writable
-		case h.settled():
+		case len(h.Buffer()) == 0:
 			return 0
-		case speaking: // the answer cannot be here yet
+		case speaking, !h.read(): // just after a write, the answer cannot be here yet
 			return poll.Readable | poll.Hangup
-		default:
-			var more bool
-			if more, err = h.read(); !more && err == nil {
-				return poll.Readable | poll.Hangup
-			}
-		}
-		if err != nil {
-			h.stop(event{trigger: broken, err: err})
 		}
 	}
 	return 0
 }
 
-// settled reports whether the machine has had all that it needs from the peer.
-func (h *handshake) settled() bool { return h.state == established || h.state == awaitAnswer }
-
-// read gives the machine what has arrived, and reports whether anything had.
-func (h *handshake) read() (bool, error) {
-	buf := h.space()
+// read gives the machine the bytes or the end that have arrived, and reports
+// whether anything had.
+func (h *handshake) read() bool {
+	buf := h.Buffer()
 	n, err := h.socket.Read(buf)
 	if n > 0 {
-		h.step(event{trigger: received, data: buf[:n]})
+		h.Received(buf[:n])
+	} else if err != nil {
+		h.Broken(err)
 	}
-	return n > 0, err
-}
-
-// giveUpFor fails the handshake for a reason of this side's.
-func (h *handshake) giveUpFor(cause error) {
-	if h.handover.Passive && !h.spoke {
-		h.retract(interrupted(cause, cmerr.PhaseHandshake, "did not accept %v", h.remote))
-		return
-	}
-	// An initiator whose reply has arrived still sends its nop. A failure while
-	// Linux awaits the nop can fail an assertion in its iw_cm.
-	for more := len(h.out) == 0; more && h.state == awaitReply; {
-		more, _ = h.read()
-	}
-	h.stop(event{trigger: abandon, err: cause})
-}
-
-// stop fails the handshake with e, unless it has failed already.
-func (h *handshake) stop(e event) {
-	if h.state == awaitReply {
-		h.out = h.out[:0] // the rest of a request is of no use now
-	}
-	if h.step(e); h.settled() {
-		h.withdraw(interrupted(e.err, cmerr.PhaseHandshake, "cannot finish the handshake with %v", h.remote))
-	}
+	return n > 0 || err != nil
 }
 
 // flush writes the machine's output in one piece, as Linux needs it. What it
-// cannot write stays, so that last words never follow a gap.
-func (h *handshake) flush() error {
-	if len(h.out) == 0 {
-		return nil
+// cannot write stays, so that a Terminate never follows a gap.
+func (h *handshake) flush() {
+	if len(h.Output()) == 0 {
+		return
 	}
-	if h.state == established && !h.handover.Passive {
-		start := deadline.Now()
-		defer func() { h.info.Steps.Nop += deadline.Now() - start }()
+	if h.State() == mpa.Established && !h.Terms().Passive {
+		start := time.Now()
+		defer func() { h.info.Steps.Nop += time.Since(start) }()
 	}
-	n, err := h.socket.Write(h.out)
-	h.out, h.spoke = h.out[:copy(h.out, h.out[n:])], h.spoke || n > 0
-	return err
+	n, err := h.socket.Write(h.Output())
+	if h.Written(n); err != nil {
+		h.Broken(err)
+	}
 }
 
 // finish returns the link of an established handshake, and disposes of the
-// socket of a failed one.
+// socket of a failed one. The caller must not use h again.
 func (b *Backend) finish(h *handshake) (backend.Link, error) {
-	h.info.Peer, h.info.Nop = h.peer, h.nop
-	if h.state != established {
-		b.takeLeave(h.socket, h.out)
-		return backend.Link{Info: h.info}, h.err
+	link, err := h.link(), h.Err()
+	if h.State() == mpa.Established {
+		return link, nil
 	}
-	return backend.Link{Socket: h.socket, Handover: h.handover, Info: h.info}, nil
+	b.dispose(h)
+	return backend.Link{Info: link.Info}, err
+}
+
+// link returns the socket with what the handshake has learnt and agreed.
+func (h *handshake) link() backend.Link {
+	t := h.Terms()
+	link := backend.Link{Socket: h.socket, Info: h.info, Handover: transport.Handover{
+		Passive:        t.Passive,
+		CRC:            t.CRC,
+		MarkersIn:      t.MarkersIn,
+		MarkersOut:     t.MarkersOut,
+		IRD:            t.IRD,
+		ORD:            t.ORD,
+		Sent:           transport.Position(t.Sent),
+		Received:       transport.Position(t.Received),
+		ReadNopDue:     t.ReadNopDue,
+		AwaitFirstFPDU: t.AwaitFirstFPDU,
+		FirstSendDelay: t.FirstSendDelay,
+		Nudge:          t.Nudge,
+	}}
+	link.Info.Peer, link.Info.Nop = h.Peer(), t.Nop
+	return link
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/netip"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -52,9 +53,9 @@ func TestCancelBeforeTheReplyRejects(t *testing.T) {
 	for _, word := range []*scriptpeer.Enhanced{writeWord, nil} {
 		h, peer := scripted(t)
 		labtest.Check(t, peer.SendFrame(scriptpeer.Request(word, nil)))
-		h.step(event{trigger: respond, offer: &backend.Offer{}})
+		h.Respond(netip.AddrPort{}, 0)
 		h.drive(t.Context())
-		h.step(event{trigger: accept, offer: &backend.Offer{}})
+		h.Accept(&backend.Offer{})
 		cancelNow(t, h)
 		if f, err := peer.RecvFrame(); err != nil || !f.Has(scriptpeer.FlagReject) {
 			t.Errorf("the peer got %+v, %v; want a reject", f, err)
@@ -64,8 +65,8 @@ func TestCancelBeforeTheReplyRejects(t *testing.T) {
 
 func TestCancelAfterTheReplySendsTheNop(t *testing.T) {
 	h, peer := scripted(t)
-	h.step(event{trigger: initiate, offer: &backend.Offer{}})
-	labtest.Check(t, h.flush())
+	h.Initiate(netip.AddrPort{}, &backend.Offer{})
+	h.flush()
 	request, err := peer.RecvFrame()
 	labtest.Check(t, err)
 	reply := scriptpeer.Reply(writeWord, nil)
@@ -83,12 +84,12 @@ func TestNoDescriptorToWaitWith(t *testing.T) {
 	labtest.Run(t, func(t *testing.T, _ *labtest.Host) {
 		b := openBackend(t)
 		active, responder := scripted(t)
-		active.step(event{trigger: initiate, offer: &backend.Offer{}})
+		active.Initiate(netip.AddrPort{}, &backend.Offer{})
 		passive, initiator := scripted(t)
 		labtest.Check(t, initiator.SendFrame(scriptpeer.Request(writeWord, nil)))
-		passive.step(event{trigger: respond, offer: &backend.Offer{}})
+		passive.Respond(netip.AddrPort{}, 0)
 		passive.Step()
-		passive.step(event{trigger: accept, offer: &backend.Offer{}})
+		passive.Accept(&backend.Offer{})
 
 		var limit unix.Rlimit
 		labtest.Check(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))

@@ -14,17 +14,18 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/routing"
 )
 
-// A listener queues whole requests for Next. Its lobby holds the connections
+// A listener queues whole requests for Next. Its acceptor holds the connections
 // that have yet to make one.
 type listener struct {
-	backend *Backend
-	spec    backend.ListenSpec // with the defaults filled in
-	addr    netip.AddrPort
-	task    task
-	lobby   *lobby
+	backend  *Backend
+	spec     backend.ListenSpec // with the defaults filled in
+	addr     netip.AddrPort
+	task     backend.Task
+	acceptor *acceptor
 
 	ready   chan struct{} // holds a token when Next may find something
 	failed  chan struct{} // closed when err is set
@@ -56,14 +57,14 @@ func (b *Backend) Listen(ctx context.Context, spec backend.ListenSpec) (backend.
 		stopped: make(chan struct{}),
 	}
 	if l.addr, err = b.localAddr(d); err == nil {
-		l.lobby, err = newLobby(l, d)
+		l.acceptor, err = newAcceptor(l, d)
 	}
 	if err != nil {
 		d.close()
 		return nil, cmerr.Wrap(err, cmerr.PhaseBind, "cannot listen on %v", l.addr)
 	}
-	l.task.owner = l
-	tracked := b.track(&l.task)
+	l.task.Owner = l
+	tracked := b.registry.Add(&l.task)
 	go l.run()
 	if !tracked {
 		l.Close()
@@ -71,7 +72,7 @@ func (b *Backend) Listen(ctx context.Context, spec backend.ListenSpec) (backend.
 	}
 	if err := l.followPort(); err != nil {
 		l.Close()
-		return nil, interrupted(err, cmerr.PhaseBind, "cannot listen on %v", l.addr)
+		return nil, mpa.Interrupted(err, cmerr.PhaseBind, "cannot listen on %v", l.addr)
 	}
 	return l, nil
 }
@@ -81,7 +82,7 @@ func (b *Backend) Listen(ctx context.Context, spec backend.ListenSpec) (backend.
 func (l *listener) followPort() error {
 	index, err := l.backend.portOf(l.addr.Addr(), l.spec.Device)
 	if err == nil && index != 0 {
-		l.task.port.Store(int64(index))
+		l.task.Port.Store(int64(index))
 		_, err = l.backend.portOf(l.addr.Addr(), l.spec.Device)
 	}
 	return err
@@ -147,9 +148,9 @@ func (b *Backend) portOf(ip netip.Addr, device string) (int, error) {
 	return 0, nil
 }
 
-// run serves the lobby until the listener fails, and then clears up.
+// run runs the acceptor until the listener fails, and then clears up.
 func (l *listener) run() {
-	l.lobby.run()
+	l.acceptor.run()
 	l.mu.Lock()
 	var unseen []*request
 	for e := l.queue.Front(); e != nil; e = e.Next() {
@@ -158,13 +159,14 @@ func (l *listener) run() {
 	cause := l.err
 	l.mu.Unlock()
 	for _, r := range unseen {
-		r.abort(cause)
+		r.Abort(cause)
 	}
 	close(l.stopped)
-	l.backend.untrack(&l.task)
+	l.backend.registry.Remove(&l.task)
 }
 
-func (l *listener) abort(cause error) {
+// Abort implements [backend.Aborter].
+func (l *listener) Abort(cause error) {
 	l.fail(cmerr.Wrap(cause, cmerr.PhaseHandshake, "the listener on %v has stopped", l.addr))
 }
 
@@ -174,7 +176,7 @@ func (l *listener) fail(err error) {
 	if l.err == nil {
 		l.err = err
 		close(l.failed)
-		l.lobby.wake()
+		l.acceptor.wake()
 	}
 }
 
@@ -239,8 +241,8 @@ func (l *listener) signal() {
 	}
 }
 
-// offer queues a whole request.
-func (l *listener) offer(r *request) {
+// enqueue queues a whole request.
+func (l *listener) enqueue(r *request) {
 	r.listener = l
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/resolver"
 	"github.com/warpcm/warpcm/routing"
 )
@@ -55,8 +54,7 @@ func (b *Backend) portChanged(e resolver.PortEvent) {
 	w.mu.Unlock()
 
 	if e.Change == resolver.PortRemoved {
-		cause := cmerr.New(cmerr.PortRemoved, cmerr.PhaseHandshake, "port %s was removed", e.Port.Name)
-		b.abort(cause, func(t *task) bool { return t.port.Load() == int64(e.Port.Index) })
+		b.registry.RemovePort(e.Port)
 	}
 	for _, f := range watchers {
 		(*f)(e)

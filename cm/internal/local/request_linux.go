@@ -9,23 +9,22 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
-	"github.com/warpcm/warpcm/internal/deadline"
+	"github.com/warpcm/warpcm/internal/mpa"
 )
 
-// A request is a handshake in state awaitAnswer. Whoever claims it owns the
+// A request is a handshake in state mpa.AwaitAnswer. Whoever claims it owns the
 // handshake from then on.
 type request struct {
 	backend   *Backend
 	listener  *listener     // nil in streaming mode
 	queued    *list.Element // its place in listener.queue, under listener.mu
 	summary   backend.RequestInfo
-	task      task
-	accepting call
+	task      backend.Task
+	accepting backend.Call
 	handshake handshake
 
-	mu       sync.Mutex // guards the fields below
-	timer    deadline.Timer
-	timeout  time.Duration // timer's
+	mu       sync.Mutex  // guards the fields below
+	timer    *time.Timer // limits the wait for an answer
 	claimed  bool
 	expiry   error // why it ended without an answer
 	onExpiry []func(error)
@@ -34,23 +33,19 @@ type request struct {
 // open starts the wait for an answer.
 func (r *request) open(timeout time.Duration) {
 	h := &r.handshake
-	r.summary = backend.RequestInfo{Local: h.info.Local, Remote: h.info.Remote, Peer: h.peer}
-	r.task.port.Store(int64(h.info.Path.PortIndex))
-	r.task.owner = r
+	r.summary = backend.RequestInfo{Local: h.info.Local, Remote: h.info.Remote, Peer: h.Peer()}
+	r.task.Port.Store(int64(h.info.Path.PortIndex))
+	r.task.Owner = r
 
 	r.mu.Lock()
-	r.timeout = timeout
-	r.timer.Start(timeout, r)
-	tracked := r.backend.track(&r.task)
+	r.timer = time.AfterFunc(timeout, func() {
+		r.Abort(cmerr.New(cmerr.Timeout, cmerr.PhaseHandshake, "it was not answered within %v", timeout))
+	})
+	tracked := r.backend.registry.Add(&r.task)
 	r.mu.Unlock()
 	if !tracked {
-		go r.abort(backend.ManagerClosed(cmerr.PhaseHandshake)) // the listener's lock may be held
+		go r.Abort(backend.ManagerClosed(cmerr.PhaseHandshake)) // the listener's lock may be held
 	}
-}
-
-// Expire implements [deadline.Expirer].
-func (r *request) Expire() {
-	r.abort(cmerr.New(cmerr.Timeout, cmerr.PhaseHandshake, "it was not answered within %v", r.timeout))
 }
 
 // claim takes the one right to answer. expiry is the reason if there is to be
@@ -72,20 +67,20 @@ func (r *request) release() {
 	if r.listener != nil {
 		r.listener.release(r)
 	}
-	r.backend.untrack(&r.task)
+	r.backend.registry.Remove(&r.task)
 }
 
 // refuse rejects a claimed request. Merely closing would be taken for a peer
 // of revision 1, and draw a second request.
 func (r *request) refuse(offer *backend.Offer) {
 	h := &r.handshake
-	h.step(event{trigger: reject, offer: offer})
-	r.backend.takeLeave(h.socket, h.out)
+	h.Reject(offer)
+	r.backend.lingerClose(h)
 	r.release()
 }
 
-// abort rejects the request, unless it has been answered.
-func (r *request) abort(cause error) {
+// Abort rejects the request, unless it has been answered.
+func (r *request) Abort(cause error) {
 	cause = cmerr.Wrap(cause, cmerr.PhaseHandshake, "the request from %v has been rejected", r.summary.Remote)
 	watchers, err := r.claim(cause)
 	if err != nil {
@@ -138,30 +133,29 @@ func (r *request) Accept(ctx context.Context, offer backend.Offer) (backend.Link
 	}
 	b, h := r.backend, &r.handshake
 	var limit time.Duration
-	if r.listener != nil && h.peer.Nop != backend.NopNone {
+	if r.listener != nil && r.summary.Peer.PeerToPeer {
 		limit = r.listener.spec.HandshakeTimeout
 	}
-	r.accepting.port.Store(r.task.port.Load())
-	ctx = b.begin(ctx, &r.accepting, limit)
-	defer b.end(&r.accepting)
-	start := deadline.Now()
+	r.accepting.Port.Store(r.task.Port.Load())
+	ctx = b.registry.Begin(ctx, &r.accepting, limit)
+	defer r.accepting.End()
+	start := time.Now()
 	gone, err := r.prepareSocket(offer.DeadPeerTimeout)
-	if err = cmp.Or(causeOf(ctx), err); err != nil {
+	if err = cmp.Or(backend.CauseOf(ctx), err); err != nil {
 		r.refuse(&backend.Offer{})
-		return backend.Link{}, interrupted(err, cmerr.PhaseHandshake, "did not accept %v", h.remote)
+		return backend.Link{}, mpa.Interrupted(err, cmerr.PhaseHandshake, "did not accept %v", h.info.Remote)
 	}
 	defer r.release()
 
-	h.offer = offer // which spares it an allocation
-	h.step(event{trigger: accept, offer: &h.offer})
+	h.Accept(&offer)
 	h.drive(ctx)
-	if h.nop == backend.NopNone {
-		h.info.Steps.Handshake += deadline.Now() - start
+	if !r.summary.Peer.PeerToPeer {
+		h.info.Steps.Handshake += time.Since(start)
 	} else {
-		h.info.Steps.Nop = deadline.Now() - start
+		h.info.Steps.Nop = time.Since(start)
 	}
-	if gone && h.state == established {
-		h.fail(cmerr.New(cmerr.Reset, cmerr.PhaseHandshake, "%v closed the connection before it was accepted", h.remote))
+	if gone && h.State() == mpa.Established {
+		h.Broken(cmerr.New(cmerr.Reset, cmerr.PhaseHandshake, "it closed the connection before it was accepted"))
 	}
 	return b.finish(h)
 }
@@ -174,5 +168,5 @@ func (r *request) prepareSocket(deadPeer time.Duration) (gone bool, err error) {
 	if deadPeer != 0 {
 		err = d.limitSilence(deadPeer)
 	}
-	return r.summary.Peer.Nop == backend.NopNone && d.peerHasGone(), err
+	return !r.summary.Peer.PeerToPeer && d.peerHasGone(), err
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/resolver"
 )
 
@@ -19,10 +20,10 @@ func (b *Backend) Initiate(ctx context.Context, s backend.Socket, offer backend.
 		return backend.Link{}, err
 	}
 	c := new(initiation)
-	ctx = b.begin(ctx, &c.call, 0)
-	defer b.end(&c.call)
+	ctx = b.registry.Begin(ctx, &c.Call, 0)
+	defer c.End()
 	h := &c.handshake
-	if err := b.convert(ctx, &c.task, h, s, offer.DeadPeerTimeout); err != nil {
+	if err := b.convert(ctx, &c.Task, h, s, offer.DeadPeerTimeout); err != nil {
 		return backend.Link{}, err
 	}
 	h.initiate(ctx, &offer, func() error { return nil })
@@ -31,17 +32,17 @@ func (b *Backend) Initiate(ctx context.Context, s backend.Socket, offer backend.
 
 // Respond implements [backend.Backend].
 func (b *Backend) Respond(ctx context.Context, s backend.Socket) (backend.Request, error) {
-	c := new(call)
-	ctx = b.begin(ctx, c, 0)
-	defer b.end(c)
+	c := new(backend.Call)
+	ctx = b.registry.Begin(ctx, c, 0)
+	defer c.End()
 	r := &request{backend: b}
 	h := &r.handshake
-	if err := b.convert(ctx, &c.task, h, s, 0); err != nil {
+	if err := b.convert(ctx, &c.Task, h, s, 0); err != nil {
 		return nil, err
 	}
 	start := time.Now()
-	h.step(event{trigger: respond, offer: &backend.Offer{}})
-	if h.drive(ctx); h.state != awaitAnswer {
+	h.Respond(h.info.Remote, 0)
+	if h.drive(ctx); h.State() != mpa.AwaitAnswer {
 		_, err := b.finish(h)
 		return nil, err
 	}
@@ -51,7 +52,7 @@ func (b *Backend) Respond(ctx context.Context, s backend.Socket) (backend.Reques
 }
 
 // convert makes a caller's connected socket ready for a handshake.
-func (b *Backend) convert(ctx context.Context, t *task, h *handshake, s backend.Socket, deadPeer time.Duration) error {
+func (b *Backend) convert(ctx context.Context, t *backend.Task, h *handshake, s backend.Socket, deadPeer time.Duration) error {
 	d, err := adopt(s)
 	if err != nil {
 		return err
@@ -61,13 +62,12 @@ func (b *Backend) convert(ctx context.Context, t *task, h *handshake, s backend.
 		h.info.Remote = b.addrOf(peer)
 		h.info.Local, err = b.localAddr(d)
 	}
-	if err = cmp.Or(err, causeOf(ctx), d.tune(deadPeer)); err != nil {
+	if err = cmp.Or(err, backend.CauseOf(ctx), d.tune(deadPeer)); err != nil {
 		d.close()
-		return interrupted(err, cmerr.PhaseTCP, "cannot turn the TCP connection to RDMA")
+		return mpa.Interrupted(err, cmerr.PhaseTCP, "cannot turn the TCP connection to RDMA")
 	}
 	b.confirm(t, &h.info, d.query(h.info.Local.Addr().Is4()))
 	h.own(d)
-	h.remote = h.info.Remote
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/internal/poll"
 )
 
@@ -54,7 +55,7 @@ func (h *handshake) awaitTCP(ctx context.Context) error {
 	)
 	err := d.tcpInfo(&info)
 	if err == nil && info.State == unix.BPF_TCP_SYN_SENT {
-		cut = cmp.Or(h.socket.Drive(ctx, poll.Writable, synSent(d)), causeOf(ctx))
+		cut = cmp.Or(h.socket.Drive(ctx, poll.Writable, synSent(d)), backend.CauseOf(ctx))
 		err = d.tcpInfo(&info)
 	}
 	if err != nil {
@@ -90,6 +91,6 @@ func connectError(err error, info *backend.Info) error {
 	case cmerr.CodeOf(err) == cmerr.Timeout:
 		return cmerr.New(cmerr.Timeout, cmerr.PhaseTCP, "%v did not answer the TCP connection in time (%d SYNs left by %s): it is down, or a firewall drops them", remote, info.SYNRetries+1, path.Port)
 	default:
-		return interrupted(err, cmerr.PhaseTCP, "cannot connect to %v", remote)
+		return mpa.Interrupted(err, cmerr.PhaseTCP, "cannot connect to %v", remote)
 	}
 }

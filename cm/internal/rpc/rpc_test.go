@@ -20,6 +20,7 @@ import (
 	"github.com/warpcm/warpcm/api/cmerr"
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/resolver"
 	"github.com/warpcm/warpcm/routing"
 )
@@ -34,7 +35,7 @@ func filled[T any]() (v T) {
 		ip := netip.AddrFrom4([4]byte{192, 0, 2, n})
 		special := []any{
 			ip, netip.AddrPortFrom(ip, uint16(n)), netip.PrefixFrom(ip, 24), time.Duration(n) * time.Millisecond,
-			routing.HardwareAddrFrom([]byte{2, 0, 0, 0, 0, n}), routing.GID{n}, backend.NopRead,
+			routing.HardwareAddrFrom([]byte{2, 0, 0, 0, 0, n}), routing.GID{n}, mpa.NopRead,
 			resolver.OriginProbe, resolver.PortChanged, cmerr.PortRemoved, cmerr.PhaseNop,
 		}
 		for _, s := range special {
@@ -105,8 +106,9 @@ func TestEveryFieldTravels(t *testing.T) {
 	same(t, query, d.Query(wired(t, ResolveRequest(netip.IPv6Loopback(), query))))
 
 	link := filled[backend.Link]()
-	link.Info.Steps.Name, link.Info.Steps.Daemon = 0, 0 // the client's to measure
-	link.Handover.Peer = netip.AddrPort{}               // whoever starts the engine copies it from Info
+	link.Info.Steps.Name, link.Info.Steps.Daemon = 0, 0        // the client's to measure
+	link.Info.Peer.Reply, link.Info.Peer.Reject = false, false // an established connection implies them
+	link.Handover.Peer = netip.AddrPort{}                      // whoever starts the engine copies it from Info
 	same(t, link, d.Handoff(wired(t, Handoff(Connection(&link.Info, &link.Handover), &link.Handover))))
 	same(t, backend.Link{}, d.Connection(nil))
 

@@ -7,17 +7,19 @@ import (
 
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/mpa"
+	"github.com/warpcm/warpcm/internal/wire"
 	"github.com/warpcm/warpcm/transport"
 )
 
-var nopKinds = [...]backend.Nop{
-	pb.Nop_NOP_WRITE: backend.NopWrite,
-	pb.Nop_NOP_READ:  backend.NopRead,
-	pb.Nop_NOP_SEND:  backend.NopSend,
-	pb.Nop_NOP_NONE:  backend.NopNone,
+var nopKinds = [...]mpa.Nop{
+	pb.Nop_NOP_WRITE: mpa.NopWrite,
+	pb.Nop_NOP_READ:  mpa.NopRead,
+	pb.Nop_NOP_SEND:  mpa.NopSend,
+	pb.Nop_NOP_NONE:  mpa.NopNone,
 }
 
-func nops(set backend.Nop) (list []pb.Nop) {
+func nops(set mpa.Nop) (list []pb.Nop) {
 	for value, kind := range nopKinds {
 		if set&kind != 0 {
 			list = append(list, pb.Nop(value))
@@ -26,7 +28,7 @@ func nops(set backend.Nop) (list []pb.Nop) {
 	return list
 }
 
-func (d *Decoder) nops(list ...pb.Nop) (set backend.Nop) {
+func (d *Decoder) nops(list ...pb.Nop) (set mpa.Nop) {
 	for _, value := range list {
 		if value <= 0 || int(value) >= len(nopKinds) {
 			d.fail("nops holds %v, which is no kind of nop", value)
@@ -185,7 +187,7 @@ func Connection(info *backend.Info, h *transport.Handover) *pb.Connection {
 		Local:       AddrPort(info.Local),
 		Remote:      AddrPort(info.Remote),
 		Path:        Path(&info.Path),
-		MpaRevision: int32Of(info.Peer.Revision),
+		MpaRevision: int32(info.Peer.Revision),
 		Passive:     h.Passive,
 		Crc:         h.CRC,
 		MarkersIn:   h.MarkersIn,
@@ -201,11 +203,11 @@ func Connection(info *backend.Info, h *transport.Handover) *pb.Connection {
 	if p := &info.Peer; p.Revision != 0 {
 		m.Peer = &pb.Peer{
 			PrivateData: p.PrivateData,
-			MpaRevision: int32Of(p.Revision),
+			MpaRevision: int32(p.Revision),
 			Enhanced:    p.Enhanced,
-			Ird:         int32Of(p.IRD),
-			Ord:         int32Of(p.ORD),
-			Nops:        nops(p.Nop),
+			Ird:         int32(p.IRD),
+			Ord:         int32(p.ORD),
+			Nops:        nops(mpa.NopsOf(p)),
 			Crc:         p.CRC,
 			Markers:     p.Markers,
 		}
@@ -225,7 +227,7 @@ func Connection(info *backend.Info, h *transport.Handover) *pb.Connection {
 
 // Connection reads what [Connection] writes. The link has no socket.
 func (d *Decoder) Connection(m *pb.Connection) backend.Link {
-	p, s := m.GetPeer(), m.GetStepsUs()
+	s := m.GetStepsUs()
 	link := backend.Link{
 		Handover: transport.Handover{
 			Passive:    m.GetPassive(),
@@ -236,19 +238,10 @@ func (d *Decoder) Connection(m *pb.Connection) backend.Link {
 			ORD:        int(m.GetOrd()),
 		},
 		Info: backend.Info{
-			Local:  d.AddrPort("local", m.GetLocal()),
-			Remote: d.AddrPort("remote", m.GetRemote()),
-			Path:   d.Path(m.GetPath()),
-			Peer: backend.Peer{
-				PrivateData: privateData(p.GetPrivateData()),
-				Revision:    int(p.GetMpaRevision()),
-				Enhanced:    p.GetEnhanced(),
-				IRD:         int(p.GetIrd()),
-				ORD:         int(p.GetOrd()),
-				Nop:         d.nops(p.GetNops()...),
-				CRC:         p.GetCrc(),
-				Markers:     p.GetMarkers(),
-			},
+			Local:      d.AddrPort("local", m.GetLocal()),
+			Remote:     d.AddrPort("remote", m.GetRemote()),
+			Path:       d.Path(m.GetPath()),
+			Peer:       d.peer(m.GetPeer()),
 			FellBack:   m.GetFellBack(),
 			SYNRetries: int(m.GetSynRetries()),
 			Steps: backend.Steps{
@@ -265,6 +258,23 @@ func (d *Decoder) Connection(m *pb.Connection) backend.Link {
 		link.Info.Nop = d.nops(m.GetNop())
 	}
 	return link
+}
+
+// peer reads the description of a request or reply.
+func (d *Decoder) peer(m *pb.Peer) wire.MPAFrame {
+	f := wire.MPAFrame{
+		PrivateData: privateData(m.GetPrivateData()),
+		Revision:    uint8(m.GetMpaRevision()),
+		Enhanced:    m.GetEnhanced(),
+		IRD:         uint16(m.GetIrd()),
+		ORD:         uint16(m.GetOrd()),
+		CRC:         m.GetCrc(),
+		Markers:     m.GetMarkers(),
+	}
+	if m != nil {
+		mpa.NameNops(&f, d.nops(m.GetNops()...))
+	}
+	return f
 }
 
 // Handoff adds to a connection's message the rest of what an engine needs.

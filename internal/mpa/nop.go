@@ -1,10 +1,9 @@
-package local
+package mpa
 
 import (
 	"errors"
 
 	"github.com/warpcm/warpcm/api/cmerr"
-	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/internal/wire"
 )
 
@@ -20,30 +19,30 @@ const (
 	nopSTag = 1
 )
 
-// sendNop sends the initiator's nop, if there is to be one. A Send or a Read
-// takes its queue's first sequence number.
-func (m *machine) sendNop() {
-	switch m.nop {
-	case backend.NopWrite:
+// sendNop sends the initiator's nop, if there is to be one (RFC 6581, section
+// 9.2). A Send or a Read takes its queue's first sequence number.
+func (m *Machine) sendNop() {
+	switch m.terms.Nop {
+	case NopWrite:
 		m.sendSegment(wire.Header{Opcode: wire.OpWrite, STag: nopSTag}, nil)
-	case backend.NopSend:
+	case NopSend:
 		m.sendSegment(wire.Header{Opcode: wire.OpSend, MSN: 1}, nil)
-		m.handover.Sent.Sends = 1
-	case backend.NopRead:
+		m.terms.Sent.Sends = 1
+	case NopRead:
 		read := wire.ReadRequest{SinkSTag: nopSTag, SourceSTag: nopSTag}
 		m.sendSegment(wire.Header{Opcode: wire.OpReadRequest, MSN: 1}, read.Append(nil))
-		m.handover.Sent.Reads, m.handover.ReadNopDue = 1, true
+		m.terms.Sent.Reads, m.terms.ReadNopDue = 1, true
 	}
 }
 
-func (m *machine) sendSegment(h wire.Header, payload []byte) {
+func (m *Machine) sendSegment(h wire.Header, payload []byte) {
 	h.Last = true
 	m.out = m.tx.AppendSegment(m.out, &h, payload)
 }
 
 // readNop takes the initiator's first FPDU, which is the nop that the reply
-// named or else a Terminate.
-func (m *machine) readNop(e event) {
+// named or else a Terminate (RFC 6581, section 9.3).
+func (m *Machine) readNop(e event) {
 	m.in = append(m.in, e.data...)
 	size := m.rx.Need(m.in)
 	var err error
@@ -56,12 +55,12 @@ func (m *machine) readNop(e event) {
 		err = m.takeFirstFPDU(m.in[:size])
 	}
 	if cause, ok := errors.AsType[wire.Cause](err); ok {
-		m.terminate(cause, cmerr.New(cmerr.Terminated, cmerr.PhaseNop, "the first message from %v is not the agreed %v nop: sent Terminate %v", m.remote, m.nop, cause))
+		m.terminate(cause, cmerr.New(cmerr.Terminated, cmerr.PhaseNop, "the first message from %v is not the agreed %v nop: sent Terminate %v", m.remote, m.terms.Nop, cause))
 	}
 }
 
 // takeFirstFPDU ends the handshake, unless it returns a wire.Cause to send.
-func (m *machine) takeFirstFPDU(fpdu []byte) error {
+func (m *Machine) takeFirstFPDU(fpdu []byte) error {
 	segment, err := m.rx.Open(fpdu)
 	if err != nil {
 		return err
@@ -77,11 +76,11 @@ func (m *machine) takeFirstFPDU(fpdu []byte) error {
 		return nil
 	case !h.Last:
 		return wire.NoSharedNop
-	case m.nop == backend.NopWrite && h.Opcode == wire.OpWrite && len(payload) == 0:
-	case m.nop == backend.NopSend && (h.Opcode == wire.OpSend || h.Opcode == wire.OpSendSE) && first && len(payload) == 0:
-		m.handover.Received.Sends = 1
-	case m.nop == backend.NopRead && h.Opcode == wire.OpReadRequest && first && read.Parse(payload) == nil && read.Size == 0:
-		m.handover.Received.Reads = 1
+	case m.terms.Nop == NopWrite && h.Opcode == wire.OpWrite && len(payload) == 0:
+	case m.terms.Nop == NopSend && (h.Opcode == wire.OpSend || h.Opcode == wire.OpSendSE) && first && len(payload) == 0:
+		m.terms.Received.Sends = 1
+	case m.terms.Nop == NopRead && h.Opcode == wire.OpReadRequest && first && read.Parse(payload) == nil && read.Size == 0:
+		m.terms.Received.Reads = 1
 		m.sendSegment(wire.Header{Opcode: wire.OpReadResponse, STag: read.SinkSTag, Offset: read.SinkOffset}, nil)
 	default:
 		return wire.NoSharedNop
@@ -90,8 +89,9 @@ func (m *machine) takeFirstFPDU(fpdu []byte) error {
 	return nil
 }
 
-// terminated reports the peer's Terminate, which gets no answer.
-func (m *machine) terminated(payload []byte) {
+// terminated reports the peer's Terminate, which gets no answer (RFC 5040,
+// section 5.4).
+func (m *Machine) terminated(payload []byte) {
 	cause, ok := wire.ParseTerminate(payload)
 	if !ok {
 		m.fail(cmerr.New(cmerr.Terminated, cmerr.PhaseNop, "%v sent a Terminate without a cause in place of its nop", m.remote))

@@ -1,0 +1,142 @@
+package backend
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/transport"
+)
+
+// A connection is a queue pair in a registry. It stays there until its socket
+// is closed, which may be a while after its end.
+type connection struct {
+	registry  *Registry
+	qp        *transport.QP
+	tracker   Tracker // may be nil
+	remote    netip.AddrPort
+	port      string
+	portIndex int
+
+	starting sync.Mutex // held while qp is being started; guards started
+	started  bool
+}
+
+// Start gives qp the link that the call has made, and registers it. It fails if
+// the registry is shut, if the link's port has vanished during the call, or if qp
+// has been connected or closed meanwhile. It then abandons the link, and leaves qp
+// as it was. Either way the link's tracker hears of the end.
+func (c *Call) Start(link *Link, qp *transport.QP) error {
+	r, path := c.registry, &link.Info.Path
+	conn := &connection{registry: r, qp: qp, tracker: link.Tracker, remote: link.Info.Remote, port: path.Port, portIndex: path.PortIndex}
+	conn.starting.Lock()
+	defer conn.starting.Unlock()
+	err := conn.checkQP()
+	if err == nil {
+		err = c.register(conn)
+	}
+	if err != nil {
+		r.Abandon(link, err)
+		return err
+	}
+	link.Handover.Peer = link.Info.Remote
+	if err := qp.Start(link.Socket, link.Handover); err != nil {
+		if lost := conn.checkQP(); lost != nil {
+			err = lost
+		}
+		conn.report(err)
+		conn.unregister()
+		return err
+	}
+	conn.started = true
+	qp.AfterEnd(conn.ended)
+	return nil
+}
+
+// register claims the queue pair, so that of two set-ups that were given the
+// same one, the loser still has its socket to abandon.
+func (c *Call) register(conn *connection) error {
+	r := c.registry
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.shut:
+		return ManagerClosed(cmerr.PhaseHandshake)
+	case slices.Contains(c.removedPorts, conn.portIndex):
+		return conn.portRemoved()
+	case r.connections[conn.qp] != nil:
+		return conn.taken()
+	}
+	r.connections[conn.qp] = conn
+	return nil
+}
+
+// LiveQPs returns the registered queue pairs that have not ended.
+func (r *Registry) LiveQPs() []*transport.QP {
+	r.mu.Lock()
+	connections := slices.Collect(maps.Values(r.connections))
+	r.mu.Unlock()
+	var live []*transport.QP
+	for _, c := range connections {
+		if c.awaitStart() && c.qp.State() != transport.Ended {
+			live = append(live, c.qp)
+		}
+	}
+	return live
+}
+
+// awaitStart reports whether the queue pair got the link. One that did not is
+// still the application's.
+func (c *connection) awaitStart() bool {
+	c.starting.Lock()
+	defer c.starting.Unlock()
+	return c.started
+}
+
+func (c *connection) abortForPort() {
+	if c.awaitStart() {
+		c.qp.Abort(c.portRemoved())
+	}
+}
+
+func (c *connection) ended() {
+	c.report(c.qp.Err())
+	c.unregister()
+}
+
+func (c *connection) report(cause error) {
+	if c.tracker != nil {
+		c.tracker.Ended(cause)
+	}
+}
+
+func (c *connection) unregister() {
+	r := c.registry
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.connections, c.qp)
+	r.removed.Broadcast()
+}
+
+// checkQP fails if the queue pair was lost during the handshake. The code is
+// not cmerr.Invalid, which promises that nothing was sent.
+func (c *connection) checkQP() error {
+	switch c.qp.State() {
+	case transport.Unconnected:
+		return nil
+	case transport.Ended:
+		return cmerr.New(cmerr.Closed, cmerr.PhaseHandshake, "the queue pair ended during the set-up with %v", c.remote)
+	default:
+		return c.taken()
+	}
+}
+
+func (c *connection) taken() error {
+	return cmerr.New(cmerr.InUse, cmerr.PhaseHandshake, "another connection took the queue pair during the set-up with %v", c.remote)
+}
+
+func (c *connection) portRemoved() error {
+	return cmerr.New(cmerr.PortRemoved, cmerr.PhaseData, "the connection to %v is lost: port %s was removed", c.remote, c.port)
+}

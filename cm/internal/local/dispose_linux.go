@@ -1,0 +1,116 @@
+package local
+
+import (
+	"context"
+	"io"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/mpa"
+)
+
+// This file closes the sockets of handshakes that have failed. No caller waits.
+
+const (
+	// withdrawTime is how long a request that has been given up waits for its
+	// reply. Linux replies when its program accepts, which is usually at once.
+	withdrawTime = 2 * time.Second
+
+	// A socket that has sent a reject or a Terminate waits this long for the
+	// peer's close. At most so many wait at once; the rest close right away.
+	lingerTime   = 2 * time.Second
+	maxLingering = 256
+)
+
+// longAgo is a deadline that wakes whoever waits.
+var longAgo = time.Unix(1, 0)
+
+// dispose takes over a failed handshake. If the responder may be waiting for a
+// nop or about to read one, the socket is held: closing the backend waits for it.
+func (b *Backend) dispose(h *handshake) {
+	if h.State() == mpa.Closed && !h.PeerAwaitsNop() {
+		b.lingerClose(h)
+	} else if !b.registry.Hold(h.withdraw) {
+		h.flush()
+		h.socket.Close()
+	}
+}
+
+// withdraw does what the peer is still owed, and closes the socket. It takes at
+// most withdrawTime, and then the engine's hold or lingerTime.
+func (h *handshake) withdraw() {
+	ctx, cancel := context.WithTimeout(context.Background(), withdrawTime)
+	defer cancel()
+	if h.drive(ctx); h.State() == mpa.Abandoned {
+		link := h.link()
+		link.Close()
+		return
+	}
+	if len(h.Output()) == 0 {
+		h.closeNow()
+		return
+	}
+	file := h.socket.File()
+	defer file.Close()
+	_ = file.SetDeadline(time.Now().Add(lingerTime))
+	awaitClose(file, h.Output(), !h.PeerAwaitsNop())
+}
+
+// closeNow closes with a FIN. Unread input would turn that into a reset.
+func (h *handshake) closeNow() {
+	h.descriptor.discardInput()
+	h.socket.Close()
+}
+
+// A lingeringSocket waits for the peer's close.
+type lingeringSocket struct {
+	backend.Task
+	file *os.File
+}
+
+// Abort implements [backend.Aborter].
+func (l *lingeringSocket) Abort(error) { _ = l.file.SetDeadline(longAgo) }
+
+// lingerClose sends h's reject or Terminate, if it has one, and closes the
+// socket. Input that met a closed socket would draw a reset, which can overtake
+// that message, so the socket lingers until the peer has closed too (RFC 5040,
+// section 6.2.1). Closing the backend cuts the wait short.
+func (b *Backend) lingerClose(h *handshake) {
+	if len(h.Output()) == 0 {
+		h.closeNow()
+		return
+	}
+	h.flush()
+	h.descriptor.discardInput()
+	l, rest := &lingeringSocket{file: h.socket.File()}, h.Output()
+	l.Owner = l
+	release := func() {
+		l.file.Close()
+		b.lingering.Add(-1)
+		b.registry.Remove(&l.Task)
+	}
+	_ = l.file.SetDeadline(time.Now().Add(lingerTime))
+	if b.lingering.Add(1) > maxLingering || !b.registry.Add(&l.Task) {
+		release()
+		return
+	}
+	go func() {
+		defer release()
+		awaitClose(l.file, rest, true)
+	}()
+}
+
+// awaitClose writes out, with a FIN behind it if fin is set, and discards input
+// until the peer's close or the file's deadline.
+func awaitClose(file *os.File, out []byte, fin bool) {
+	if len(out) > 0 {
+		_, _ = file.Write(out)
+	}
+	if fin {
+		_ = control(file, func(d descriptor) { _ = unix.Shutdown(d.fd, unix.SHUT_WR) })
+	}
+	_, _ = io.Copy(io.Discard, struct{ io.Reader }{file})
+}

@@ -2,13 +2,9 @@
 
 package transport
 
-import (
-	"io"
-
-	"github.com/warpcm/warpcm/internal/poll"
-)
+import "io"
 
 // attach makes conn qp's link. Without epoll every stream is pumped.
-func attach(conn io.ReadWriteCloser, qp *QP) (link, *poll.Source, error) {
-	return newPump(conn, qp), nil, nil
+func attach(conn io.ReadWriteCloser, qp *QP) (link, error) {
+	return newPump(conn, (*handler)(qp)), nil
 }

@@ -3,7 +3,8 @@ package transport
 import (
 	"context"
 
-	"github.com/warpcm/warpcm/internal/poll"
+	"github.com/warpcm/warpcm/internal/buffer"
+	"github.com/warpcm/warpcm/internal/rdmap"
 )
 
 // Send sends b as one message. See [QP.Do].
@@ -31,8 +32,8 @@ func (qp *QP) Read(ctx context.Context, b []byte, remote Remote) error {
 //
 // If ctx ends first, a request that has not started is withdrawn, and the
 // response to a Read or an atomic is discarded when it comes. A message that the
-// engine has wholly taken will be sent, so Do succeeds. Only one that is partly
-// sent ends the connection.
+// engine has wholly taken will be sent, so Do succeeds, unless a posted Read ahead
+// of it is still filling its buffer. Only one that is partly sent ends the connection.
 func (qp *QP) Do(ctx context.Context, wr SendWR) (Completion, error) {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
@@ -50,70 +51,33 @@ func (qp *QP) Do(ctx context.Context, wr SendWR) (Completion, error) {
 func (qp *QP) Drain(ctx context.Context) error {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
-	if qp.sq.unsent.len+qp.sq.sent.len == 0 && qp.ending.cause == nil {
+	if !qp.core.SendsPending() && qp.core.Err() == nil {
 		return nil
 	}
-	return qp.do(ctx, &sendWork{op: barrier}).Err
+	return qp.do(ctx, rdmap.NewWork(rdmap.Barrier)).Err
 }
 
-func (qp *QP) do(ctx context.Context, w *sendWork) Completion {
-	waiter := poll.NewWaiter()
-	defer waiter.Free()
-	w.waiter = waiter
-	if ctx.Err() == nil {
-		qp.enqueue(w)
-		qp.settle()
-		qp.await(ctx, waiter)
-	}
-	withdrawn := !waiter.Woken()
-	if withdrawn {
-		qp.withdraw(ctx, w)
-	}
-	var c Completion
-	w.report(qp, &c)
-	if !w.abandoned {
-		qp.sq.free(w)
-	}
-	if withdrawn {
-		qp.retire() // w may have held up others
-		qp.settle()
-	}
-	return c
-}
-
-// withdraw takes the request of a cancelled call out of the send queue, and sets its result.
-func (qp *QP) withdraw(ctx context.Context, w *sendWork) {
-	sq := &qp.sq
+// do posts w, waits for it and frees it. It releases qp.mu while it waits.
+func (qp *QP) do(ctx context.Context, w *rdmap.Work) (c Completion) {
 	doing := "draining the send queue"
-	if w.op != barrier {
-		doing = w.op.String()
+	if w.Op != rdmap.Barrier {
+		doing = Op(w.Op).String()
 	}
-	partlySent := qp.tx.midMessage && !qp.tx.responding && sq.unsent.len > 0 && *sq.unsent.at(0) == w
-	switch {
-	case partlySent:
-		err := interrupted(ctx, "the connection was aborted in the middle of a "+doing)
-		w.err = err
-		qp.end(err, reset)
-		sq.unsent.pop()
-	case !remove(&sq.sent, w):
-		w.err = interrupted(ctx, doing)
-		remove(&sq.unsent, w)
-	case w.asking || w.op == barrier || qp.tx.err != nil || qp.ending.cause != nil:
-		w.err = interrupted(ctx, doing)
-		w.abandoned, w.waiter = w.asking, nil
-		w.data.release()
+	call := newCall()
+	if w.Caller = call; ctx.Err() != nil {
+		w.Err = interrupted(ctx, doing)
+	} else {
+		qp.core.PostSend(w)
+		qp.update()
+		if qp.await(ctx, call); !call.done.Load() {
+			qp.core.CancelSend(w, interrupted(ctx, doing))
+			qp.update()
+		}
 	}
-}
-
-// await releases qp.mu until w is woken or ctx ends.
-func (qp *QP) await(ctx context.Context, w *poll.Waiter) {
-	if w.Woken() {
-		return
-	}
-	source := qp.source
-	qp.mu.Unlock()
-	source.Wait(ctx, w, qp.config.BusyPoll)
-	qp.mu.Lock()
+	qp.report(w, &c)
+	w.Free()
+	call.free()
+	return c
 }
 
 // Recv waits for the next message, copies it to buf and returns its length. A
@@ -123,14 +87,18 @@ func (qp *QP) await(ctx context.Context, w *poll.Waiter) {
 //
 // If ctx ends first, no message is consumed. Once Recv returns, buf is never touched.
 func (qp *QP) Recv(ctx context.Context, buf []byte) (int, error) {
-	qp.mu.Lock()
-	defer qp.mu.Unlock()
-	r := qp.rq.newWork()
-	defer qp.rq.free(r)
-	buf = buf[:min(len(buf), maxMessage)]
-	_ = r.data.set(buf, nil) // one buffer of that size is always valid
-	qp.recv(ctx, r, buf)
-	return r.result.Len, r.result.Err
+	w := rdmap.NewWork(rdmap.Recv)
+	defer w.Free()
+	buf = buf[:min(len(buf), rdmap.MaxMessage)]
+	_ = w.SetBuffers(buf, nil) // one buffer of that size is always valid
+	c := qp.recv(ctx, w, buf)
+	if c.Err != nil || w.Held.Size() == 0 {
+		return c.Len, c.Err
+	}
+	if fault := buffer.Guard(func() { w.Held.CopyTo(buf) }); fault != nil {
+		qp.locked(func(core *rdmap.Conn) { c = Completion{Err: core.ReceiveFaulted(fault)} })
+	}
+	return c.Len, c.Err
 }
 
 // RecvMessage is like [QP.Recv], but returns the message in a new slice. One
@@ -143,51 +111,39 @@ func (qp *QP) RecvMessage(ctx context.Context) ([]byte, error) {
 // RecvCompletion is like [QP.RecvMessage], and also returns the completion,
 // which tells of immediate data and invalidation.
 func (qp *QP) RecvCompletion(ctx context.Context) ([]byte, Completion, error) {
-	qp.mu.Lock()
-	r := qp.rq.newWork()
-	r.own, r.data.len = true, qp.config.MaxMessage
-	qp.recv(ctx, r, nil)
-	held, result := r.held, r.result
-	r.held = nil
-	qp.rq.free(r)
-	qp.mu.Unlock()
-
-	defer held.free()
-	if result.Err != nil {
-		return nil, result, result.Err
+	w := rdmap.NewWork(rdmap.Recv)
+	defer w.Free()
+	w.HoldUpTo(qp.config.MaxMessage)
+	c := qp.recv(ctx, w, nil)
+	if c.Err != nil {
+		return nil, c, c.Err
 	}
-	return append([]byte{}, held.bytes()...), result, nil
+	message := make([]byte, c.Len)
+	w.Held.CopyTo(message)
+	return message, c, nil
 }
 
-// recv leaves its result in r. The message goes to buf, unless r holds it itself.
-// It releases qp.mu while it waits.
-func (qp *QP) recv(ctx context.Context, r *recvWork, buf []byte) {
-	if qp.config.SRQ != nil {
-		r.fail(errHasSRQ)
-		return
-	}
-	r.waiter = poll.NewWaiter()
-	defer r.waiter.Free()
-	rq := &qp.rq
-	if ctx.Err() == nil {
-		rq.posted.push(r)
-		qp.receivesChanged()
-		qp.await(ctx, r.waiter)
-	}
-	if r.waiter.Woken() {
-		return
-	}
-
-	remove(&rq.posted, r)
-	if rq.current == r {
-		// The part that has arrived becomes an early message, for the next receive.
-		early := rq.newEarlyMessage()
-		if early.header = r.header; r.own {
-			buf = r.held.bytes()
+// recv posts w, whose buffer is buf, and waits for it. The message may be in w.Held.
+func (qp *QP) recv(ctx context.Context, w *rdmap.Work, buf []byte) (c Completion) {
+	const doing = "waiting for a message"
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	call := newCall()
+	defer call.free()
+	switch w.Caller = call; {
+	case qp.config.SRQ != nil:
+		w.Err = errHasSRQ
+	case ctx.Err() != nil:
+		w.Err = interrupted(ctx, doing)
+	default:
+		qp.core.AddRecv(w)
+		qp.core.Resume()
+		qp.update()
+		if qp.await(ctx, call); !call.done.Load() {
+			qp.core.CancelRecv(w, buf, interrupted(ctx, doing))
+			qp.update()
 		}
-		early.store(buf[:r.result.Len])
-		rq.current = early
-		qp.receivesChanged()
 	}
-	r.fail(interrupted(ctx, "waiting for a message"))
+	qp.report(w, &c)
+	return c
 }

@@ -3,120 +3,104 @@ package transport
 import (
 	"context"
 	"errors"
+	"io"
 
 	"github.com/warpcm/warpcm/api/cmerr"
-	"github.com/warpcm/warpcm/internal/deadline"
-	"github.com/warpcm/warpcm/internal/poll"
-	"github.com/warpcm/warpcm/internal/qphook"
+	"github.com/warpcm/warpcm/internal/rdmap"
 )
 
-// A manner is a way to let go of the socket. A later one overrides an earlier.
-type manner uint8
-
-const (
-	// graceful writes what is staged, shuts the write side, and discards input
-	// until the peer's FIN. A plain close would answer late input with a reset,
-	// which destroys what the peer has not read yet.
-	graceful   manner = iota
-	dropOutput        // close now
-	reset             // close now, and let the peer know that it was not orderly
-)
-
-// An ending is the state of a QP's end, which has two steps: its work is
+// An ending has those who are told of a QP's end. That has two steps: its work is
 // flushed, and then, perhaps much later, its socket is closed.
 type ending struct {
-	cause *cmerr.Error // the first reason to end; nil until there is one
-	how   manner
-
-	// After Close, until the peer has closed too, input is searched for a
-	// Terminate, and lost is why the peer may not have all that was sent.
-	listening bool
-	lost      error
-
-	shut    bool           // the write side is shut
-	timed   bool           // timer has been started
-	timer   deadline.Timer // gives up on the peer
-	closers []*poll.Waiter // calls that wait for the socket to be closed
-
-	// Those who are told of the first step.
-	done     chan struct{} // made when first asked for
-	observer qphook.Observer
-	after    []func()
+	ended, closed signal
+	after         []func()
+	reported      bool // a Close or Shutdown has returned
 }
 
-// Close is [QP.Shutdown] with the limit of [QPConfig.CloseTimeout].
-func (qp *QP) Close() error {
-	qp.mu.Lock()
-	defer qp.mu.Unlock()
-	qp.limitClose()
-	return qp.shutdown(context.Background())
-}
+// Close is [QP.Shutdown] with the limit of [QPConfig.CloseTimeout]. It also waits
+// out the hold of [Handover.HoldClose], so the socket is closed when it returns.
+func (qp *QP) Close() error { return qp.close(context.Background(), true) }
 
 // Shutdown ends the connection in an orderly way. It flushes the receives and
 // drops unread messages, lets the work in the send queue complete, and waits for
 // the peer to close too. So what was sent before it is not lost, even if the
-// program exits as soon as it returns.
+// program exits as soon as it returns. It may be called in any state.
 //
-// It returns an error only if the peer may not have it all: the connection broke
-// or was terminated meanwhile, or time ran out while the peer was not reading. If
-// work was still queued then, the connection is reset. Either way the socket is
-// closed. It may be called in any state, more than once. A QP that has ended
-// by itself closes its own socket, and needs neither this call nor Close.
-func (qp *QP) Shutdown(ctx context.Context) error {
+// Nil means that the peer's TCP has acknowledged every Send and Write, and that the
+// peer has refused none. An error means that the peer may lack some, whether the QP
+// ended during the call or before it. Only the first Close or Shutdown reports that,
+// and those that overlap it; later ones return nil.
+//
+// If ctx ends while work is still queued, the connection is reset. If it ends during
+// the hold of [Handover.HoldClose], the socket is closed later; see [QP.WaitClosed].
+// A QP that has ended by itself closes its own socket.
+func (qp *QP) Shutdown(ctx context.Context) error { return qp.close(ctx, false) }
+
+func (qp *QP) close(ctx context.Context, bounded bool) error {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
-	return qp.shutdown(ctx)
-}
-
-func (qp *QP) shutdown(ctx context.Context) error {
-	e := &qp.ending
-	qp.dropEarly()
-	open := qp.link != nil
-	switch {
-	case qp.state == Connected && e.cause == nil:
-		qp.state = Closing
-		qp.flushReceives(errClosed)
-		qp.resume()
-	case qp.state == Unconnected:
-		qp.end(errClosed, dropOutput)
-	}
-	qp.settle()
-
-	if qp.link != nil {
-		w := poll.NewWaiter()
-		defer w.Free()
-		e.closers = append(e.closers, w)
-		if qp.await(ctx, w); !w.Woken() {
-			qp.giveUp(interrupted(ctx, "closing, while the peer had not taken all that was sent"))
-			qp.settle()
-			// Only a read or write that is under way can delay the rest.
-			qp.await(context.WithoutCancel(ctx), w)
+	first := !qp.end.reported
+	qp.core.Close(bounded)
+	qp.update()
+	if !qp.awaitClosed(ctx) {
+		qp.core.GiveUp(interrupted(ctx, "closing"))
+		if qp.update(); qp.io.closeDue { // only a read or write that is under way can delay it
+			qp.awaitClosed(context.Background())
 		}
 	}
-	if !open {
-		return nil
+	qp.end.reported = true
+	if loss := qp.core.Loss(); first && loss != nil {
+		return loss
 	}
-	return e.lost
+	return nil
 }
+
+// CloseSend starts an orderly close, and does not wait. The work in the send queue
+// is finished, and later work is never sent. Unlike Shutdown it lets the QP receive
+// until the peer has closed too, which any iWARP peer does in turn; receives then
+// fail with io.EOF. A later Close or Shutdown ends that wait, and gives the outcome.
+func (qp *QP) CloseSend() { qp.locked((*rdmap.Conn).CloseSend) }
 
 // Abort ends the QP at once, flushes its work and resets the connection. Unless
 // the QP has ended already, cause becomes its error; nil means cmerr.Closed.
-// Messages that have arrived can still be received.
+// Messages that have arrived can still be received. With [Handover.HoldClose] the
+// reset may come later, so call [QP.WaitClosed] or Close before the program exits.
 func (qp *QP) Abort(cause error) {
 	e, ok := errors.AsType[*cmerr.Error](cause)
 	switch {
 	case cause == nil:
-		e = errClosed
+		e = rdmap.ErrClosed
 	case !ok || e.Error() != cause.Error():
 		e = cmerr.Wrap(cause, cmerr.PhaseData, "the connection was aborted")
 	}
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
-	qp.end(e, reset)
-	for qp.tx.busy || qp.rx.busy {
-		qp.free.Wait()
+	qp.core.Abort(e)
+	if qp.update(); qp.io.closeDue {
+		qp.awaitClosed(context.Background())
 	}
-	qp.settle()
+}
+
+// WaitClosed waits until the QP has ended and its socket is closed. It ends nothing
+// and drops no message. It fails only if ctx ends first.
+func (qp *QP) WaitClosed(ctx context.Context) error {
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	if !qp.awaitClosed(ctx) {
+		return interrupted(ctx, "waiting for the socket to close")
+	}
+	return nil
+}
+
+// awaitClosed releases qp.mu until the socket is closed, and reports false if ctx ends first.
+func (qp *QP) awaitClosed(ctx context.Context) bool {
+	if s := &qp.end.closed; !s.fired {
+		closed := s.channel()
+		qp.mu.Unlock()
+		qp.sleep(ctx, closed)
+		qp.mu.Lock()
+	}
+	return qp.end.closed.fired
 }
 
 // Done returns a channel that is closed when the QP has ended and all its work
@@ -124,13 +108,7 @@ func (qp *QP) Abort(cause error) {
 func (qp *QP) Done() <-chan struct{} {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
-	e := &qp.ending
-	if e.done == nil {
-		if e.done = make(chan struct{}); qp.state == Ended {
-			close(e.done)
-		}
-	}
-	return e.done
+	return qp.end.ended.channel()
 }
 
 // Err returns nil until the QP has ended, and then the reason: io.EOF if the
@@ -141,10 +119,18 @@ func (qp *QP) Done() <-chan struct{} {
 func (qp *QP) Err() error {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
-	if qp.state != Ended {
+	return qp.err()
+}
+
+func (qp *QP) err() error {
+	switch cause := qp.core.Err(); cause {
+	case nil:
 		return nil
+	case rdmap.ErrPeerClosed:
+		return io.EOF
+	default:
+		return cause
 	}
-	return orEOF(qp.ending.cause)
 }
 
 // AfterEnd runs f in a goroutine of its own once the QP has ended, which may be
@@ -152,154 +138,9 @@ func (qp *QP) Err() error {
 func (qp *QP) AfterEnd(f func()) {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
-	if qp.state == Ended {
+	if qp.end.ended.fired {
 		go f()
 		return
 	}
-	qp.ending.after = append(qp.ending.after, f)
-}
-
-func init() { qphook.Observe = func(qp any, o qphook.Observer) { qp.(*QP).observe(o) } }
-
-func (qp *QP) observe(o qphook.Observer) {
-	qp.mu.Lock()
-	defer qp.mu.Unlock()
-	if qp.state == Ended {
-		o.Ended(orEOF(qp.ending.cause))
-		return
-	}
-	qp.ending.observer = o
-}
-
-// end records a reason to end. The next settle acts on it.
-func (qp *QP) end(cause *cmerr.Error, how manner) {
-	e := &qp.ending
-	if e.listening && cause != errClosed && qp.stats.Sent.Sends+qp.stats.Sent.Writes > 0 {
-		e.lost = cause
-	}
-	e.listening = false
-	if e.cause == nil {
-		e.cause = cause
-	}
-	if e.how = max(e.how, how); e.how == graceful {
-		qp.limitClose()
-	}
-}
-
-// limitClose starts the clock on closing the socket, unless it is running.
-func (qp *QP) limitClose() {
-	if qp.link == nil || qp.ending.timed {
-		return
-	}
-	qp.ending.timed = true
-	qp.ending.timer.Start(qp.config.CloseTimeout, (*closeTimeout)(qp))
-}
-
-// A closeTimeout is a QP that has waited long enough to close its socket.
-type closeTimeout QP
-
-func (t *closeTimeout) Expire() {
-	qp := (*QP)(t)
-	qp.locked(func() {
-		qp.giveUp(qp.failure(cmerr.Timeout, "closing: the peer did not take all that was sent within %v", qp.config.CloseTimeout))
-	})
-}
-
-// giveUp stops waiting for the peer. If the kernel has all our output, it goes
-// on trying to deliver that after the close.
-func (qp *QP) giveUp(cause *cmerr.Error) {
-	switch {
-	case qp.link == nil:
-	case !qp.ending.shut:
-		qp.end(cause, reset)
-	case qp.link.delivered():
-		qp.end(errClosed, dropOutput)
-	default:
-		qp.end(cause, dropOutput)
-	}
-}
-
-// windDown takes whichever steps of the end have become possible.
-func (qp *QP) windDown() {
-	e, tx := &qp.ending, &qp.tx
-	if e.cause == nil {
-		qp.flushReceives(errClosed)
-		if !qp.sq.finished() || qp.serving.requests.len > 0 || tx.staging != nil {
-			return
-		}
-		qp.end(errClosed, graceful)
-		e.listening = true
-	}
-	if tx.busy {
-		return // its write may yet complete requests; it settles afterwards
-	}
-	qp.flush()
-	if qp.link == nil {
-		return
-	}
-
-	written := tx.staging == nil && tx.terminate == nil || tx.err != nil
-	switch {
-	case e.how > graceful, written && qp.rx.eof:
-		if !qp.rx.busy {
-			qp.closeSocket()
-		}
-	case written && !e.shut:
-		e.shut = true
-		qp.link.closeWrite()
-	}
-	if !qp.rx.busy && !e.listening {
-		qp.rx.dropInput()
-	}
-}
-
-// flush completes all work, and the first time announces the end.
-func (qp *QP) flush() {
-	e := &qp.ending
-	first := qp.state != Ended
-	if first {
-		qp.pd.unbind(qp)
-		qp.retire()
-		if qp.state == Closing && (!qp.sq.finished() || qp.tx.staging != nil && e.cause != errPeerClosed) {
-			e.lost = e.cause
-		}
-	}
-	qp.flushSends(e.cause)
-	qp.flushReceives(e.cause)
-	if !first {
-		return
-	}
-
-	qp.state = Ended
-	qp.opening.end()
-	qp.rx.stallTimer.Stop()
-	qp.serving.requests = queue[request]{}
-	if qp.config.SRQ != nil {
-		qp.config.SRQ.forget(qp)
-	}
-	if qp.config.ReportEnd {
-		qp.config.homeCQ().push(&Completion{Op: End, QP: qp, Err: orEOF(e.cause)})
-	}
-	if e.observer != nil {
-		e.observer.Ended(orEOF(e.cause))
-	}
-	if e.done != nil {
-		close(e.done)
-	}
-	for _, f := range e.after {
-		go f()
-	}
-	e.observer, e.after = nil, nil
-}
-
-func (qp *QP) closeSocket() {
-	e := &qp.ending
-	qp.link.close(e.how == reset)
-	qp.link, qp.source, e.listening = nil, nil, false
-	qp.tx.dropStaging()
-	e.timer.Stop()
-	for _, w := range e.closers {
-		w.Wake()
-	}
-	e.closers = nil
+	qp.end.after = append(qp.end.after, f)
 }

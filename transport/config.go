@@ -27,12 +27,14 @@ type QPConfig struct {
 
 	// ReportEnd asks for one completion with the operation End, on RecvCQ or
 	// else SendCQ, when the QP ends, even if it was never connected. It
-	// follows those of all work posted so far.
+	// follows those of all work posted so far, and of all messages that the peer
+	// sent before it closed.
 	ReportEnd bool
 
 	// RecvWait is how long a QP with a RecvCQ stops reading when a message finds
 	// no receive, before it terminates the connection. Zero means 2 s. If it is
-	// negative, any QP terminates at once, as hardware does.
+	// negative, any QP terminates at once, as hardware does. If the peer has closed
+	// by then, the QP ends as the peer did, and keeps the messages for later receives.
 	RecvWait time.Duration
 
 	// EarlyBytes is how much a QP without a RecvCQ holds of messages that nobody
@@ -48,8 +50,8 @@ type QPConfig struct {
 	// with the costs that [NewBusyCQ] describes.
 	BusyPoll time.Duration
 
-	// CloseTimeout bounds Close, and the wait for the peer's FIN after Shutdown
-	// or a Terminate. Zero means 5 s.
+	// CloseTimeout bounds Close. It also bounds the wait for the peer's FIN after a
+	// Terminate, and in Shutdown once the peer has everything. Zero means 5 s.
 	CloseTimeout time.Duration
 }
 
@@ -85,5 +87,10 @@ func (c *QPConfig) resolve(pd *PD) error {
 	return nil
 }
 
-// homeCQ returns the CQ whose waiter does the QP's socket work, or nil.
+// homeCQ returns the CQ that hears of the QP's end, or nil.
 func (c *QPConfig) homeCQ() *CQ { return cmp.Or(c.RecvCQ, c.SendCQ) }
+
+// busy reports whether any caller spins for the QP's work.
+func (c *QPConfig) busy() bool {
+	return c.BusyPoll > 0 || c.SendCQ != nil && c.SendCQ.spin > 0 || c.RecvCQ != nil && c.RecvCQ.spin > 0
+}

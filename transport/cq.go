@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/fifo"
 	"github.com/warpcm/warpcm/internal/poll"
 )
 
@@ -14,14 +15,21 @@ import (
 // never overflows. What bounds it is that a work request keeps its place in its
 // own queue until its completion has been polled.
 type CQ struct {
-	spin    time.Duration
-	sockets poll.Group         // the sockets whose work a waiter here does
-	batched atomic.Pointer[QP] // the QP that last put off a write
+	spin      time.Duration
+	hasBusyQP atomic.Bool   // a caller may spin on one of its QPs
+	polls     atomic.Uint32 // counts calls of Poll and Wait; see QP.PostSend
+	filled    atomic.Bool   // it has entries, or is closed
 
 	mu      sync.Mutex // guards the fields below
-	entries queue[Completion]
-	waiters queue[*poll.Waiter]
+	entries fifo.Queue[Completion]
+	urgent  bool // an entry that is being added is a failure, or is solicited
+	latest  *QP  // whose completion came last, and so is likeliest to have the next
 	closed  bool
+
+	// A token in wake stands for one sleeper that is to look again. It passes the
+	// token on if it leaves entries behind.
+	sleepers int
+	wake     chan struct{}
 
 	// The channels that Notify has handed out, or nil.
 	notifyAny, notifySolicited chan struct{}
@@ -37,37 +45,42 @@ func NewCQ(size int) *CQ { return NewBusyCQ(size, 0) }
 
 // NewBusyCQ is like [NewCQ], but [CQ.Wait] polls the sockets for up to spin
 // before it sleeps. That lowers latency if each end has a core to spare, and
-// raises it otherwise.
+// raises it otherwise. For up to 1 ms after Wait or Poll has spun, a peer's Read or
+// Write on any busy-polled QP waits for the next such call.
 func NewBusyCQ(size int, spin time.Duration) *CQ {
 	cq := &CQ{spin: max(spin, 0)}
-	cq.entries.reserve(min(size, maxPreallocated))
+	cq.entries.Reserve(min(size, maxPreallocated))
 	return cq
 }
 
-// Poll moves completions to out, oldest first, and returns how many. It never blocks.
+// Poll moves completions to out, oldest first, and returns how many. It never
+// waits. If there are none, it first does the socket work that is due, so a loop of
+// Polls makes progress even if it leaves other goroutines no core.
 func (cq *CQ) Poll(out []Completion) int {
-	if n := cq.take(out); n > 0 {
-		return n
+	cq.polls.Add(1)
+	if !cq.filled.Load() && cq.spin == 0 {
+		poll.Help()
+	} else if !cq.filled.Load() {
+		if poll.Spin(); !cq.filled.Load() {
+			cq.likeliest().probe(1)
+		}
 	}
-	cq.sockets.Source().Poll(cq.spin > 0)
 	return cq.take(out)
 }
 
 // Wait is like [CQ.Poll], but blocks until there is at least one completion. It
-// fails only when there is none and ctx has ended or the CQ is closed. The
-// caller does the socket work while it waits, so latency is lowest when one
-// goroutine waits on a CQ that takes both the sends and the receives.
+// fails only when there is none and ctx has ended or the CQ is closed.
 func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
 	if len(out) == 0 {
 		return 0, invalid("Wait needs room for at least one completion")
 	}
+	cq.polls.Add(1)
+	if cq.spin > 0 && !cq.filled.Load() {
+		spin(ctx, cq.spin, cq.likeliest(), cq.filled.Load)
+	}
 	for {
 		if n := cq.take(out); n > 0 {
 			return n, nil
-		}
-		if qp := cq.batched.Swap(nil); qp != nil {
-			qp.endBatch() // no more posts are coming from this goroutine
-			continue
 		}
 		if err := cq.sleep(ctx); err != nil {
 			return 0, err
@@ -77,24 +90,46 @@ func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
 
 // sleep returns when the queue may have entries.
 func (cq *CQ) sleep(ctx context.Context) error {
+	cq.stopSpinning()
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
 	switch {
-	case cq.entries.len > 0:
+	case cq.entries.Len() > 0:
 		return nil
 	case cq.closed:
+		cq.wakeOne()
 		return errCQClosed
 	case ctx.Err() != nil:
 		return interrupted(ctx, "waiting for a completion")
+	case cq.wake == nil:
+		cq.wake = make(chan struct{}, 1)
 	}
-	w := poll.NewWaiter()
-	cq.waiters.push(w)
+	cq.sleepers++
 	cq.mu.Unlock()
-	cq.sockets.Source().Wait(ctx, w, cq.spin)
+	sleep(ctx, cq.wake)
 	cq.mu.Lock()
-	remove(&cq.waiters, w)
-	w.Free()
+	cq.sleepers--
 	return nil
+}
+
+func (cq *CQ) stopSpinning() {
+	if cq.hasBusyQP.Load() {
+		poll.StopSpinning()
+	}
+}
+
+func (cq *CQ) likeliest() *QP {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	return cq.latest
+}
+
+// pollCount returns 0 for a nil CQ.
+func (cq *CQ) pollCount() uint32 {
+	if cq == nil {
+		return 0
+	}
+	return cq.polls.Load()
 }
 
 // Notify returns a channel that is closed once the CQ has an entry to poll, for
@@ -102,7 +137,7 @@ func (cq *CQ) sleep(ctx context.Context) error {
 // [Solicited] message counts. Entries that are already there count, so no
 // wake-up is lost. Closing the CQ closes the channel too.
 func (cq *CQ) Notify(solicitedOnly bool) <-chan struct{} {
-	cq.sockets.Source().ExpectUnattended()
+	cq.stopSpinning()
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
 	armed := &cq.notifyAny
@@ -113,8 +148,8 @@ func (cq *CQ) Notify(solicitedOnly bool) <-chan struct{} {
 		*armed = make(chan struct{})
 	}
 	ch, due := *armed, cq.closed
-	for i := 0; i < cq.entries.len && !due; i++ {
-		due = !solicitedOnly || cq.entries.at(i).urgent()
+	for i := 0; i < cq.entries.Len() && !due; i++ {
+		due = !solicitedOnly || cq.entries.At(i).urgent()
 	}
 	if due {
 		fire(armed)
@@ -123,15 +158,14 @@ func (cq *CQ) Notify(solicitedOnly bool) <-chan struct{} {
 }
 
 // Close makes Wait fail instead of blocking, now and later. Completions still
-// arrive and can be polled. A CQ holds a descriptor only while it has connected
-// QPs, so one that nobody waits on needs no closing. Close always returns nil.
+// arrive and can be polled. A CQ holds only memory, so one that nobody waits on
+// needs no closing. Close always returns nil.
 func (cq *CQ) Close() error {
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
 	cq.closed = true
-	for cq.waiters.len > 0 {
-		cq.waiters.pop().Wake()
-	}
+	cq.filled.Store(true)
+	cq.wakeOne()
 	fire(&cq.notifyAny)
 	fire(&cq.notifySolicited)
 	return nil
@@ -146,28 +180,42 @@ func fire(armed *chan struct{}) {
 	}
 }
 
-func (cq *CQ) push(c *Completion) {
-	cq.mu.Lock()
-	*cq.entries.add() = *c
-	cq.announce(c.urgent())
+// unlockAfterAdding tells of the entries that were added, and releases cq.mu. cq may be nil.
+func (cq *CQ) unlockAfterAdding() {
+	if cq == nil {
+		return
+	}
+	cq.filled.Store(true)
+	cq.wakeOne()
+	fire(&cq.notifyAny)
+	if cq.urgent {
+		cq.urgent = false
+		fire(&cq.notifySolicited)
+	}
 	cq.mu.Unlock()
 }
 
-// announce tells of the entry that was just added, under cq.mu.
-func (cq *CQ) announce(urgent bool) {
-	if cq.waiters.len > 0 {
-		cq.waiters.pop().Wake()
-	}
-	fire(&cq.notifyAny)
-	if urgent {
-		fire(&cq.notifySolicited)
+func (cq *CQ) wakeOne() {
+	if cq.sleepers > 0 {
+		select {
+		case cq.wake <- struct{}{}:
+		default:
+		}
 	}
 }
 
 // take moves entries to out, and frees their places in the work queues.
 func (cq *CQ) take(out []Completion) int {
+	if !cq.filled.Load() {
+		return 0
+	}
 	cq.mu.Lock()
-	n := cq.entries.popInto(out)
+	n := cq.entries.PopInto(out)
+	if cq.entries.Len() > 0 || cq.closed {
+		cq.wakeOne()
+	} else {
+		cq.filled.Store(false)
+	}
 	cq.mu.Unlock()
 	for rest := out[:n]; len(rest) > 0; {
 		places, run := rest[0].places(), 1

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/rdmap"
 )
 
 // ErrFlushed matches, under [errors.Is], the error of a posted work request that
@@ -29,26 +29,12 @@ func (e *PostError) Error() string { return fmt.Sprintf("work request %d: %v", e
 func (e *PostError) Unwrap() error { return e.Err }
 
 var (
-	errClosed     = cmerr.New(cmerr.Closed, cmerr.PhaseData, "the connection was closed by this side")
-	errPeerClosed = &cmerr.Error{Code: cmerr.Closed, Phase: cmerr.PhaseData, Message: "the peer closed the connection", Err: io.EOF}
-	errNoORD      = invalid("Reads and atomics are not possible on this connection: its ORD is 0")
-
+	errHasSRQ        = invalid("the QP takes its receives from an SRQ; post them there")
 	errSendQueueFull = cmerr.New(cmerr.Limit, cmerr.PhaseData, "the send queue is full: poll its CQ, or raise SendDepth")
 	errRecvQueueFull = cmerr.New(cmerr.Limit, cmerr.PhaseData, "the receive queue is full: poll its CQ, or raise its depth")
 )
 
-func invalid(format string, args ...any) *cmerr.Error {
-	return cmerr.New(cmerr.Invalid, cmerr.PhaseData, format, args...)
-}
-
-// failure returns an error that ends the connection, naming the peer if it is known.
-func (qp *QP) failure(code cmerr.Code, format string, args ...any) *cmerr.Error {
-	err := cmerr.New(code, cmerr.PhaseData, format, args...)
-	if qp.peer.IsValid() {
-		err.Message = fmt.Sprintf("%v: %s", qp.peer, err.Message)
-	}
-	return err
-}
+func invalid(format string, args ...any) *cmerr.Error { return rdmap.Invalid(format, args...) }
 
 // interrupted returns the error of a call whose context has ended.
 func interrupted(ctx context.Context, doing string) *cmerr.Error {
@@ -61,12 +47,4 @@ func flushed(cause *cmerr.Error) *cmerr.Error {
 	e.Message = "flushed: " + cause.Message
 	e.Err = errors.Join(ErrFlushed, cause)
 	return &e
-}
-
-// orEOF returns cause as a reader expects it: bare io.EOF for an orderly end.
-func orEOF(cause *cmerr.Error) error {
-	if cause == errPeerClosed {
-		return io.EOF
-	}
-	return cause
 }

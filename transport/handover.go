@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/warpcm/warpcm/internal/rdmap"
 	"github.com/warpcm/warpcm/internal/wire"
 )
 
@@ -40,6 +41,12 @@ type Handover struct {
 	// intervals, while the peer stays silent. Linux's siw can overlook an FPDU
 	// that follows its reply at once, until more bytes arrive.
 	Nudge bool
+
+	// HoldClose is for an active side that sent a nop. However the QP ends, the
+	// stream stays open until the responder has sent something, or for up to 2 s.
+	// The QP asks with a zero-length Read if its ORD allows, and nudges. Linux's siw
+	// panics if the stream ends while it still awaits the nop.
+	HoldClose bool
 }
 
 // A Position is a place in one direction of a connection. The zero value is the
@@ -66,7 +73,24 @@ func (h *Handover) validate() error {
 	}
 }
 
-// lastMSNs returns the last sequence number used on each queue.
-func (p Position) lastMSNs() [wire.Queues]uint32 {
-	return [wire.Queues]uint32{wire.QueueSend: p.Sends, wire.QueueRequest: p.Reads}
+func (h *Handover) terms() rdmap.Terms {
+	return rdmap.Terms{
+		Peer:           h.Peer,
+		Out:            h.Sent.direction(h.CRC, h.MarkersOut),
+		In:             h.Received.direction(h.CRC, h.MarkersIn),
+		IRD:            h.IRD,
+		ORD:            h.ORD,
+		ReadNopDue:     h.ReadNopDue,
+		AwaitFirstFPDU: h.AwaitFirstFPDU,
+		FirstSendDelay: h.FirstSendDelay,
+		Nudge:          h.Nudge && !h.Passive,
+		HoldClose:      h.HoldClose && !h.Passive,
+	}
+}
+
+func (p Position) direction(crc, markers bool) rdmap.Direction {
+	return rdmap.Direction{
+		Stream: wire.Stream{CRC: crc, Markers: markers, Offset: p.Offset},
+		MSN:    [wire.Queues]uint32{wire.QueueSend: p.Sends, wire.QueueRequest: p.Reads},
+	}
 }

@@ -1,27 +1,33 @@
 package transport
 
-import "github.com/warpcm/warpcm/internal/poll"
+import (
+	"github.com/warpcm/warpcm/internal/poll"
+	"github.com/warpcm/warpcm/internal/wire"
+)
 
 // fallbackMSS fits IPv6's smallest MTU, with TCP timestamps. It stands in where
 // the real one cannot be had.
 const fallbackMSS = 1208
 
-// A link is a QP's socket. None of its methods waits for the network. There is
-// at most one read and one write at a time, and neither during or after close.
+// A link is a QP's stream. None of its methods waits for the network. It tells the
+// QP, as a poll.Handler, when it has become ready.
 type link interface {
-	// Read returns 0 if there is nothing yet, and fails with io.EOF or the
-	// connection's error.
+	// These are for the one goroutine that runs the QP.
+
+	// Read returns less than len(b) only if there is nothing more for now. It fails
+	// with io.EOF or the connection's error.
 	Read(b []byte) (int, error)
-	// Write returns how much there was room for. After 0, the next write has the
-	// same bytes.
-	Write(b []byte) (int, error)
-	// Watch has QP.ready called for as long as the socket is ready in one of
-	// these ways.
-	Watch(interest poll.Readiness)
-	mss() int
+	// write takes some of the batch's rest. If it is blocked, nothing is to be
+	// written until the link is reported writable.
+	write(b wire.Batch) (n int, blocked bool, err error)
 	closeWrite()
-	// delivered reports, after closeWrite, whether the peer's TCP has
-	// acknowledged every byte, as far as can be told.
-	delivered() bool
 	close(reset bool)
+
+	// These are for any goroutine that has the QP's lock.
+
+	// Schedule has the QP take a turn soon, on another goroutine.
+	Schedule(poll.Turn)
+	mss() int
+	// unacked implements rdmap.Host.Unacked.
+	unacked() (n int, exact bool)
 }

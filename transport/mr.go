@@ -1,10 +1,10 @@
 package transport
 
 import (
-	"io"
 	"sync"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/rdmap"
 	"github.com/warpcm/warpcm/internal/wire"
 )
 
@@ -13,9 +13,9 @@ type Access uint8
 
 // The rights. Each is granted separately.
 const (
-	RemoteRead Access = 1 << iota
-	RemoteWrite
-	RemoteAtomic
+	RemoteRead   = Access(rdmap.RemoteRead)
+	RemoteWrite  = Access(rdmap.RemoteWrite)
+	RemoteAtomic = Access(rdmap.RemoteAtomic)
 
 	allAccess = RemoteRead | RemoteWrite | RemoteAtomic
 )
@@ -29,9 +29,13 @@ type MR struct {
 	access Access
 	base   uint64
 
-	// mu guards the fields below and the bytes of buf. It is never held while
-	// waiting for a peer.
+	// owner orders the owner's own calls, and copier its long copies. No QP takes either.
+	owner  sync.RWMutex
+	copier sync.Mutex
+
+	// mu guards the fields below and the bytes of buf. It is held only briefly.
 	mu     sync.RWMutex
+	copy   *longCopy // the one under way, or nil
 	buf    []byte
 	stag   uint32 // 0 while the region is invalid
 	closed bool
@@ -42,6 +46,9 @@ var errRegionClosed = cmerr.New(cmerr.Closed, cmerr.PhaseData, "the memory regio
 func register(pd *PD, qp *QP, buf []byte, access Access, base uint64) (*MR, error) {
 	if access&^allAccess != 0 {
 		return nil, invalid("unknown access rights %#x", uint8(access))
+	}
+	if err := checkMappings(buf, access); err != nil {
+		return nil, err
 	}
 	mr := &MR{pd: pd, qp: qp, access: access, base: base}
 	if _, err := mr.Rekey(buf); err != nil {
@@ -65,38 +72,6 @@ func (mr *MR) remote() Remote {
 // Len returns the size of the region, which is 0 once it is closed.
 func (mr *MR) Len() int { return int(mr.Remote().Length) }
 
-// ReadAt copies from the region while no peer is changing it. It implements
-// [io.ReaderAt]; off counts from the region's first byte, whatever its base.
-func (mr *MR) ReadAt(p []byte, off int64) (int, error) {
-	mr.mu.RLock()
-	defer mr.mu.RUnlock()
-	switch {
-	case mr.closed:
-		return 0, errRegionClosed
-	case off < 0:
-		return 0, invalid("negative offset %d in a memory region", off)
-	}
-	n := copy(p, mr.buf[min(off, int64(len(mr.buf))):])
-	if n < len(p) {
-		return n, io.EOF
-	}
-	return n, nil
-}
-
-// WriteAt copies into the region while no peer is using it. It implements
-// [io.WriterAt], and writes nothing unless all of p fits.
-func (mr *MR) WriteAt(p []byte, off int64) (int, error) {
-	mr.mu.Lock()
-	defer mr.mu.Unlock()
-	switch {
-	case mr.closed:
-		return 0, errRegionClosed
-	case off < 0 || off > int64(len(mr.buf)-len(p)):
-		return 0, invalid("%d bytes at offset %d do not fit a memory region of %d", len(p), off, len(mr.buf))
-	}
-	return copy(mr.buf[off:], p), nil
-}
-
 // Invalidate revokes the region's STag, if it has one. Once it returns, no peer
 // touches the memory, and a peer that tries, or is halfway through a Write or
 // Read, is terminated. It never waits for a peer.
@@ -115,11 +90,17 @@ func (mr *MR) invalidate() {
 
 // Rekey invalidates the region and makes it valid again under a new STag, with
 // the same rights and base, over buf, which may be the same memory. It
-// allocates nothing, so each I/O can have a key of its own.
+// allocates nothing, so each I/O can have a key of its own. Of the checks in
+// [PD.Register] it makes only those on buf's first and last page.
 func (mr *MR) Rekey(buf []byte) (Remote, error) {
 	if mr.base+uint64(len(buf)) < mr.base {
 		return Remote{}, invalid("a region of %d bytes at base %#x wraps the 64-bit offset", len(buf), mr.base)
 	}
+	if err := checkEnds(buf, mr.access); err != nil {
+		return Remote{}, err
+	}
+	mr.owner.Lock()
+	defer mr.owner.Unlock()
 	mr.mu.Lock()
 	defer mr.mu.Unlock()
 	if mr.closed {
@@ -136,6 +117,8 @@ func (mr *MR) Rekey(buf []byte) (Remote, error) {
 // Close deregisters the region: it invalidates it for good and lets go of the
 // memory. It always returns nil, and may be called again.
 func (mr *MR) Close() error {
+	mr.owner.Lock()
+	defer mr.owner.Unlock()
 	mr.mu.Lock()
 	defer mr.mu.Unlock()
 	mr.invalidate()
@@ -154,33 +137,24 @@ func (mr *MR) revoke(stag uint32) bool {
 	return true
 }
 
-// A span is the memory that a peer asks for.
-type span struct {
-	stag   uint32
-	offset uint64
-	length uint32
-	access Access
-}
-
-// reach is the one gate between a peer and registered memory. It returns the
-// bytes of s, or why the peer of qp may not have them. The caller holds mr.mu
+// reach is the one gate between a peer and registered memory. It returns the bytes
+// from the start of s, or why the peer of qp may not have s. The caller holds mr.mu
 // for as long as it uses them.
-func (mr *MR) reach(qp *QP, s span) ([]byte, wire.Cause) {
-	end := s.offset + uint64(s.length)
+func (mr *MR) reach(qp *QP, s rdmap.Span) ([]byte, wire.Cause) {
+	end := s.Offset + uint64(s.Length)
 	switch {
-	case mr.stag != s.stag, mr.stag == 0:
+	case mr.stag != s.STag, mr.stag == 0:
 		return nil, wire.SourceSTag
 	case mr.qp != nil && mr.qp != qp:
 		return nil, wire.SourceStream
-	case mr.access&s.access == 0:
+	case mr.access&Access(s.Access) == 0:
 		return nil, wire.SourceAccess
-	case end < s.offset:
+	case end < s.Offset:
 		return nil, wire.SourceWrap
-	case s.offset < mr.base || end-mr.base > uint64(len(mr.buf)):
+	case s.Offset < mr.base || end-mr.base > uint64(len(mr.buf)):
 		return nil, wire.SourceBounds
+	case mr.copy != nil && mr.copy.holdsUp(qp, Access(s.Access)):
+		return nil, rdmap.Busy
 	}
-	return mr.buf[s.offset-mr.base : end-mr.base], noFault
+	return mr.buf[s.Offset-mr.base:], rdmap.OK
 }
-
-// noFault is the wire.Cause of an operation that succeeded.
-const noFault wire.Cause = 0

@@ -15,6 +15,10 @@ func NewPD() *PD { return new(PD) }
 // Register opens buf to the peers of all QPs in the domain, with the given
 // rights, at tagged offsets from zero. Nothing is pinned or copied, and buf may
 // be memory that Go did not allocate. No peer can invalidate the region.
+//
+// Memory that is not mapped, or whose mapping does not allow the access, is refused
+// with cmerr.Invalid. A fault that comes later, as when a mapped file is truncated,
+// terminates the connection that meets it.
 func (pd *PD) Register(buf []byte, access Access) (*MR, error) {
 	return register(pd, nil, buf, access, 0)
 }
@@ -46,13 +50,6 @@ func (pd *PD) find(stag uint32) *MR {
 	pd.mu.RLock()
 	defer pd.mu.RUnlock()
 	return pd.regions[stag]
-}
-
-// empty reports whether a peer has nothing to read or write.
-func (pd *PD) empty() bool {
-	pd.mu.RLock()
-	defer pd.mu.RUnlock()
-	return len(pd.regions) == 0
 }
 
 // add gives mr a new STag. It returns 0 if mr belongs to a QP that has ended.

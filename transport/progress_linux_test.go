@@ -43,7 +43,7 @@ func patient(t testing.TB) context.Context {
 	return ctx
 }
 
-// However a caller last waited, the socket goes back to the background.
+// However a caller last waited, a peer's Read is served afterwards.
 func TestReadCompletesAfterTheTargetStopsWaiting(t *testing.T) {
 	cq, busy := NewCQ(0), NewBusyCQ(0, time.Millisecond)
 	out := make([]Completion, 1)
@@ -77,7 +77,7 @@ func TestReadCompletesAfterTheTargetStopsWaiting(t *testing.T) {
 			reader, target := pair(t, QPConfig{}, c.config)
 			mr, err := target.Register([]byte("abc"), RemoteRead)
 			labtest.Check(t, err)
-			// The message comes while the target spins, sleeps in the kernel and is parked.
+			// The message comes while the target spins, and while it sleeps.
 			for _, delay := range []time.Duration{0, 5 * time.Millisecond, 40 * time.Millisecond} {
 				time.AfterFunc(delay, func() { _ = reader.Send(ctx, nil) })
 				labtest.Check(t, c.wait(ctx, target))
@@ -135,25 +135,6 @@ func TestRunOfPostsSharesWritesAndArrives(t *testing.T) {
 	}
 	if writes := a.Stats().Sent.Syscalls; writes > posts/2 {
 		t.Errorf("%d writes for %d posts", writes, posts)
-	}
-}
-
-func TestIdleQPHoldsNoBuffer(t *testing.T) {
-	a, b := pair(t, QPConfig{}, QPConfig{})
-	ctx := patient(t)
-	go func() { _ = a.Send(ctx, make([]byte, 3<<20)) }()
-	_, err := b.RecvMessage(ctx)
-	labtest.Check(t, err)
-	labtest.Check(t, a.Drain(ctx))
-	for _, qp := range []*QP{a, b} {
-		labtest.Eventually(t, func() error {
-			qp.mu.Lock()
-			defer qp.mu.Unlock()
-			if qp.tx.staging != nil || qp.rx.input != nil {
-				return errors.New("an idle QP holds a buffer")
-			}
-			return nil
-		})
 	}
 }
 

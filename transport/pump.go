@@ -7,11 +7,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warpcm/warpcm/internal/buffer"
 	"github.com/warpcm/warpcm/internal/poll"
+	"github.com/warpcm/warpcm/internal/wire"
 )
 
 const (
-	pumpSize  = 64 << 10               // how much a pump reads at a time
+	pumpSize  = 64 << 10               // how far a pump reads ahead
 	pumpGrace = 250 * time.Millisecond // for a failed write to return
 )
 
@@ -19,44 +21,90 @@ const (
 // that never blocks, with a goroutine for each direction.
 type pump struct {
 	conn    io.ReadWriteCloser
-	qp      *QP
+	handler poll.Handler
 	writing chan struct{} // full during a write
 
-	mu       sync.Mutex // guards the fields below
-	changed  sync.Cond
-	interest poll.Readiness
-	closed   bool
+	mu      sync.Mutex // guards the fields below
+	changed sync.Cond
+	closed  bool
 
-	in    []byte // read from conn and not yet by the QP
-	inErr error  // follows in
+	in       []byte // read from conn
+	consumed int    // of in, by the QP
+	inErr    error  // follows in
 
-	out     *buffer // a copy of the write in progress, or nil
-	outDone bool    // that write has returned outErr
-	outErr  error
+	out      *buffer.Buffer // a copy of the write in progress, or nil
+	outErr   error
+	outState outState
+	shut     bool // closeWrite has been called
 }
 
-func newPump(conn io.ReadWriteCloser, qp *QP) *pump {
+// An outState says what the QP knows of a pump's latest write.
+//
+//	reported ─ write ─▶ started ─ it returns, or input arrives ─▶ taken ─ write ─▶ reported
+type outState uint8
+
+const (
+	reported outState = iota
+	started
+	taken // input is held back, since it may answer what was written
+)
+
+func newPump(conn io.ReadWriteCloser, h poll.Handler) *pump {
 	if tcp, ok := conn.(interface{ SetNoDelay(bool) error }); ok {
 		_ = tcp.SetNoDelay(true) // a dead socket fails its first read
 	}
-	p := &pump{conn: conn, qp: qp, writing: make(chan struct{}, 1)}
+	p := &pump{conn: conn, handler: h, writing: make(chan struct{}, 1), in: make([]byte, 0, pumpSize)}
 	p.changed.L = &p.mu
 	go p.pumpIn()
 	go p.pumpOut()
 	return p
 }
 
+// tell has the QP do all that r allows. It releases p.mu meanwhile.
+func (p *pump) tell(r poll.Readiness) {
+	p.mu.Unlock()
+	p.handler.Notify(r)
+	p.runQP()
+	p.mu.Lock()
+}
+
+func (p *pump) runQP() {
+	for p.handler.Run(poll.Long) {
+		continue
+	}
+}
+
+// Schedule implements link.
+func (p *pump) Schedule(poll.Turn) { go p.runQP() }
+
 func (p *pump) pumpIn() {
-	buf := make([]byte, pumpSize)
-	p.run(poll.Readable, func() bool { return len(p.in) > 0 || p.inErr != nil }, func() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for !p.closed && p.inErr == nil {
+		if p.consumed == len(p.in) {
+			p.in, p.consumed = p.in[:0], 0
+		}
+		space := p.in[len(p.in):cap(p.in)]
+		if len(space) == 0 {
+			p.changed.Wait()
+			continue
+		}
 		p.mu.Unlock()
-		n, err := p.conn.Read(buf)
+		n, err := p.conn.Read(space)
 		if errors.Is(err, io.EOF) {
 			err = p.explainEOF()
 		}
 		p.mu.Lock()
-		p.in, p.inErr = buf[:n], err
-	})
+		p.in, p.inErr = p.in[:len(p.in)+n], err
+		news := poll.Readable
+		if err != nil {
+			news |= poll.Hangup
+		}
+		if n > 0 && p.outState == started {
+			p.outState, news = taken, news|poll.Writable
+		}
+		p.tell(news)
+	}
 }
 
 // explainEOF returns the error that a write got in place of the read, or io.EOF:
@@ -73,91 +121,98 @@ func (p *pump) explainEOF() error {
 }
 
 func (p *pump) pumpOut() {
-	p.run(poll.Writable, func() bool { return p.outDone || p.out == nil }, func() {
-		out := p.out.b
-		p.mu.Unlock()
-		p.writing <- struct{}{}
-		_, err := p.conn.Write(out)
-		p.mu.Lock()
-		p.outDone, p.outErr = true, err
-		<-p.writing
-	})
-}
-
-// run serves one direction until the link is closed. While that direction is
-// ready it tells the QP, if the QP cares, and otherwise it calls transfer.
-func (p *pump) run(direction poll.Readiness, ready func() bool, transfer func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for !p.closed {
 		switch {
-		case !ready():
-			transfer()
-		case p.interest&direction != 0:
-			p.mu.Unlock()
-			p.qp.ready(direction)
-			p.mu.Lock()
+		case p.out != nil:
+			p.writeOut()
+			p.tell(poll.Writable)
+		case p.shut:
+			// A stream without a half-close is closed, which ends its input too.
+			closeWrite := p.conn.Close
+			if half, ok := p.conn.(interface{ CloseWrite() error }); ok {
+				closeWrite = half.CloseWrite
+			}
+			go func() { _ = closeWrite() }() // a dead stream fails its next read
+			return
 		default:
 			p.changed.Wait()
 		}
 	}
 }
 
+func (p *pump) writeOut() {
+	out := p.out
+	p.mu.Unlock()
+	p.writing <- struct{}{}
+	_, err := p.conn.Write(out.B)
+	p.mu.Lock()
+	<-p.writing
+	out.Free()
+	if p.out, p.outErr = nil, err; p.outState == started {
+		p.outState = taken
+	}
+}
+
+// Read implements link.
 func (p *pump) Read(b []byte) (int, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
-	case len(p.in) > 0:
-		n := copy(b, p.in)
-		p.in = p.in[n:]
-		p.changed.Broadcast()
-		return n, nil
-	case p.inErr != nil && !p.outDone: // a write that is done is reported first
-		return 0, p.inErr
-	default:
+	case p.outState == taken:
 		return 0, nil
+	case p.consumed == len(p.in):
+		return 0, p.inErr
 	}
+	n := copy(b, p.in[p.consumed:])
+	p.consumed += n
+	p.changed.Broadcast()
+	return n, nil
 }
 
-// Write starts writing b, and reports the outcome when it is called again.
-func (p *pump) Write(b []byte) (int, error) {
+// write starts writing b, and reports the outcome when it is called again.
+func (p *pump) write(b wire.Batch) (n int, blocked bool, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
+	case p.outState == taken:
+		p.outState = reported
+		p.handler.Notify(poll.Readable)
+		if p.outErr == nil {
+			n = len(b.Rest())
+		}
+		return n, false, p.outErr
+	case p.outErr != nil:
+		return 0, false, p.outErr
 	case p.out == nil:
-		p.out = p.out.append(b)
-		p.changed.Broadcast()
-	case p.outDone:
-		p.out.free()
-		p.out, p.outDone = nil, false
-		return len(b), p.outErr
-	}
-	return 0, nil
-}
-
-func (p *pump) Watch(interest poll.Readiness) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.interest != interest {
-		p.interest = interest
+		p.out, p.outState = buffer.Get(len(b.Rest())), started
+		p.out.B = append(p.out.B, b.Rest()...)
 		p.changed.Broadcast()
 	}
+	return 0, true, nil
 }
 
 func (p *pump) mss() int { return fallbackMSS }
 
-// closeWrite closes a stream that has no half-close, which ends its input too.
-// Either call can block, as TLS does to send its alert.
-func (p *pump) closeWrite() {
-	closeWrite := p.conn.Close
-	if half, ok := p.conn.(interface{ CloseWrite() error }); ok {
-		closeWrite = half.CloseWrite
+// unacked knows only of a write that was reported, and then failed or is still under way.
+func (p *pump) unacked() (int, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.outState == reported && (p.out != nil || p.outErr != nil) {
+		return max(len(p.out.Bytes()), wire.MinMULPDU), false
 	}
-	go func() { _ = closeWrite() }() // a dead stream fails its next read
+	return 0, false
 }
 
-func (p *pump) delivered() bool { return true }
+func (p *pump) closeWrite() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.shut = true
+	p.changed.Broadcast()
+}
 
+// close does not wait for the stream's Close, which can block, as TLS does to send its alert.
 func (p *pump) close(reset bool) {
 	if tcp, ok := p.conn.(interface{ SetLinger(int) error }); ok && reset {
 		_ = tcp.SetLinger(0)

@@ -2,14 +2,11 @@ package transport
 
 import (
 	"io"
-	"math/bits"
-	"net/netip"
 	"strconv"
 	"sync"
 
 	"github.com/warpcm/warpcm/api/cmerr"
-	"github.com/warpcm/warpcm/internal/poll"
-	"github.com/warpcm/warpcm/internal/wire"
+	"github.com/warpcm/warpcm/internal/rdmap"
 )
 
 // A State is a stage in the life of a QP, which is never reused.
@@ -35,7 +32,7 @@ func (s State) String() string {
 	return [...]string{"unconnected", "connected", "closing", "ended"}[s]
 }
 
-// Stats are a QP's counters. They leave out the nop.
+// Stats are a QP's counters. They leave out the nop and its response.
 type Stats struct {
 	Sent, Received Traffic
 	RecvStalls     uint64 // times that reading stopped for want of a receive
@@ -53,41 +50,31 @@ type Traffic struct {
 }
 
 // A QP is a queue pair: one end of a connection. It has no goroutine of its own.
-// Whoever posts to it or waits on it does its work, and otherwise one background
-// goroutine does, for the whole process.
+// Whoever posts to it writes its output, and goroutines that all QPs share do the rest.
 type QP struct {
 	pd        *PD
 	config    QPConfig
 	regions   boundRegions // guarded by pd.mu
+	srqWait   srqWait      // guarded by the SRQ's lock
 	sendSlots slots
 	recvSlots *slots // ownSlots, or the SRQ's
 	ownSlots  slots
 
-	// mu guards the fields below, and the buffers of unfinished work. It is
-	// released around reads and writes of the socket, during which rx.busy or
-	// tx.busy keeps others out of that direction, and in waits for those to end.
+	// mu guards the fields below, and the buffers of unfinished work. No two QPs'
+	// are held at once. The package's lock order is:
 	//
-	// It comes first in the package's lock order, and no two QPs' are held at once:
-	//
-	//	QP → atomics → MR → PD → stags
-	//	QP → MR → CQ
-	//	QP → SRQ, pump, those of package poll
-	mu   sync.Mutex
-	free sync.Cond // signalled when rx.busy or tx.busy is cleared
+	//	MR.owner → MR.copier → QP → atomics → MR.mu → PD → stags
+	//	QP → CQ, SRQ, pump, those of package poll
+	mu       sync.Mutex
+	core     rdmap.Conn
+	io       driver
+	acquired acquisition
+	end      ending
 
-	state   State
-	peer    netip.AddrPort
-	link    link         // nil before Start and once the socket is closed
-	source  *poll.Source // what a blocking call waits on; nil if it can only sleep
-	opening opening
-	ending  ending
-	sq      sendQueue
-	rq      recvQueue
-	tx      transmitter
-	rx      receiver
-	serving responder
-	batch   batcher
-	stats   Stats
+	// See PostSend.
+	burst          bool   // a post has been written at once, and the peer has sent nothing since
+	polls          uint32 // of the CQs, at that post
+	flushScheduled bool
 }
 
 // NewQP returns an unconnected QP in the domain.
@@ -96,7 +83,7 @@ func (pd *PD) NewQP(config QPConfig) (*QP, error) {
 		return nil, err
 	}
 	qp := &QP{pd: pd, config: config}
-	qp.free.L, qp.recvSlots = &qp.mu, &qp.ownSlots
+	qp.recvSlots = &qp.ownSlots
 	if err := qp.sendSlots.setDepth("SendDepth", config.SendDepth); err != nil {
 		return nil, err
 	}
@@ -106,6 +93,12 @@ func (pd *PD) NewQP(config QPConfig) (*QP, error) {
 	if config.SRQ != nil {
 		qp.recvSlots = &config.SRQ.slots
 	}
+	for _, cq := range [...]*CQ{config.SendCQ, config.RecvCQ} {
+		if cq != nil && config.busy() {
+			cq.hasBusyQP.Store(true)
+		}
+	}
+	qp.core.Init((*host)(qp), rdmap.Config{RecvWait: config.RecvWait, EarlyBytes: config.EarlyBytes, CloseTimeout: config.CloseTimeout})
 	return qp, nil
 }
 
@@ -123,33 +116,23 @@ func (qp *QP) Start(conn io.ReadWriteCloser, h Handover) error {
 	switch {
 	case conn == nil:
 		return invalid("cannot start a QP without a connection")
-	case qp.state == Ended:
+	case qp.core.Err() != nil:
 		err = cmerr.New(cmerr.Closed, cmerr.PhaseData, "the QP has ended, and cannot be connected")
-	case qp.state != Unconnected:
+	case qp.core.Started():
 		err = invalid("the QP is already connected")
 	}
 	if err != nil {
 		_ = conn.Close()
 		return err
 	}
-	if qp.link, qp.source, err = attach(conn, qp); err != nil {
+	if qp.io.link, err = attach(conn, qp); err != nil {
+		qp.io.news.Store(0)
 		return cmerr.Wrap(err, cmerr.PhaseData, "handing the socket to the engine")
 	}
-
-	qp.state, qp.peer = Connected, h.Peer
-	qp.tx.stream = wire.Stream{CRC: h.CRC, Markers: h.MarkersOut, Offset: h.Sent.Offset}
-	qp.rx.stream = wire.Stream{CRC: h.CRC, Markers: h.MarkersIn, Offset: h.Received.Offset}
-	qp.tx.msn, qp.rx.msn = h.Sent.lastMSNs(), h.Received.lastMSNs()
-	qp.sq.ord = h.ORD
-	if h.IRD > 0 {
-		// Linux rounds its ORD up to a power of two, and uses all of it.
-		qp.serving.depth = 1 << bits.Len(uint(h.IRD-1))
-	}
-	if h.ReadNopDue {
-		qp.sq.asked.push(&sendWork{op: Read, abandoned: true})
-	}
-	qp.beginOpening(&h)
-	qp.settle()
+	qp.io.readable, qp.io.writable = true, true
+	terms := h.terms()
+	qp.core.Start(&terms)
+	qp.update()
 	return nil
 }
 
@@ -163,14 +146,24 @@ func (qp *QP) Context() any { return qp.config.Context }
 func (qp *QP) State() State {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
-	return qp.state
+	switch {
+	case qp.core.Err() != nil:
+		return Ended
+	case qp.core.Closing():
+		return Closing
+	case qp.core.Started():
+		return Connected
+	default:
+		return Unconnected
+	}
 }
 
 // Stats returns the counters so far.
 func (qp *QP) Stats() Stats {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
-	return qp.stats
+	s := qp.core.Stats()
+	return Stats{Sent: Traffic(s.Sent), Received: Traffic(s.Received), RecvStalls: s.RecvStalls}
 }
 
 // MULPDU returns the largest segment, DDP header included, that the QP would
@@ -178,60 +171,8 @@ func (qp *QP) Stats() Stats {
 func (qp *QP) MULPDU() int {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
-	if qp.link == nil {
+	if qp.io.link == nil {
 		return 0
 	}
-	return wire.MULPDU(qp.link.mss(), qp.tx.stream.Markers)
-}
-
-// spinTries is how many reads a spinner makes in a row, with nothing between them.
-const spinTries = 8
-
-// ready does the work that the socket has become ready for. If another
-// goroutine is at it, ready waits its turn: to return would only make the
-// caller spin on a socket that is still ready.
-func (qp *QP) ready(r poll.Readiness) {
-	qp.mu.Lock()
-	if r&poll.Hangup != 0 {
-		qp.rx.hungUp = true
-	}
-	if r&(poll.Readable|poll.Hangup) != 0 {
-		for qp.rx.busy {
-			qp.free.Wait()
-		}
-		tries := 1
-		if r&poll.Spinning != 0 {
-			tries = spinTries
-		}
-		qp.receive(tries)
-	}
-	if r&poll.Writable != 0 {
-		for qp.tx.busy {
-			qp.free.Wait()
-		}
-		qp.tx.blocked = false
-	}
-	qp.settle()
-	qp.mu.Unlock()
-}
-
-// settle follows every change of state: it writes what can be written, moves a
-// close along, and says what the socket is to be watched for. It may release
-// qp.mu meanwhile.
-func (qp *QP) settle() {
-	qp.transmit()
-	if qp.state == Closing || qp.ending.cause != nil {
-		qp.windDown()
-	}
-	if qp.link != nil {
-		qp.link.Watch(qp.rx.interest() | qp.tx.interest())
-	}
-}
-
-// locked is for timers. It runs f under the QP's lock, and then settles.
-func (qp *QP) locked(f func()) {
-	qp.mu.Lock()
-	defer qp.mu.Unlock()
-	f()
-	qp.settle()
+	return qp.core.MULPDU()
 }

@@ -1,18 +1,30 @@
 package transport
 
-import "sync"
+import (
+	"container/list"
+	"sync"
+
+	"github.com/warpcm/warpcm/internal/rdmap"
+)
 
 // An SRQ is a shared receive queue: one supply of buffers for many QPs. A
-// message takes the oldest buffer, and completes on its own QP's RecvCQ. When a
-// QP ends, only a buffer that it was filling is flushed; the rest stay for the
-// others. An SRQ holds only memory, and needs no closing.
+// message takes the oldest buffer, and completes on its own QP's RecvCQ. While
+// buffers are short, the QPs that wait get one each in turn. When a QP ends, only
+// a buffer that it was filling is flushed; the rest stay for the others. An SRQ
+// holds only memory, and needs no closing.
 type SRQ struct {
 	pd    *PD
 	slots slots
 
-	mu sync.Mutex // guards the fields below
-	postedReceives
-	starved queue[*QP] // QPs that stopped reading for want of a buffer, each once
+	mu      sync.Mutex // guards the fields below, and each QP's srqWait
+	posted  rdmap.List
+	starved list.List // of *QP: those that wait for a buffer, longest first
+}
+
+// An srqWait is a QP's place among those that wait for a shared receive.
+type srqWait struct {
+	place *list.Element // in SRQ.starved, or nil
+	turn  bool          // it has just left the front, and may take one buffer
 }
 
 // NewSRQ returns a shared receive queue for the domain's QPs that holds depth
@@ -28,35 +40,50 @@ func (pd *PD) NewSRQ(depth int) (*SRQ, error) {
 // PostRecv adds receives to the queue, in order. The error is a [*PostError].
 func (srq *SRQ) PostRecv(wrs ...RecvWR) error {
 	srq.mu.Lock()
-	err := srq.post(&srq.slots, wrs)
-	for srq.posted.len > 0 && srq.starved.len > 0 {
-		qp := srq.starved.pop()
+	defer srq.mu.Unlock()
+	err := newRecvWork(wrs, &srq.slots, srq.posted.Push)
+	for !srq.posted.Empty() && srq.starved.Len() > 0 {
+		qp := srq.starved.Remove(srq.starved.Front()).(*QP)
+		qp.srqWait = srqWait{turn: true}
 		srq.mu.Unlock()
-		qp.mu.Lock()
-		qp.resume()
-		qp.mu.Unlock()
+		qp.locked((*rdmap.Conn).Resume)
 		srq.mu.Lock()
 	}
-	srq.mu.Unlock()
 	return err
 }
 
-// take returns the oldest receive. If there is none it returns nil, and resumes
-// qp when one is posted.
-func (srq *SRQ) take(qp *QP) *recvWork {
+// take returns the oldest receive, unless other QPs are waiting for it. Otherwise it
+// returns nil, and resumes qp when its turn comes. srq may be nil.
+func (srq *SRQ) take(qp *QP) *rdmap.Work {
+	if srq == nil {
+		return nil
+	}
 	srq.mu.Lock()
 	defer srq.mu.Unlock()
-	if srq.posted.len > 0 {
-		return srq.posted.pop()
+	wait := &qp.srqWait
+	turn := wait.turn
+	wait.turn = false
+	switch {
+	case wait.place != nil:
+	case !srq.posted.Empty() && (turn || srq.starved.Len() == 0):
+		return srq.posted.Pop()
+	case turn: // another QP was quicker
+		wait.place = srq.starved.PushFront(qp)
+	default:
+		wait.place = srq.starved.PushBack(qp)
 	}
-	remove(&srq.starved, qp)
-	srq.starved.push(qp)
 	return nil
 }
 
-// forget drops a QP that has ended.
+// forget drops a QP that wants no more receives. srq may be nil.
 func (srq *SRQ) forget(qp *QP) {
+	if srq == nil {
+		return
+	}
 	srq.mu.Lock()
 	defer srq.mu.Unlock()
-	remove(&srq.starved, qp)
+	if wait := &qp.srqWait; wait.place != nil {
+		srq.starved.Remove(wait.place)
+		wait.place = nil
+	}
 }

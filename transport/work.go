@@ -1,6 +1,10 @@
 package transport
 
-import "strconv"
+import (
+	"strconv"
+
+	"github.com/warpcm/warpcm/internal/rdmap"
+)
 
 // An Op is the kind of a work request or a completion.
 type Op uint8
@@ -9,23 +13,20 @@ type Op uint8
 // Nothing negotiates them, and a peer that lacks them, as Linux's siw does,
 // terminates the connection.
 const (
-	Send            Op = iota // deliver the bytes to the peer's next receive
-	SendInvalidate            // a Send that also invalidates the peer's STag
-	Write                     // place the bytes at Remote; the peer is not told
-	WriteImmediate            // a Write, and then an Immediate
-	Immediate                 // deliver eight bytes, using up one of the peer's receives
-	Read                      // fill the buffer from Remote
-	FetchAdd                  // add to the 64-bit word at Remote
-	CompareSwap               // replace the 64-bit word at Remote if it matches
-	LocalInvalidate           // invalidate one of our own STags, in queue order
+	Send            = Op(rdmap.Send)            // deliver the bytes to the peer's next receive
+	SendInvalidate  = Op(rdmap.SendInvalidate)  // a Send that also invalidates the peer's STag
+	Write           = Op(rdmap.Write)           // place the bytes at Remote; the peer is not told
+	WriteImmediate  = Op(rdmap.WriteImmediate)  // a Write, and then an Immediate
+	Immediate       = Op(rdmap.Immediate)       // deliver eight bytes, using up one of the peer's receives
+	Read            = Op(rdmap.Read)            // fill the buffer from Remote
+	FetchAdd        = Op(rdmap.FetchAdd)        // add to the 64-bit word at Remote
+	CompareSwap     = Op(rdmap.CompareSwap)     // replace the 64-bit word at Remote if it matches
+	LocalInvalidate = Op(rdmap.LocalInvalidate) // invalidate one of our own STags, in queue order
 
-	Recv          // in completions only: a Send arrived
-	RecvImmediate // in completions only: an Immediate arrived
-	End           // in completions only: the QP ended; see [QPConfig.ReportEnd]
+	Recv          = Op(rdmap.Recv)          // in completions only: a Send arrived
+	RecvImmediate = Op(rdmap.RecvImmediate) // in completions only: an Immediate arrived
+	End           = RecvImmediate + 1       // in completions only: the QP ended; see [QPConfig.ReportEnd]
 )
-
-// barrier is the work request behind Drain. It sends nothing.
-const barrier Op = 0xff
 
 var opNames = [...]string{
 	"Send", "SendInvalidate", "Write", "WriteImmediate", "Immediate", "Read",
@@ -39,14 +40,6 @@ func (op Op) String() string {
 	}
 	return "Op(" + strconv.Itoa(int(op)) + ")"
 }
-
-func (op Op) atomic() bool { return op == FetchAdd || op == CompareSwap }
-
-// answered reports whether the peer responds, so that ORD applies.
-func (op Op) answered() bool { return op == Read || op.atomic() }
-
-// carries reports whether the operation sends the caller's bytes.
-func (op Op) carries() bool { return op <= WriteImmediate }
 
 // Flags modify a [SendWR].
 type Flags uint8
@@ -64,8 +57,8 @@ const (
 // Limits on one work request. Its size is bounded by the protocol, at one byte
 // less than 4 GiB.
 const (
-	MaxInline = 4096 // bytes that an Inline request may carry
-	MaxBufs   = 1024 // entries in a scatter or gather list
+	MaxInline = 4096          // bytes that an Inline request may carry
+	MaxBufs   = rdmap.MaxBufs // entries in a scatter or gather list: 1024
 )
 
 // A SendWR is a work request for a send queue. The zero value is an empty Send.

@@ -1,10 +1,6 @@
 package poll
 
-import (
-	"context"
-
-	"github.com/warpcm/warpcm/internal/deadline"
-)
+import "context"
 
 // A Task is work on a socket that takes turns with the peer.
 type Task interface {
@@ -13,72 +9,35 @@ type Task interface {
 	Step() Readiness
 }
 
-// A dispatcher is a socket as the handler of its own source.
-type dispatcher Socket
-
-func (s *dispatcher) Ready(r Readiness) {
-	if s.served.Load() {
-		s.source.engine.Ready(r)
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case s.served.Load(): // the event will be reported again
-	case s.task == nil: // it must wait for its next owner
-		s.source.watch(0)
-	default:
-		if want := s.task.Step(); want != 0 {
-			s.source.watch(want)
-			return
-		}
-		s.task = nil
-		s.source.watch(Readable | Hangup) // what comes next will want that
-		s.waiter.Wake()
-	}
-}
-
 // Drive waits until the socket is ready for want, and then has the task take
-// steps until it is finished or ctx ends. The steps may run in any goroutine,
-// but not after Drive has returned. It fails only if it cannot wait.
+// steps, on the caller's goroutine, until it is finished or ctx ends. It fails only
+// if it cannot wait.
 func (s *Socket) Drive(ctx context.Context, want Readiness, task Task) error {
-	if s.private {
-		return s.await(ctx, want, task)
+	if err := s.Join(); err != nil {
+		return err
 	}
-	for ; want != 0; want = task.Step() {
-		if err := s.await(ctx, want, nothing{}); err != nil || ctx.Err() != nil {
+	if s.wake == nil {
+		s.wake = make(chan struct{}, 1)
+	}
+	// The last step may leave input, and no event would say so again.
+	defer s.news.Or(uint32(Readable))
+	for ; want != 0 && ctx.Err() == nil; want = task.Step() {
+		if err := s.watch(s.poller.set, want); err != nil {
 			return err
+		}
+		for s.takeNews(want) == 0 {
+			select {
+			case <-s.wake:
+			case <-ctx.Done():
+				return nil
+			}
 		}
 	}
 	return nil
 }
 
-// nothing is the task that is finished as soon as the socket is ready.
-type nothing struct{}
-
-func (nothing) Step() Readiness { return 0 }
-
-func (s *Socket) await(ctx context.Context, want Readiness, task Task) error {
-	if err := s.Join(); err != nil {
-		return err
-	}
-	w := NewWaiter()
-	defer w.Free()
-	s.mu.Lock()
-	s.task, s.waiter = task, w
-	s.source.watch(want)
-	s.mu.Unlock()
-
-	var err error
-	base := deadline.Follow(ctx, w)
-	if s.attended = ctx.Err() != nil || s.source.attend(base, w, 0, false); !s.attended {
-		if err = s.register(); err == nil {
-			s.source.park(base, w)
-		}
-	}
-	deadline.Follow(ctx, nil)
-	s.mu.Lock()
-	s.task, s.waiter = nil, nil
-	s.mu.Unlock()
-	return err
+// takeNews returns which of want have been reported, and forgets them. A hang-up
+// lasts, and ends every wait.
+func (s *Socket) takeNews(want Readiness) Readiness {
+	return Readiness(s.news.And(^uint32(want&^Hangup))) & (want | Hangup)
 }

@@ -1,37 +1,45 @@
-// Package poll watches the process's sockets, from the handshake to the close,
-// and lets a goroutine that waits for one do its work.
+// Package poll watches the process's sockets, and decides who does their work.
 //
-// The sockets stay out of Go's netpoller, which would wake a thread of its own
-// for every packet. Whoever can serve one most cheaply does:
+// Every socket is in one epoll set, and Go's netpoller watches that set. Work is
+// done in turns. A socket that is ready gets a short turn, from the dispatcher
+// goroutine or from any caller that polls. If that leaves work, the socket joins
+// the backlog, where up to GOMAXPROCS workers give out long turns in rotation.
 //
-//   - A caller that is about to block borrows the socket, or its group, and sleeps
-//     in the kernel, so that a packet wakes just the thread that wants it.
-//   - Otherwise the background does, one goroutine that sleeps in epoll_wait.
-//   - While many parked callers are being woken, the background turns into a relay,
-//     which Go's scheduler runs between them without a change of thread.
+//	epoll ─▶ ready queue ─ short turn ─▶ backlog ─ long turn ─┐
+//	Schedule ──▲                            ▲─────────────────┘
 //
-// A handler's own lock comes first in the lock order:
+// Nothing here sleeps in the kernel, and every worker ends after one long turn, so
+// Go's scheduler sees this work as it sees that of any network goroutine.
 //
-//	handler → Group → epoll → Source → bell
-//	handler → keeper → Source
-//
-// Only Linux has sockets. Elsewhere a waiter can only park.
+// Busy polling is the one other mode; see [Spin]. No lock of this package is held
+// during a turn. Only Linux has sockets.
 package poll
 
-// A Readiness is a set of things that a socket is ready for.
-type Readiness uint8
+// A Readiness is a set of things that a socket has become ready for.
+type Readiness uint32
 
 // The kinds of readiness.
 const (
 	Readable Readiness = 1 << iota
 	Writable
-	Hangup   // the peer has closed, or the connection has failed
-	Spinning // only a guess, by a caller that has nothing else to do
+	Hangup // the peer has closed, or the connection has failed
 )
 
-// A Handler does a socket's work.
+// A Turn bounds the work that a handler does at once.
+type Turn uint8
+
+// The lengths of a turn.
+const (
+	Short Turn = iota // about one system call each way, and no waiting for a lock
+	Long              // about a megabyte each way
+)
+
+// A Handler does a socket's work. Calls may overlap, find nothing to do, or follow
+// the close.
 type Handler interface {
-	// Ready is called for as long as the socket is ready in a way that is being
-	// watched for. Calls may overlap, find nothing to do, or follow the close.
-	Ready(Readiness)
+	// Notify says what the socket has become ready for, and does no work. It is not
+	// repeated: the socket stays ready until a read or write finds that it is not.
+	Notify(Readiness)
+	// Run takes a turn, and reports whether work is left.
+	Run(Turn) (more bool)
 }

@@ -2,25 +2,11 @@
 
 package poll
 
-import (
-	"context"
-	"time"
-)
+// Help does nothing, since there are no sockets.
+func Help() {}
 
-// A Source is what a caller waits on. Here it is always nil.
-type Source struct{}
+// Spin does nothing.
+func Spin() {}
 
-// Wait parks until w is woken or ctx ends.
-func (*Source) Wait(ctx context.Context, w *Waiter, _ time.Duration) { w.park(ctx) }
-
-// Poll does nothing.
-func (*Source) Poll(bool) {}
-
-// ExpectUnattended does nothing.
-func (*Source) ExpectUnattended() {}
-
-// A Group is a set of sockets. Here it is always empty.
-type Group struct{}
-
-// Source returns nil.
-func (*Group) Source() *Source { return nil }
+// StopSpinning does nothing.
+func StopSpinning() {}

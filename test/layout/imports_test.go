@@ -28,9 +28,9 @@ var rows = [][]string{
 	{"cm/internal/local", "cm/internal/rpc"},
 	{"cm/internal/backend"},
 	{"resolver", "transport"},
-	{"internal/mpa"},
+	{"internal/mpa", "internal/rdmap"},
 	{"routing", "arpcache", "internal/wire", "internal/poll"},
-	{"api/warpcm/v1", "api/cmerr", "internal/deadline", "internal/qphook", "internal/netlab"},
+	{"api/warpcm/v1", "api/cmerr", "internal/buffer", "internal/fifo", "internal/netlab"},
 }
 
 // confined gives the only parts that may import packages with a given prefix.

@@ -1,0 +1,111 @@
+package poll
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// leaseTime is how long the busy set stays with the spinners after the last call
+// of Spin. They renew the lease well before that, so that no other thread wakes.
+const (
+	leaseTime  = time.Millisecond
+	renewAfter = leaseTime / 2
+)
+
+var epoch = time.Now()
+
+// A busySet holds the sockets that callers may spin on. It is one member of the main
+// set, and is muted there while they do: spinning gains nothing if each packet also
+// wakes the thread that waits in the netpoller.
+type busySet struct {
+	open    atomic.Bool  // the descriptors exist, and never change again
+	renewAt atomic.Int64 // when a spinner is to renew the lease; 0 if there is none
+
+	mu  sync.Mutex // guards opening, and changes of the lease
+	set epoll
+	// timer is a timerfd. Go's timers wake a thread at their old time when put off.
+	timer int
+}
+
+// Spin is Help for a caller that polls without pause. It gives turns to the busy
+// sockets, which nobody else then watches until StopSpinning or for up to 1 ms.
+func Spin() {
+	p := current.Load()
+	if !p.acquire() {
+		return
+	}
+	if b := &p.busy; b.open.Load() {
+		if now := time.Since(epoch); int64(now) >= b.renewAt.Load() {
+			p.renewLease(now)
+			p.collect(p.set)
+		}
+		p.collect(b.set)
+	}
+	p.help()
+	p.release()
+}
+
+// StopSpinning gives the busy sockets back to the dispatcher, for a caller that is
+// about to sleep.
+func StopSpinning() {
+	if p := current.Load(); p != nil && p.busy.renewAt.Load() != 0 && p.acquire() {
+		p.endLease()
+		p.release()
+	}
+}
+
+func (p *poller) renewLease(now time.Duration) {
+	b := &p.busy
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.renewAt.Swap(int64(now+renewAfter)) == 0 {
+		_ = p.set.control(unix.EPOLL_CTL_MOD, int(b.set), 0, busySetID) // changing a member cannot fail
+	}
+	spec := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(leaseTime))}
+	_, _, _ = syscall.RawSyscall6(unix.SYS_TIMERFD_SETTIME, uintptr(b.timer), 0, uintptr(unsafe.Pointer(&spec)), 0, 0, 0) // the arguments are valid
+}
+
+func (p *poller) endLease() {
+	b := &p.busy
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.renewAt.Swap(0) != 0 {
+		_ = p.set.control(unix.EPOLL_CTL_MOD, int(b.set), unix.EPOLLIN, busySetID)
+	}
+}
+
+// openBusySet returns the busy set, which is made for its first socket.
+func (p *poller) openBusySet() (epoll, error) {
+	b := &p.busy
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.open.Load() {
+		return b.set, nil
+	}
+	set, setErr := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	timer, timerErr := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC)
+	err := errors.Join(os.NewSyscallError("epoll_create1", setErr), os.NewSyscallError("timerfd_create", timerErr))
+	if err == nil {
+		err = errors.Join(p.set.control(unix.EPOLL_CTL_ADD, set, unix.EPOLLIN, busySetID), p.set.control(unix.EPOLL_CTL_ADD, timer, unix.EPOLLIN|unix.EPOLLET, leaseID))
+	}
+	if err != nil {
+		_, _ = unix.Close(set), unix.Close(timer) // one that was not made is -1
+		return 0, err
+	}
+	b.set, b.timer = epoll(set), timer
+	b.open.Store(true)
+	return b.set, nil
+}
+
+func (b *busySet) close() {
+	if b.open.Load() {
+		_, _ = unix.Close(int(b.set)), unix.Close(b.timer)
+	}
+}

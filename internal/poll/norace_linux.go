@@ -1,0 +1,6 @@
+//go:build !race
+
+package poll
+
+func beforeWrite() {}
+func afterRead()   {}

@@ -1,0 +1,111 @@
+package rdmap
+
+import (
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/buffer"
+	"github.com/warpcm/warpcm/internal/wire"
+)
+
+// This file is about messages that come before their receives. RFC 5041 (section
+// 7.1) ends the connection for that. A software engine can wait, or hold them.
+
+func newEarlyMessage() *Work {
+	w := NewWork(Recv)
+	w.early = true
+	w.HoldUpTo(MaxMessage)
+	return w
+}
+
+// mayHold reports whether there is room for more of an early message.
+func (c *Conn) mayHold() bool {
+	rq := &c.rq
+	held := rq.earlyCost
+	if rq.current != nil {
+		held += rq.current.Len
+	}
+	// A receive that waits for this very message bounds it too.
+	return held < c.config.EarlyBytes || rq.holdAll || rq.current != nil && c.nextReceive() != nil
+}
+
+// beginStall notes that the input has stopped for want of a receive.
+func (c *Conn) beginStall() {
+	if c.rx.stalled != nil && (c.config.EarlyBytes > 0 || c.timers.due[stallTimer] != 0) {
+		return // it is the same stall
+	}
+	c.emit(Event{Kind: stalled})
+	if c.config.EarlyBytes == 0 { // otherwise it is back-pressure, for as long as the peer bears it
+		c.startTimer(stallTimer, c.config.RecvWait)
+	}
+}
+
+// stallExpired acts on a message that has waited RecvWait for a receive. A peer that
+// has closed cannot be told, and may have reported success, so its messages are kept.
+func (c *Conn) stallExpired() {
+	switch {
+	case c.rx.stalled == nil || c.closing.cause != nil:
+	case c.rx.hungUp || c.tx.err != nil:
+		c.rq.endDeferred = true
+		c.holdTheRest()
+	default:
+		c.terminate(wire.NoBuffer, c.rx.stalled)
+	}
+}
+
+// holdTheRest reads on to the end of the input, which is the only way to learn how
+// the connection ended.
+func (c *Conn) holdTheRest() {
+	c.rq.holdAll = true
+	c.receivesChanged()
+}
+
+// matchEarly gives whole early messages to the receives that are waiting.
+func (c *Conn) matchEarly() {
+	rq := &c.rq
+	for !rq.early.Empty() && c.nextReceive() != nil {
+		message, w := rq.early.first, rq.posted.first
+		if message.Len > w.data.len {
+			s := message.segment
+			h := wire.Header{Opcode: s.opcode, Last: true, STag: message.STag, MSN: s.msn, Offset: uint64(message.Len) - uint64(s.size)}
+			c.overflow(w, uint64(message.Len), append(h.Append(nil), make([]byte, s.size)...))
+			return
+		}
+		rq.earlyCost -= rq.early.Pop().cost()
+		if w.Caller != nil {
+			w.Held, message.Held = message.Held, buffer.Chain{}
+		} else if fault := buffer.Guard(func() { w.scatterHeld(&message.Held) }); fault != nil {
+			c.dropAfterFailure(c.terminateForFault("receiving", fault))
+			message.Free()
+			return
+		}
+		w.Op, w.Len, w.Solicited, w.STag, w.Value = message.Op, message.Len, message.Solicited, message.STag, message.Value
+		c.complete(rq.posted.Pop())
+		message.Free()
+	}
+}
+
+func (w *Work) scatterHeld(held *buffer.Chain) {
+	for piece := range held.All {
+		w.data.scatter(piece)
+	}
+}
+
+// dropAfterFailure drops the messages behind one that could not be received.
+func (c *Conn) dropAfterFailure(err *cmerr.Error) {
+	c.dropEarly()
+	c.rq.failure = err
+}
+
+func (c *Conn) dropEarly() {
+	for w := c.rq.early.Pop(); w != nil; w = c.rq.early.Pop() {
+		w.Free()
+	}
+	c.rq.earlyCost, c.rq.failure = 0, nil
+}
+
+// reportDelivered follows the end of the connection, once its messages allow it.
+func (c *Conn) reportDelivered() {
+	if rq := &c.rq; !rq.endReported && (!rq.endDeferred || rq.early.Empty()) {
+		rq.endReported = true
+		c.emit(Event{Kind: Delivered})
+	}
+}

@@ -1,0 +1,45 @@
+package rdmap
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"syscall"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+)
+
+// The two orderly ends of a connection, and the error of a Read that it does not allow.
+var (
+	ErrClosed     = cmerr.New(cmerr.Closed, cmerr.PhaseData, "the connection was closed by this side")
+	ErrPeerClosed = &cmerr.Error{Code: cmerr.Closed, Phase: cmerr.PhaseData, Message: "the peer closed the connection", Err: io.EOF}
+	ErrNoORD      = Invalid("Reads and atomics are not possible on this connection: its ORD is 0")
+)
+
+// Invalid returns the error for a caller's mistake.
+func Invalid(format string, args ...any) *cmerr.Error {
+	return cmerr.New(cmerr.Invalid, cmerr.PhaseData, format, args...)
+}
+
+// failure returns an error that ends the connection, naming the peer if it is known.
+func (c *Conn) failure(code cmerr.Code, format string, args ...any) *cmerr.Error {
+	err := cmerr.New(code, cmerr.PhaseData, format, args...)
+	if c.peer.IsValid() {
+		err.Message = fmt.Sprintf("%v: %s", c.peer, err.Message)
+	}
+	return err
+}
+
+// explain says what the error of a read or a write means for the connection.
+func (c *Conn) explain(err error) *cmerr.Error {
+	// EPIPE means that our own output drew a reset after the peer's FIN.
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE) || errors.Is(err, io.ErrClosedPipe) {
+		return ErrPeerClosed
+	}
+	switch cmerr.CodeOf(err) {
+	case cmerr.Timeout, cmerr.Unreachable, cmerr.NoRoute: // TCP reports an ICMP error only when it gives up
+		return c.failure(cmerr.Timeout, "the peer stopped answering: %w", err)
+	default:
+		return c.failure(cmerr.Reset, "the connection broke: %w", err)
+	}
+}

@@ -1,0 +1,99 @@
+package rdmap
+
+import "github.com/warpcm/warpcm/internal/wire"
+
+// An Event is something that has happened on a connection.
+type Event struct {
+	Kind   Kind
+	Opcode wire.Opcode // of a message
+	N      int32       // how many bytes or FPDUs
+	Work   *Work       // that is complete, and is the driver's again
+}
+
+// A Kind is a kind of event.
+type Kind uint8
+
+// The kinds of event. Those before Completed are only counted.
+const (
+	bytesSent Kind = iota
+	bytesReceived
+	fpdusSent
+	fpdusReceived
+	messageSent
+	messageReceived
+	stalled
+
+	Completed // a work request has its result
+
+	// The end of a connection is these three, in order, and only once.
+	Ending    // the peer reaches no more memory; the flushed work follows
+	Delivered // no message is left for a posted receive; this may follow Ended
+	Ended     // all work posted so far has completed
+
+	ShutdownWrite // the driver is to send the FIN
+	CloseStream   // the driver is to close the stream, and then call Release
+	ResetStream   // the same, with a reset
+)
+
+// Stats are a connection's counters, which transport.Stats explains.
+type Stats struct {
+	Sent, Received Traffic
+	RecvStalls     uint64
+}
+
+// Traffic counts one direction of a connection.
+type Traffic struct {
+	Bytes, FPDUs, Syscalls        uint64
+	Sends, Writes, Reads, Atomics uint64
+}
+
+// Stats returns the counters so far.
+func (c *Conn) Stats() Stats { return c.stats }
+
+// Events returns what has happened since the last call, oldest first. The slice
+// is good until the next call of any method.
+func (c *Conn) Events() []Event {
+	events := c.events
+	c.events = events[:0]
+	return events
+}
+
+// emit is the one place where events leave the core.
+func (c *Conn) emit(e Event) {
+	switch s := &c.stats; e.Kind {
+	case bytesSent:
+		s.Sent.countBytes(e.N)
+	case bytesReceived:
+		s.Received.countBytes(e.N)
+	case fpdusSent:
+		s.Sent.FPDUs += uint64(e.N)
+	case fpdusReceived:
+		s.Received.FPDUs += uint64(e.N)
+	case messageSent:
+		s.Sent.countMessage(e.Opcode)
+	case messageReceived:
+		s.Received.countMessage(e.Opcode)
+	case stalled:
+		s.RecvStalls++
+	default:
+		c.events = append(c.events, e)
+	}
+}
+
+func (t *Traffic) countBytes(n int32) {
+	t.Bytes += uint64(n)
+	t.Syscalls++
+}
+
+func (t *Traffic) countMessage(op wire.Opcode) {
+	switch op {
+	case wire.OpWrite:
+		t.Writes++
+	case wire.OpReadRequest:
+		t.Reads++
+	case wire.OpAtomicRequest:
+		t.Atomics++
+	default:
+		t.Sends++
+	}
+}

@@ -1,0 +1,181 @@
+package rdmap
+
+import (
+	"sync"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/buffer"
+	"github.com/warpcm/warpcm/internal/wire"
+)
+
+// An Op is the kind of a work request.
+type Op uint8
+
+// The operations, which transport.Op explains.
+const (
+	Send Op = iota
+	SendInvalidate
+	Write
+	WriteImmediate
+	Immediate
+	Read
+	FetchAdd
+	CompareSwap
+	LocalInvalidate
+	Recv
+	RecvImmediate
+
+	// Barrier sends nothing, and completes after all earlier requests.
+	Barrier Op = 0xff
+)
+
+// IsAtomic reports whether op is an atomic operation.
+func (op Op) IsAtomic() bool { return op == FetchAdd || op == CompareSwap }
+
+// HasResponse reports whether the peer responds, so that the ORD applies.
+func (op Op) HasResponse() bool { return op == Read || op.IsAtomic() }
+
+// HasPayload reports whether the operation sends the caller's bytes.
+func (op Op) HasPayload() bool { return op <= WriteImmediate }
+
+// IsRecv reports whether op belongs to a receive queue.
+func (op Op) IsRecv() bool { return op == Recv || op == RecvImmediate }
+
+// A Work is one work request and, once it is complete, its result. Between the
+// post and the Completed event it belongs to the Conn.
+type Work struct {
+	ID         uint64
+	Op         Op
+	Unsignaled bool // for the driver
+	Fence      bool
+	Solicited  bool // in a receive, part of the result
+
+	// STag and Offset name the peer's memory. STag is also what an invalidation
+	// revokes and, in the result of a receive, what was revoked.
+	STag   uint32
+	Offset uint64
+	// Value is immediate data, or in the result of an atomic the original word.
+	Value  uint64
+	Atomic Atomic
+
+	// Caller is not nil for a call that blocks, and is otherwise the driver's affair.
+	Caller any
+
+	Len     int          // the bytes moved, so far or in all
+	Err     *cmerr.Error // nil on success
+	Flushed bool         // Err is why the connection ended
+
+	// Held has the bytes of an inline request. It has those of a received message
+	// if the receive has no buffer, or if the message came before a blocking one.
+	// The caller then copies them, and holds up nobody meanwhile.
+	Held buffer.Chain
+
+	data  vector
+	holds bool // a receive whose bytes go to Held
+	early bool // not a request, but a message that came before its receive
+
+	late     bool   // posted after Close, and never to be sent
+	wrote    bool   // the Write of a WriteImmediate is staged
+	awaiting bool   // its response is due
+	ordinal  int    // of that response, counting from the start of the connection
+	end      uint64 // the stream position behind its last FPDU
+
+	// The latest segment of a receive, for a Terminate to quote.
+	segment struct {
+		opcode    wire.Opcode
+		msn, size uint32
+	}
+
+	list       *List
+	prev, next *Work
+}
+
+// Atomic holds the operands of an atomic operation (RFC 7306, section 5.2.1).
+type Atomic struct{ Data, Mask, Compare, CompareMask uint64 }
+
+var workPool = sync.Pool{New: func() any { return new(Work) }}
+
+// NewWork returns an empty work request.
+func NewWork(op Op) *Work {
+	w := workPool.Get().(*Work)
+	w.Op = op
+	return w
+}
+
+// Free gives w up, with the bytes that it holds.
+func (w *Work) Free() {
+	w.Held.Free()
+	list := w.data.release()
+	*w = Work{}
+	w.data.list = list
+	workPool.Put(w)
+}
+
+// SetBuffers gives w the caller's memory: buf, or a copy of the list bufs.
+func (w *Work) SetBuffers(buf []byte, bufs [][]byte) error { return w.data.set(buf, bufs) }
+
+// HoldUpTo makes a receive keep a message of up to n bytes in Held.
+func (w *Work) HoldUpTo(n int) { w.holds, w.data.len = true, n }
+
+// Size returns how many bytes w's buffers have.
+func (w *Work) Size() int { return w.data.len }
+
+// Inline replaces the caller's buffers, of up to buffer.MaxSize bytes, with a copy.
+func (w *Work) Inline() error {
+	b := w.Held.Extend(w.data.len)
+	if err := buffer.Guard(func() { w.data.gather(b[:0], len(b)) }); err != nil {
+		return Invalid("cannot copy the inline data: %v", err)
+	}
+	w.data.release()
+	w.data.head = b
+	return nil
+}
+
+// A List is a queue of work requests, from which any one can be taken in constant
+// time. A request is in one list at most. The zero List is empty.
+type List struct{ first, last *Work }
+
+// Empty reports whether the list has no request.
+func (l *List) Empty() bool { return l.first == nil }
+
+// Push appends w.
+func (l *List) Push(w *Work) {
+	if w.list, w.prev = l, l.last; l.last == nil {
+		l.first = w
+	} else {
+		l.last.next = w
+	}
+	l.last = w
+}
+
+// Pop removes the oldest request. It returns nil if there is none.
+func (l *List) Pop() *Work {
+	w := l.first
+	if w != nil {
+		l.remove(w)
+	}
+	return w
+}
+
+func (l *List) remove(w *Work) {
+	if w.prev == nil {
+		l.first = w.next
+	} else {
+		w.prev.next = w.next
+	}
+	if w.next == nil {
+		l.last = w.prev
+	} else {
+		w.next.prev = w.prev
+	}
+	w.list, w.prev, w.next = nil, nil, nil
+}
+
+// complete gives w, which is in no list, back to the driver.
+func (c *Conn) complete(w *Work) { c.emit(Event{Kind: Completed, Work: w}) }
+
+// flush completes w, which is in no list, with the reason for the connection's end.
+func (c *Conn) flush(w *Work, cause *cmerr.Error) {
+	w.Err, w.Flushed = cause, true
+	c.complete(w)
+}

@@ -1,0 +1,93 @@
+package transport
+
+import (
+	"io"
+
+	"github.com/warpcm/warpcm/internal/rdmap"
+)
+
+// publish acts on the core's events. It must come between a call of the core and
+// the release of qp.mu.
+func (qp *QP) publish() {
+	var locked *CQ // through a run of its completions
+	lock := func(cq *CQ) {
+		if locked != cq {
+			locked.unlockAfterAdding()
+			if locked = cq; cq != nil {
+				cq.mu.Lock()
+			}
+		}
+	}
+	events := qp.core.Events()
+	for _, e := range events {
+		switch w := e.Work; {
+		case e.Kind != rdmap.Completed:
+			lock(nil)
+			qp.endStep(e.Kind)
+		case w.Caller != nil:
+			w.Caller.(*call).finish() // the caller reads the result and frees w
+		case w.Unsignaled && w.Err == nil:
+			qp.sendSlots.release(1)
+			w.Free()
+		default:
+			if w.Op.IsRecv() {
+				lock(qp.config.RecvCQ)
+			} else {
+				lock(qp.config.SendCQ)
+			}
+			qp.report(w, locked.entries.Add())
+			locked.urgent = locked.urgent || w.Err != nil || w.Op.IsRecv() && w.Solicited
+			locked.latest = qp
+			w.Free()
+		}
+	}
+	lock(nil)
+	clear(events)
+	qp.setTimer()
+}
+
+// report fills in the zero completion c.
+func (qp *QP) report(w *rdmap.Work, c *Completion) {
+	c.ID, c.Op, c.QP = w.ID, Op(w.Op), qp
+	switch {
+	case w.Flushed && w.Caller == nil:
+		c.Err = flushed(w.Err)
+	case w.Err == rdmap.ErrPeerClosed && w.Op.IsRecv():
+		c.Err = io.EOF
+	case w.Err != nil:
+		c.Err = w.Err
+	case w.Op.IsAtomic():
+		c.Len, c.Original = rdmap.AtomicSize, w.Value
+	case w.Op.IsRecv():
+		c.Len, c.Solicited, c.Invalidated, c.Immediate = w.Len, w.Solicited, w.STag, w.Value
+	default:
+		c.Len = w.Len
+	}
+}
+
+// endStep takes one step of the QP's end.
+func (qp *QP) endStep(kind rdmap.Kind) {
+	switch d := &qp.io; kind {
+	case rdmap.Ending:
+		qp.pd.unbind(qp)
+	case rdmap.Delivered:
+		qp.config.SRQ.forget(qp)
+		if cq := qp.config.homeCQ(); qp.config.ReportEnd {
+			cq.mu.Lock()
+			*cq.entries.Add(), cq.urgent = Completion{Op: End, QP: qp, Err: qp.err()}, true
+			cq.unlockAfterAdding()
+		}
+	case rdmap.Ended:
+		qp.end.ended.fire()
+		for _, f := range qp.end.after {
+			go f()
+		}
+		if qp.end.after = nil; d.link == nil {
+			qp.end.closed.fire()
+		}
+	case rdmap.ShutdownWrite:
+		d.finDue = true
+	default:
+		d.closeDue, d.resetDue = true, kind == rdmap.ResetStream
+	}
+}

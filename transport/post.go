@@ -1,0 +1,160 @@
+package transport
+
+import (
+	"math"
+
+	"github.com/warpcm/warpcm/internal/poll"
+	"github.com/warpcm/warpcm/internal/rdmap"
+)
+
+// maxBatched is the most that a post may carry and still be left to the flusher.
+// A larger one is worth a write of its own.
+const maxBatched = 256 << 10
+
+// PostSend adds work requests to the send queue, in order, and does not wait
+// for the network. It may be called before the QP is connected, and after it
+// has ended, when the requests are flushed. Reads and atomics beyond the ORD
+// wait in the queue. The error is a [*PostError].
+//
+// The first post since a CQ of the QP was polled, or since the peer sent
+// something, is written at once, and so is one of over 256 KiB. The others are
+// written together, by a goroutine that is started at once.
+func (qp *QP) PostSend(wrs ...SendWR) (err error) {
+	if qp.config.SendCQ == nil {
+		return &PostError{Err: invalid("the QP has no SendCQ; give it one, or use the blocking calls")}
+	}
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	size := 0
+	for i := range wrs {
+		w, refusal := qp.newSendWork(&wrs[i])
+		if refusal == nil && !qp.sendSlots.acquire() {
+			w.Free()
+			refusal = errSendQueueFull
+		}
+		if refusal != nil {
+			err = &PostError{Index: i, Err: refusal}
+			break
+		}
+		size += min(w.Size(), maxBatched+1)
+		qp.core.PostSend(w)
+	}
+
+	// A write costs as much as a hundred small posts, so a burst must share one.
+	polls := qp.config.SendCQ.pollCount() + qp.config.RecvCQ.pollCount()
+	switch {
+	case !qp.burst || polls != qp.polls || size > maxBatched || qp.core.Err() != nil:
+		qp.burst, qp.polls = true, polls
+		qp.update()
+	case !qp.flushScheduled && !qp.io.running.Load() && qp.hasIO():
+		qp.flushScheduled = true
+		qp.io.link.Schedule(poll.Short)
+	}
+	return err
+}
+
+func (qp *QP) newSendWork(wr *SendWR) (*rdmap.Work, error) {
+	w := rdmap.NewWork(rdmap.Op(wr.Op))
+	err := w.SetBuffers(wr.Buf, wr.Bufs)
+	if err == nil && (wr.Op != Send || wr.Flags&^Unsignaled != 0) {
+		err = qp.checkSend(wr, w.Size())
+	}
+	if err == nil && wr.Flags&Inline != 0 {
+		err = w.Inline()
+	}
+	if err != nil {
+		w.Free()
+		return nil, err
+	}
+	w.ID, w.Unsignaled, w.Fence, w.Solicited = wr.ID, wr.Flags&Unsignaled != 0, wr.Flags&Fence != 0, wr.Flags&Solicited != 0
+	switch wr.Op {
+	case Send:
+	case SendInvalidate, LocalInvalidate:
+		w.STag = wr.STag
+	default:
+		w.STag, w.Offset, w.Value, w.Atomic = wr.Remote.STag, wr.Remote.Offset, wr.Immediate, wr.Atomic.operands(wr.Op)
+	}
+	return w, nil
+}
+
+// operands returns a as the wire has it (RFC 7306, section 5.2.1).
+func (a *Atomic) operands(op Op) rdmap.Atomic {
+	switch {
+	case op == CompareSwap && a.Masked:
+		return rdmap.Atomic{Data: a.Value, Mask: a.Mask, Compare: a.Compare, CompareMask: a.CompareMask}
+	case op == CompareSwap:
+		return rdmap.Atomic{Data: a.Value, Mask: math.MaxUint64, Compare: a.Compare, CompareMask: math.MaxUint64}
+	case a.Masked:
+		return rdmap.Atomic{Data: a.Value, Mask: a.Mask, CompareMask: math.MaxUint64}
+	default:
+		return rdmap.Atomic{Data: a.Value, CompareMask: math.MaxUint64}
+	}
+}
+
+// checkSend refuses a request of n bytes that could only end the connection, or
+// that does not mean what its author thinks.
+func (qp *QP) checkSend(wr *SendWR, n int) error {
+	const atomicSize = rdmap.AtomicSize
+	op, kind := wr.Op, rdmap.Op(wr.Op)
+	switch {
+	case op > LocalInvalidate:
+		return invalid("%v is not an operation of a send queue", op)
+	case wr.Flags&^allFlags != 0:
+		return invalid("unknown flags %#x", uint8(wr.Flags))
+	case n > 0 && !kind.HasPayload() && op != Read:
+		return invalid("%v takes no buffer", op)
+	case wr.Flags&Inline != 0 && op == Read:
+		return invalid("a Read cannot be inline")
+	case wr.Flags&Inline != 0 && n > MaxInline:
+		return invalid("%d bytes of inline data; the limit is %d", n, MaxInline)
+	case kind.HasResponse() && qp.core.RefusesReads():
+		return rdmap.ErrNoORD
+	case op == LocalInvalidate:
+		if mr := qp.pd.find(wr.STag); qp.core.Err() == nil && (mr == nil || mr.qp != nil && mr.qp != qp) {
+			return invalid("STag %#x names no valid region of this QP or its protection domain", wr.STag)
+		}
+	case kind.IsAtomic() && wr.Remote.Length < atomicSize:
+		return invalid("%v needs a remote region of %d bytes, not %d", op, atomicSize, wr.Remote.Length)
+	case kind.IsAtomic() && wr.Remote.Offset%atomicSize != 0:
+		return invalid("%v needs a remote offset that is a multiple of %d, not %#x", op, atomicSize, wr.Remote.Offset)
+	case (op == Read || op == Write || op == WriteImmediate) && uint64(n) > wr.Remote.Length:
+		return invalid("%v of %d bytes does not fit a remote region of %d", op, n, wr.Remote.Length)
+	}
+	return nil
+}
+
+// PostRecv adds receives to the receive queue, in order. It may be called before
+// the QP is connected, and after it has ended, when the receives take the messages
+// that are left and are then flushed. The error is a [*PostError].
+func (qp *QP) PostRecv(wrs ...RecvWR) error {
+	switch {
+	case qp.config.RecvCQ == nil:
+		return &PostError{Err: invalid("the QP has no RecvCQ; give it one, or use the blocking calls")}
+	case qp.config.SRQ != nil:
+		return &PostError{Err: errHasSRQ}
+	}
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	err := newRecvWork(wrs, qp.recvSlots, qp.core.AddRecv)
+	qp.core.Resume()
+	qp.update()
+	return err
+}
+
+// newRecvWork gives add a work request for each of wrs, until one is refused.
+func newRecvWork(wrs []RecvWR, slots *slots, add func(*rdmap.Work)) error {
+	for i := range wrs {
+		w := rdmap.NewWork(rdmap.Recv)
+		err := w.SetBuffers(wrs[i].Buf, wrs[i].Bufs)
+		if err == nil && !slots.acquire() {
+			err = errRecvQueueFull
+		}
+		if err != nil {
+			w.Free()
+			return &PostError{Index: i, Err: err}
+		}
+		w.ID = wrs[i].ID
+		add(w)
+	}
+	return nil
+}

@@ -60,8 +60,8 @@ func (m *Manager) Bind(ctx context.Context, address string, cfg BindConfig) (*Bi
 func (b *Binding) Addr() netip.AddrPort { return b.addr }
 
 // Dial is [Manager.Dial] from this address, in place of p.LocalAddr. It tries
-// only the first of a name's addresses. Unless it fails with cmerr.Invalid, it
-// uses the binding up.
+// only the first of a name's addresses. It uses the binding up, unless it fails
+// with cmerr.Invalid or while it looks up the name (cmerr.PhaseName).
 func (b *Binding) Dial(ctx context.Context, address string, p Params) (*Conn, error) {
 	return b.manager.dial(ctx, address, &p, b)
 }

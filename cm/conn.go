@@ -1,8 +1,10 @@
 package cm
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
+	"sync"
 
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/transport"
@@ -18,6 +20,9 @@ type Conn struct {
 	qp      *transport.QP
 	tracker backend.Tracker // may be nil
 	info    Info
+
+	mu         sync.Mutex // held during disconnect; guards unreported
+	unreported error      // the outcome of disconnect, until Close has returned it
 }
 
 // QP returns the connection's queue pair, for registering memory, posting work
@@ -71,14 +76,27 @@ func (c *Conn) Done() <-chan struct{} { return c.qp.Done() }
 func (c *Conn) Err() error { return c.qp.Err() }
 
 // Close ends the connection in order: it sends what is queued, and waits for
-// the peer's close for at most the queue pair's CloseTimeout. It may be called
-// in any state and more than once. An error means that the peer may lack some of
-// what was sent.
+// the peer's close for at most the queue pair's CloseTimeout. If the peer has yet
+// to show that it has had our nop, Close first waits up to 2 seconds for that.
+//
+// It may be called in any state and more than once. The first call returns an
+// error if the peer may lack some of what was sent, and later ones return nil.
 func (c *Conn) Close() error {
 	err := c.qp.Close()
 	if c.tracker != nil {
 		// Now, so that the caller's next set-up finds the room in a daemon's quota.
 		c.tracker.Ended(c.qp.Err())
 	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	err, c.unreported = cmp.Or(err, c.unreported), nil
 	return err
+}
+
+// disconnect closes the connection at a daemon's request. The queue pair tells
+// only its first closer of a loss, so that is kept for the owner's Close.
+func (c *Conn) disconnect() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.unreported = c.qp.Close()
 }

@@ -12,12 +12,19 @@ import (
 )
 
 // Dial connects to address, which is "host:port", "[v6]:port" or
-// "[fe80::1%eth0]:port". When it returns, either side may send.
+// "[fe80::1%eth0]:port". When it returns, this side may send. So may the peer,
+// if there was a nop ([Info.Nop]). Without one, as in MPA revision 1, the peer's
+// messages wait until this side has sent its first.
 //
 // ctx bounds only the set-up; without a deadline, the bound is 30 seconds. A
 // name's addresses are tried in turn until one takes the TCP connection. If the
 // peer closes on an MPA revision 2 request, Dial tries once more with revision
 // 1. A refusal is a cmerr.Rejected error that holds the peer's private data.
+//
+// A Dial whose ctx ends returns at once. If its request has offered a nop, the
+// manager keeps the TCP connection for up to 4 more seconds, because a Linux
+// responder does not survive an earlier end. A peer that accepts in that time
+// sees the connection established and then reset.
 func (m *Manager) Dial(ctx context.Context, address string, p Params) (*Conn, error) {
 	return m.dial(ctx, address, &p, nil)
 }

@@ -19,7 +19,8 @@
 //
 // A context bounds the call that it is given to, never the connection or
 // listener that the call returns. All types are safe for concurrent use. Errors
-// are *cmerr.Error, except for the [io.EOF] that marks a peer's orderly close.
+// are *cmerr.Error, except for the [io.EOF] that marks a peer's orderly close,
+// and for [Manager.Close], which joins several.
 //
 // The handshake is MPA (RFC 5044) with the enhancements of RFC 6581.
 package cm

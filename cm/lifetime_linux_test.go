@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 
@@ -210,6 +211,32 @@ func TestManagerCloseInEveryState(t *testing.T) {
 		}
 		if !r.frame(ignored).Has(scriptpeer.FlagReject) {
 			r.Error("the unanswered request was not rejected")
+		}
+	})
+}
+
+func TestManagerCloseReportsLosses(t *testing.T) {
+	suite(t, func(r *rig) {
+		l := r.listen(cm.ListenConfig{})
+		r.talk(r.connect(l, cm.Params{}, cm.Params{}))
+		var deaf []*cm.Conn
+		for range 2 { // without a nop, a Send waits for a first message that never comes
+			_, req := r.request(l, scriptpeer.Request(nil, nil))
+			qp := r.newQP(transport.QPConfig{SendCQ: transport.NewCQ(1), CloseTimeout: glance})
+			deaf = append(deaf, r.conn(r.accept(r.ctx, req, cm.Params{QP: qp})))
+			r.ok(qp.PostSend(transport.SendWR{Op: transport.Send, Buf: []byte("lost")}))
+		}
+		err := r.m.Close()
+		r.fails(err, cmerr.Timeout, cmerr.PhaseData, "")
+		for _, c := range deaf {
+			if !errors.Is(err, cmerr.Timeout) || !strings.Contains(err.Error(), c.RemoteAddr().String()) {
+				r.Errorf("%q does not report the connection to %v", err, c.RemoteAddr())
+			}
+		}
+		select {
+		case <-l.Done():
+		default:
+			r.Error("the listener is not done")
 		}
 	})
 }

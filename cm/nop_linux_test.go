@@ -203,6 +203,14 @@ func TestFirstMessageRule(t *testing.T) {
 				r.Fatalf("got %v", s)
 			}
 		})
+		r.run("revision 1 has no nop", func(r *rig) {
+			client, server := r.connect(l, cm.Params{MaxRevision: 1}, cm.Params{})
+			sent := background(func() (int, error) { return 0, server.Send(r.ctx, []byte("first")) })
+			r.fails(errOf(client.RecvMessage(r.within(glance))), cmerr.Timeout, "", "")
+			r.talk(client, server)
+			r.hear(client, "first")
+			r.ok(errOf(sent()))
+		})
 		r.run("send first", func(r *rig) {
 			began := time.Now()
 			s := r.segment(start(r, cm.Params{SendFirst: true, SendFirstDelay: 50 * time.Millisecond}))

@@ -17,8 +17,10 @@ const (
 	MaxReads = mpa.MaxReads
 )
 
-// Params are one side's wishes for a connection. The zero Params work with
-// every peer. A call ignores the groups of fields that are not for its side.
+// Params are one side's wishes for a connection. The zero Params suit every
+// peer but one kind: a client that offers no nop and yet waits for the server's
+// first message, as Linux's ucmatose does, needs SendFirst. A call ignores the
+// groups of fields that are not for its side.
 type Params struct {
 	// QP is the queue pair to connect. It must be unconnected, and may have
 	// work posted. A failed set-up leaves it as it was. If QP is nil, the
@@ -46,8 +48,7 @@ type Params struct {
 	// three. [NopNone] turns peer-to-peer mode off on the active side; a
 	// passive side must follow the request, and takes it for zero.
 	//
-	// Never offer [NopSend] alone to a Linux peer. siw lacks that kind, and the
-	// Terminate that follows can hit a BUG in its kernel's iw_cm.
+	// Linux's siw lacks [NopSend], so a set-up that offers it nothing else fails.
 	Nop Nop
 	// RequireNop fails the set-up rather than go without a nop. It rules out
 	// the fallback to revision 1, and makes Accept reject such a request.

@@ -127,6 +127,16 @@ func TestInvalidArgumentsLeaveTheBinding(t *testing.T) {
 	})
 }
 
+func TestUnknownNameLeavesTheBinding(t *testing.T) {
+	networkSuite(t, func(r *rig, _, _ *labtest.Host) {
+		go answerNames(r.nameServer())
+		b := r.bind("127.0.0.1:0", cm.BindConfig{})
+		r.fails(errOf(b.Dial(r.ctx, "nobody.test.:7174", cm.Params{})), cmerr.NoHost, cmerr.PhaseName, "")
+		r.fails(errOf(b.Dial(r.ctx, "127.0.0.1:7174", cm.Params{})), cmerr.Refused, cmerr.PhaseTCP, "")
+		r.fails(errOf(b.Listen(r.ctx, cm.ListenConfig{})), cmerr.Closed, cmerr.PhaseBind, "has been used")
+	})
+}
+
 func TestPortRemovedBetweenBindAndListen(t *testing.T) {
 	networkSuite(t, func(r *rig, self, _ *labtest.Host) {
 		b := r.bind("192.0.2.1:0", cm.BindConfig{})

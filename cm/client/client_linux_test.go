@@ -21,6 +21,7 @@ import (
 	"github.com/warpcm/warpcm/cm/server"
 	"github.com/warpcm/warpcm/internal/netlab"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
+	"github.com/warpcm/warpcm/transport"
 )
 
 func TestMain(m *testing.M) {
@@ -300,6 +301,24 @@ func TestAdmin(t *testing.T) {
 
 	r.daemon.Kill()
 	wantError(t, errorOf(w.Next()), cmerr.NoDaemon)
+}
+
+func TestOwnerHearsWhatADisconnectLost(t *testing.T) {
+	r := newRig(t)
+	a, l := r.admin(), must(r.manager().Listen(r.ctx, "127.0.0.1:0", cm.ListenConfig{}))(t)
+	// In revision 1, a passive Send waits for a first message, which never comes.
+	go r.embedded().Dial(r.ctx, l.Addr().String(), cm.Params{MaxRevision: 1}) //nolint:errcheck // Accept shows a failure
+	qp := must(transport.NewPD().NewQP(transport.QPConfig{SendCQ: transport.NewCQ(1), CloseTimeout: time.Millisecond}))(t)
+	conn := must(must(l.Next(r.ctx))(t).Accept(r.ctx, cm.Params{QP: qp}))(t)
+	labtest.Check(t, qp.PostSend(transport.SendWR{Op: transport.Send, Buf: []byte("lost")}))
+	for _, c := range must(a.Connections(r.ctx))(t) {
+		if c.Kind == client.KindHandedOff {
+			labtest.Check(t, a.Disconnect(r.ctx, c.ID))
+		}
+	}
+	<-conn.Done()
+	wantError(t, conn.Close(), cmerr.Timeout)
+	labtest.Check(t, conn.Close())
 }
 
 func TestAFrozenDaemon(t *testing.T) {

@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"context"
 	"maps"
 	"net/netip"
 	"slices"
@@ -103,6 +104,7 @@ func (c *connection) abortForPort() {
 
 func (c *connection) ended() {
 	c.report(c.qp.Err())
+	_ = c.qp.WaitClosed(context.Background()) // the engine bounds it
 	c.unregister()
 }
 

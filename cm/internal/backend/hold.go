@@ -1,8 +1,11 @@
 package backend
 
 import (
+	"context"
+
 	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/internal/wire"
+	"github.com/warpcm/warpcm/transport"
 )
 
 // MaxHolds is how many sockets a registry holds open at once for set-ups that
@@ -37,7 +40,7 @@ func (r *Registry) Abandon(link *Link, cause error) {
 		link.Tracker.Ended(cause)
 	}
 	held := *link
-	if !held.SentNop() {
+	if !held.Handover.HoldClose {
 		held.Close()
 	} else if !r.Hold(held.Close) {
 		held.Socket.Close()
@@ -48,6 +51,13 @@ func (r *Registry) Abandon(link *Link, cause error) {
 // [Registry.Hold] can. It waits only if the link has HoldClose.
 func (l *Link) Close() {
 	switch h := &l.Handover; {
+	case h.HoldClose:
+		// The engine knows how to wait for a sign that the responder is established.
+		if qp, err := transport.NewPD().NewQP(transport.QPConfig{}); err == nil && qp.Start(l.Socket, *h) == nil {
+			qp.Abort(nil)
+			_ = qp.WaitClosed(context.Background()) // the engine bounds it
+			return
+		}
 	case h.Passive && l.Info.Nop != mpa.NopNone:
 		// It is lost if the socket has no room. A responder without a nop may not
 		// send at all yet (RFC 5044, section 7.1.2).

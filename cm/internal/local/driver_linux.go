@@ -123,5 +123,6 @@ func (h *handshake) link() backend.Link {
 		Nudge:          t.Nudge,
 	}}
 	link.Info.Peer, link.Info.Nop = h.Peer(), t.Nop
+	link.Handover.HoldClose = link.SentNop()
 	return link
 }

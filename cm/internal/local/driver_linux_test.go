@@ -76,7 +76,10 @@ func TestCancelAfterTheReplySendsTheNop(t *testing.T) {
 	if s, err := peer.Recv(); err != nil || len(s.Payload) != 0 {
 		t.Fatalf("the peer got %+v, %v; want the nop", s, err)
 	}
-	labtest.Check(t, peer.ExpectClose())
+	if s, err := peer.Recv(); err != nil || s.Opcode != scriptpeer.OpReadRequest {
+		t.Fatalf("the peer got %+v, %v; want a probe", s, err)
+	}
+	peer.Conn.Close()
 }
 
 // A handshake that could not be waited for is not begun.

@@ -10,19 +10,16 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/poll"
 	"github.com/warpcm/warpcm/resolver"
 )
 
 // adopt takes over a caller's socket, which it closes, and checks that it is
 // plain TCP. The copy has none of the original's deadlines.
 func adopt(s backend.Socket) (descriptor, error) {
-	defer s.Close()
-	var d descriptor
-	var dupErr error
-	err := control(s, func(original descriptor) {
-		d.fd, dupErr = unix.FcntlInt(uintptr(original.fd), unix.F_DUPFD_CLOEXEC, 0)
-	})
-	if err = cmp.Or(err, dupErr); err != nil {
+	fd, err := poll.TakeOver(s)
+	d := descriptor{fd: fd}
+	if err != nil {
 		return d, cmerr.Wrap(err, cmerr.PhaseTCP, "cannot take over the socket")
 	}
 	protocol, _ := unix.GetsockoptInt(d.fd, unix.SOL_SOCKET, unix.SO_PROTOCOL)
@@ -33,10 +30,7 @@ func adopt(s backend.Socket) (descriptor, error) {
 	case protocol != unix.IPPROTO_TCP || kind != unix.SOCK_STREAM:
 		err = cmerr.New(cmerr.Invalid, cmerr.PhaseTCP, "the descriptor is not a TCP socket")
 	default:
-		if err = cmp.Or(unix.SetNonblock(d.fd, true), d.neverLinger()); err == nil {
-			return d, nil
-		}
-		err = cmerr.Wrap(err, cmerr.PhaseTCP, "cannot take over the socket")
+		return d, nil
 	}
 	d.close()
 	return d, err

@@ -299,6 +299,7 @@ func (d *Decoder) Handoff(m *pb.Handoff) backend.Link {
 	h := &link.Handover
 	h.Sent, h.Received = position(m.GetSent()), position(m.GetReceived())
 	h.ReadNopDue, h.AwaitFirstFPDU = m.GetReadNopDue(), m.GetAwaitFirstFpdu()
+	h.HoldClose = link.SentNop() // the message has no field for it
 	h.FirstSendDelay, h.Nudge = Duration(m.GetFirstSendDelayUs()), m.GetNudge()
 	return link
 }

@@ -9,7 +9,6 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"google.golang.org/grpc"
 
@@ -39,21 +38,13 @@ type hosted struct {
 	s      *Server
 	uid    uint32
 	stream openStream
+	sendMu sync.Mutex // serialises stream.Send
+
 	qp     *transport.QP
+	entry  *entry
 	remote netip.AddrPort
-
-	reason  atomic.Pointer[cmerr.Error] // why the daemon ended it, if it did
-	closing atomic.Bool
-	closeQP sync.Once
-	sendMu  sync.Mutex // serialises stream.Send
-
-	// Closing drops the messages that the queue pair holds, so after the
-	// client's last operation it waits until taken has reached arrived.
-	finishing      atomic.Bool
-	arrived, taken atomic.Uint64
-
-	opMu sync.Mutex // held during an operation; guards over
-	over bool       // the call is ending, so no more operations are done
+	ops    operations
+	end    hostedEnd
 }
 
 func (v *service) Open(stream openStream) error {
@@ -83,26 +74,26 @@ func (h *hosted) run() error {
 	if err := h.newQP(first); err != nil {
 		return err
 	}
-	// A client that cancels, or dies, resets the connection. So does returning
-	// early; after an orderly end there is nothing left to reset.
-	context.AfterFunc(h.stream.Context(), func() { h.qp.Abort(ended(h.stream.Context())) })
+	h.ops.init(h)
+	h.end.sendOpen, h.end.markSendClosed = context.WithCancel(context.Background())
 
 	established, err := h.setUp(first)
 	if err != nil {
+		h.abort(err)
+		_ = h.qp.WaitClosed(context.Background()) // the engine bounds it
 		return err
 	}
-	defer context.AfterFunc(h.s.stopping, func() { h.close(errStopping) })()
-	if err := h.send(&pb.OpenResponse{Event: &pb.OpenResponse_Established{Established: established}}); err != nil {
-		return err
+	// A client that cancels, or dies, resets the connection. Any sooner, and the
+	// queue pair could refuse the socket, which would get no close hold.
+	defer context.AfterFunc(h.stream.Context(), func() { h.abort(h.callEnded()) })()
+	ignoreStop := context.AfterFunc(h.s.stopping, h.stop)
+	if h.send(&pb.OpenResponse{Event: &pb.OpenResponse_Established{Established: established}}) == nil {
+		go func() { h.endOutput(h.ops.run()) }()
+		h.deliver()
 	}
-	go h.operate()
-	h.deliver()
-	h.close(nil)
-
-	h.opMu.Lock()
-	defer h.opMu.Unlock()
-	h.over = true
-	return h.failure()
+	h.close()
+	ignoreStop()
+	return h.status()
 }
 
 func (h *hosted) newQP(first *pb.OpenRequest) (err error) {
@@ -151,16 +142,16 @@ func (h *hosted) setUp(first *pb.OpenRequest) (*pb.Connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	h.remote = link.Info.Remote
-	r, err := h.s.establish(e, &link, state{kind: pb.Kind_KIND_HOSTED, hosted: h, stop: func(reason error) { go h.close(reason) }})
+	h.entry, h.remote = e, link.Info.Remote
+	r, err := h.s.establish(e, &link, state{kind: pb.Kind_KIND_HOSTED, hosted: h, stop: h.disconnect})
 	if err != nil {
 		return nil, err
 	}
 	h.qp.AfterEnd(func() {
-		if h.closing.Load() {
-			h.close(nil) // what was sent may still be on its way
+		// Whether an orderly end lost anything shows only after the last message.
+		if h.fail(rpc.Failure(h.qp.Err())); h.failure() != nil {
+			h.leaveTable()
 		}
-		h.s.table.end(e, pb.Kind_KIND_HOSTED, rpc.Failure(h.failure()))
 	})
 
 	// If the port vanished during the set-up, the news came too early.
@@ -173,45 +164,6 @@ func (h *hosted) setUp(first *pb.OpenRequest) (*pb.Connection, error) {
 	return r.message(h.uid), nil
 }
 
-// note keeps the first reason that is not nil, which becomes the call's status.
-func (h *hosted) note(reason error) {
-	if reason != nil {
-		h.reason.CompareAndSwap(nil, rpc.AsError(reason))
-	}
-}
-
-// close closes the connection in order, and waits until its socket is closed.
-func (h *hosted) close(reason error) {
-	h.note(reason)
-	h.closing.Store(true)
-	h.closeQP.Do(func() { h.note(h.qp.Close()) })
-}
-
-// finish closes the connection once the messages that have arrived are delivered.
-func (h *hosted) finish() {
-	h.arrived.Store(h.qp.Stats().Received.Sends)
-	h.finishing.Store(true)
-	h.closeIfFinished()
-}
-
-func (h *hosted) closeIfFinished() {
-	if h.finishing.Load() && h.taken.Load() >= h.arrived.Load() {
-		h.close(nil)
-	}
-}
-
-func (h *hosted) portRemoved(name string) {
-	h.qp.Abort(cmerr.New(cmerr.PortRemoved, cmerr.PhaseData, "the connection to %v is lost: port %s was removed", h.remote, name))
-}
-
-// failure returns why the connection has ended, or nil if all was in order.
-func (h *hosted) failure() error {
-	if reason := h.reason.Load(); reason != nil {
-		return reason
-	}
-	return rpc.Failure(h.qp.Err())
-}
-
 // send blocks while the client is not reading. It fails only if the call has
 // ended, and then returns once that has reset the connection.
 func (h *hosted) send(m *pb.OpenResponse) error {
@@ -221,84 +173,15 @@ func (h *hosted) send(m *pb.OpenResponse) error {
 		return nil
 	}
 	if h.qp != nil {
-		h.qp.Abort(errScopeClosed)
+		h.abort(h.callEnded())
+	}
+	return h.callEnded()
+}
+
+// callEnded returns why the stream has failed.
+func (h *hosted) callEnded() error {
+	if ctx := h.stream.Context(); ctx.Err() != nil {
+		return ended(ctx)
 	}
 	return errScopeClosed
-}
-
-// deliver passes the peer's messages on until the connection has ended and
-// none is left.
-func (h *hosted) deliver() {
-	for {
-		data, c, err := h.qp.RecvCompletion(h.stream.Context())
-		if err != nil {
-			break
-		}
-		h.taken.Add(1)
-		if h.deliverOne(data, &c) != nil {
-			break
-		}
-		h.closeIfFinished()
-	}
-	<-h.qp.Done()
-}
-
-// deliverOne does not count the message as hosted memory: if it did, a slow
-// client could leave no room for its user's other connections.
-func (h *hosted) deliverOne(data []byte, c *transport.Completion) error {
-	h.s.metrics.received.Add(float64(len(data)))
-	for ; len(data) > maxPart; data = data[maxPart:] {
-		if err := h.sendMessage(&pb.Message{Data: data[:maxPart], More: true}); err != nil {
-			return err
-		}
-	}
-	last := &pb.Message{Data: data, Solicited: c.Solicited, InvalidatedStag: c.Invalidated}
-	if c.Op == transport.RecvImmediate {
-		last.Immediate = &pb.Immediate{Value: c.Immediate}
-	}
-	return h.sendMessage(last)
-}
-
-func (h *hosted) sendMessage(m *pb.Message) error {
-	return h.send(&pb.OpenResponse{Event: &pb.OpenResponse_Message{Message: m}})
-}
-
-// operate does the client's operations until one fails or there are no more,
-// and then closes the connection.
-func (h *hosted) operate() {
-	ops := operations{hosted: h}
-	defer ops.dropParts()
-	for {
-		m, err := h.stream.Recv()
-		if errors.Is(err, io.EOF) {
-			h.note(ops.checkWhole("the client closed its side"))
-			h.finish()
-			return
-		}
-		if err != nil {
-			return // the call has ended, which resets the connection
-		}
-		if !h.do(&ops, m) {
-			h.finish()
-			return
-		}
-	}
-}
-
-// do does one operation, and reports whether there may be more.
-func (h *hosted) do(ops *operations, m *pb.OpenRequest) bool {
-	h.opMu.Lock()
-	defer h.opMu.Unlock()
-	if h.over {
-		return false
-	}
-	err := ops.do(h.stream.Context(), m)
-	if err == nil {
-		return true
-	}
-	if end := h.qp.Err(); end != nil {
-		err = cmp.Or[error](rpc.Failure(end), cmerr.New(cmerr.Closed, cmerr.PhaseData, "the connection to %v is closed", h.remote))
-	}
-	h.note(cmerr.Wrap(err, cmerr.PhaseData, "operation %d failed", m.GetId()))
-	return false
 }

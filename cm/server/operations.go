@@ -8,15 +8,7 @@ import (
 	"github.com/warpcm/warpcm/transport"
 )
 
-// operations does what the client of a hosted connection asks, one at a time.
-type operations struct {
-	*hosted
-
-	// A Send that comes in parts is gathered here, and counted as hosted memory.
-	gathering bool
-	parts     []byte
-}
-
+// do does one operation, and gives the client its completion.
 func (o *operations) do(ctx context.Context, m *pb.OpenRequest) error {
 	if m.GetDomainId() != 0 || m.GetMaxMessageSize() != 0 {
 		return outOfOrder("only the first message may have domain_id or max_message_size")
@@ -111,6 +103,7 @@ func (o *operations) post(ctx context.Context, wr *transport.SendWR) error {
 		}
 		defer release()
 	}
+	o.unconfirmed.Store(true)
 	_, err := o.qp.Do(ctx, *wr)
 	return err
 }
@@ -133,6 +126,7 @@ func (o *operations) read(ctx context.Context, id uint64, m *pb.Read) error {
 		if err := o.qp.Read(ctx, buf[:n], transport.Remote{STag: rest.STag, Offset: rest.Offset, Length: n}); err != nil {
 			return err
 		}
+		o.unconfirmed.Store(false)
 		o.s.metrics.read.Add(float64(n))
 		rest.Offset, rest.Length = rest.Offset+n, rest.Length-n
 		more = rest.Length > 0
@@ -152,6 +146,7 @@ func (o *operations) atomic(ctx context.Context, id uint64, op transport.Op, sta
 	if err != nil {
 		return err
 	}
+	o.unconfirmed.Store(false)
 	return o.complete(&pb.Completion{Id: id, Original: c.Original})
 }
 

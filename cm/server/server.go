@@ -23,7 +23,6 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
 
-	"github.com/warpcm/warpcm/api/cmerr"
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm/internal/local"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
@@ -64,8 +63,6 @@ const (
 	// greetingTimeout is how long a client may take over anything that its
 	// program has no part in: its first bytes, or a descriptor that it announced.
 	greetingTimeout = 10 * time.Second
-	// drainTimeout is how long clients have to read their last messages.
-	drainTimeout = 500 * time.Millisecond
 )
 
 // A Server is a running daemon.
@@ -93,9 +90,10 @@ type Server struct {
 	beginStop, endCalls context.CancelCauseFunc
 	serving             sync.WaitGroup
 	closeSocket, close  func() error
+	stopDeadline        atomic.Pointer[time.Time] // Shutdown's, set before stopping ends
+	closed              atomic.Bool               // the calls are being cut off
+	stopFailures        stopFailures
 }
-
-var errStopping = cmerr.New(cmerr.NoDaemon, cmerr.PhaseDaemon, "the daemon is stopping")
 
 // Start starts a daemon for this process's network namespace. Its socket takes
 // calls from the moment that it exists. The caller must call [Server.Shutdown]
@@ -182,50 +180,6 @@ func (s *Server) Socket() string { return s.socket.path }
 // MetricsAddr returns the address that serves metrics, with the port that was
 // picked, or the zero AddrPort if there is none.
 func (s *Server) MetricsAddr() netip.AddrPort { return s.metrics.addr }
-
-// Shutdown stops the daemon gracefully. It removes the socket, closes the
-// listeners, rejects the unanswered requests, fails the set-ups, and closes the
-// hosted connections in order. If ctx ends first it resets those that are left,
-// and returns an error that says so. Handed-off connections carry on.
-func (s *Server) Shutdown(ctx context.Context) error {
-	s.stopTakingWork()
-	err := s.table.awaitEmpty(ctx)
-	s.endCalls(errStopping)
-	cutOff := time.AfterFunc(drainTimeout, s.grpc.Stop)
-	defer cutOff.Stop()
-	defer context.AfterFunc(ctx, s.grpc.Stop)()
-	s.grpc.GracefulStop()
-	if closeErr := s.close(); err == nil {
-		err = closeErr
-	}
-	return err
-}
-
-// Close stops the daemon at once and resets its hosted connections. Handed-off
-// connections carry on. It may be called more than once, and during Shutdown.
-func (s *Server) Close() error { return s.close() }
-
-func (s *Server) stopTakingWork() {
-	_ = s.closeSocket() // close reports its result
-	s.gate.shut()
-	s.health.Shutdown()
-	s.beginStop(errStopping)
-}
-
-func (s *Server) release() error {
-	s.table.stopReporting()
-	err := s.closeSocket()
-	s.gate.shut()
-	s.grpc.Stop()
-	s.beginStop(errStopping)
-	s.endCalls(errStopping)
-	s.serving.Wait()
-	s.metrics.close()
-	s.memory.close()
-	s.backend.Close()
-	s.log.Info("stopped", s.log.withSuppressed(nil)...)
-	return err
-}
 
 // portChanged tells the watchers, and ends the hosted connections of a port
 // that has vanished. TCP alone would wait for the dead-peer limit.

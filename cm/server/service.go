@@ -80,6 +80,9 @@ func (v *service) Disconnect(ctx context.Context, m *pb.DisconnectRequest) (*pb.
 	for {
 		select {
 		case <-e.done:
+			if e.hosted != nil { // an entry that has ended changes no more
+				return &pb.DisconnectResponse{}, e.hosted.lostOutput()
+			}
 			return &pb.DisconnectResponse{}, nil
 		case <-again.C:
 			if e, st := v.s.table.find(e.id, func(*scope) bool { return true }); e != nil {

@@ -282,8 +282,8 @@ func (t *table) count() map[pb.Kind]int {
 	return counts
 }
 
-// awaitEmpty waits until the present entries have ended.
-func (t *table) awaitEmpty(ctx context.Context) error {
+// awaitEmpty waits until the present entries have ended, or ctx has.
+func (t *table) awaitEmpty(ctx context.Context) {
 	t.mu.Lock()
 	entries := slices.Collect(maps.Values(t.entries))
 	t.mu.Unlock()
@@ -291,13 +291,9 @@ func (t *table) awaitEmpty(ctx context.Context) error {
 		select {
 		case <-e.done:
 		case <-ctx.Done():
-			if n := t.count()[pb.Kind_KIND_HOSTED]; n > 0 {
-				return cmerr.Wrap(ctx.Err(), cmerr.PhaseDaemon, "%d hosted connections had not closed in order and were reset", n)
-			}
-			return nil
+			return
 		}
 	}
-	return nil
 }
 
 // listenersOf returns the listeners that sc still holds.

@@ -27,8 +27,8 @@ const (
 //
 // Operations may be sent without waiting, even before the connection is
 // established. They are done in order, and each gives one Completion. The first
-// that fails ends the call, and those after it are not done. A message may hold
-// up to 4 MiB of data.
+// that fails ends the call and resets the connection, and those after it are not
+// done. A message may hold up to 4 MiB of data.
 type OpenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The client's name for the operation, repeated in its Completion.
@@ -48,7 +48,7 @@ type OpenRequest struct {
 	// In the first message: the domain whose regions the peer may reach, or 0 for none.
 	DomainId uint64 `protobuf:"varint,9,opt,name=domain_id,json=domainId,proto3" json:"domain_id,omitempty"`
 	// In the first message: the longest message to take from the peer. A longer
-	// one terminates the connection. 0 means 16 MiB.
+	// one terminates the connection and fails the call. 0 means 16 MiB.
 	MaxMessageSize uint32 `protobuf:"varint,10,opt,name=max_message_size,json=maxMessageSize,proto3" json:"max_message_size,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -746,7 +746,7 @@ func (*OpenResponse_Disconnected) isOpenResponse_Event() {}
 
 // Reports that an operation is done, or gives a part of what a Read fetched.
 // A Send or Write is done once it is on its way; a later Read's completion
-// shows that it has arrived.
+// shows that it has arrived, and so does the status OK.
 type Completion struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The operation's id.
@@ -904,8 +904,8 @@ func (x *Message) GetImmediate() *Immediate {
 // The end of a connection.
 type Disconnected struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Left out if the client or the peer closed in order. Otherwise the same
-	// error as in the call's status.
+	// Left out if the client or the peer closed in order and nothing was lost or
+	// left undone. Otherwise the same error as in the call's status.
 	Error         *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -61,7 +61,12 @@ type ConnectionManagerServiceClient interface {
 	Reject(ctx context.Context, in *RejectRequest, opts ...grpc.CallOption) (*RejectResponse, error)
 	// Runs one connection, whose queue pair is in the daemon. The first message
 	// says connect or accept, and the rest are operations. Closing the sending
-	// side finishes them and disconnects; cancelling resets the connection.
+	// side finishes them and disconnects, and the peer's messages keep coming until
+	// it has closed too, or has been silent for 5 s. Cancelling resets the connection.
+	//
+	// The call ends with OK only if every operation was done, the peer has
+	// acknowledged all that was sent, and every message that reached the daemon
+	// was delivered. If the daemon leaves an operation undone, the peer sees a reset.
 	Open(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[OpenRequest, OpenResponse], error)
 	// Keeps a protection domain, and its regions, until the call is cancelled.
 	OpenDomain(ctx context.Context, in *OpenDomainRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[OpenDomainResponse], error)
@@ -76,6 +81,10 @@ type ConnectionManagerServiceClient interface {
 	// Closes a listener, request or connection in order, and waits until it has
 	// ended. For a handed-off connection it asks the owner to. Root and the
 	// daemon's own user may close anyone's.
+	//
+	// A hosted connection drops the messages that its client has not read, and is
+	// reset if operations are left undone. If its peer may lack a Send or Write,
+	// this call fails, though the connection has ended.
 	Disconnect(ctx context.Context, in *DisconnectRequest, opts ...grpc.CallOption) (*DisconnectResponse, error)
 	// Lists the caller's listeners, requests and connections. Root and the
 	// daemon's own user see everyone's.
@@ -323,7 +332,12 @@ type ConnectionManagerServiceServer interface {
 	Reject(context.Context, *RejectRequest) (*RejectResponse, error)
 	// Runs one connection, whose queue pair is in the daemon. The first message
 	// says connect or accept, and the rest are operations. Closing the sending
-	// side finishes them and disconnects; cancelling resets the connection.
+	// side finishes them and disconnects, and the peer's messages keep coming until
+	// it has closed too, or has been silent for 5 s. Cancelling resets the connection.
+	//
+	// The call ends with OK only if every operation was done, the peer has
+	// acknowledged all that was sent, and every message that reached the daemon
+	// was delivered. If the daemon leaves an operation undone, the peer sees a reset.
 	Open(grpc.BidiStreamingServer[OpenRequest, OpenResponse]) error
 	// Keeps a protection domain, and its regions, until the call is cancelled.
 	OpenDomain(*OpenDomainRequest, grpc.ServerStreamingServer[OpenDomainResponse]) error
@@ -338,6 +352,10 @@ type ConnectionManagerServiceServer interface {
 	// Closes a listener, request or connection in order, and waits until it has
 	// ended. For a handed-off connection it asks the owner to. Root and the
 	// daemon's own user may close anyone's.
+	//
+	// A hosted connection drops the messages that its client has not read, and is
+	// reset if operations are left undone. If its peer may lack a Send or Write,
+	// this call fails, though the connection has ended.
 	Disconnect(context.Context, *DisconnectRequest) (*DisconnectResponse, error)
 	// Lists the caller's listeners, requests and connections. Root and the
 	// daemon's own user see everyone's.

@@ -34,7 +34,8 @@ func run(args []string, stdout, stderr io.Writer) int {
 		Short: "Set up RDMA (iWARP) connections for the programs on this host",
 		Long: `Warpcmd sets up RDMA (iWARP) connections for the programs on this host, which
 call it over gRPC on a Unix socket. It runs in the foreground, logs to standard
-error, and stops gracefully on SIGTERM or SIGINT, or at once on a second signal.
+error, and stops gracefully on SIGTERM, SIGINT or SIGHUP. A second signal resets
+the connections that are left.
 
 Every flag can also be set in the environment: --max-listeners is
 WARPCM_MAX_LISTENERS. A flag wins over its variable.`,
@@ -69,7 +70,10 @@ WARPCM_MAX_LISTENERS. A flag wins over its variable.`,
 func serve(o *options) error {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
-	defer signal.Stop(signals)
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup(1)
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	defer signal.Stop(signals) // until then, no further signal cuts a close hold short
 
 	s, err := server.Start(o.server)
 	if err != nil {

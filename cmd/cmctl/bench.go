@@ -63,9 +63,6 @@ func (a *app) benchServeCommand() *cobra.Command {
 		server := bench.NewServer(memory, a.timeout)
 		return a.serve(cmd.Context(), args[0], flags, func(ctx context.Context, req *cm.Request, p cm.Params) {
 			plan, err := server.Serve(ctx, req, p)
-			if orderly(err) {
-				err = nil
-			}
 			if plan.Kind == bench.Connect && err == nil {
 				return // a line for each would slow what is being measured
 			}

@@ -47,7 +47,7 @@ ADDR is host:port, [v6]:port or [fe80::1%eth0]:port.`,
 	return cmd
 }
 
-// exchange sends the messages, waits for recv of the peer's, and hangs up.
+// exchange sends the messages, waits for recv of the peer's, and disconnects.
 func (a *app) exchange(ctx context.Context, conn *cm.Conn, send []string, recv int) error {
 	ctx, giveUp := context.WithCancel(ctx)
 	defer giveUp()
@@ -64,7 +64,7 @@ func (a *app) exchange(ctx context.Context, conn *cm.Conn, send []string, recv i
 	if err = cmp.Or(err, <-sent); err != nil {
 		giveUp()
 	}
-	return cmp.Or(err, a.hangUp(ctx, conn, nil))
+	return cmp.Or(err, a.disconnect(ctx, conn, nil))
 }
 
 func (a *app) send(ctx context.Context, conn *cm.Conn, messages []string) error {

@@ -30,9 +30,14 @@ func (a *app) withDialer(ctx context.Context, addr string, flags *connFlags, use
 		return err
 	}
 	defer m.Close()
+	process.addManager(m)
 	return use(ctx, &dialer{a, m, params})
 }
 
 func (d *dialer) dial(ctx context.Context, p cm.Params) (*cm.Conn, error) {
-	return within(ctx, d.app, func(ctx context.Context) (*cm.Conn, error) { return d.manager.Dial(ctx, d.app.peer, p) })
+	conn, err := within(ctx, d.app, func(ctx context.Context) (*cm.Conn, error) { return d.manager.Dial(ctx, d.app.peer, p) })
+	if err == nil {
+		process.addConn(conn)
+	}
+	return conn, err
 }

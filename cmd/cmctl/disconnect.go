@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -10,42 +11,44 @@ import (
 	"github.com/warpcm/warpcm/cm"
 )
 
-// parting is how long a command that is interrupted, or has failed, still waits
-// for its peer: many round trips, but no delay to speak of.
-const parting = time.Second
+// gracePeriod is how long a command that is interrupted, or has failed, still
+// waits for its peer: many round trips, but no delay to speak of.
+const gracePeriod = time.Second
 
-// linger returns a context that ends [parting] after ctx does.
-func linger(ctx context.Context) (context.Context, context.CancelFunc) {
+// withGrace returns a context that ends [gracePeriod] after ctx does.
+func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(parting, cancel) })
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(gracePeriod, cancel) })
 	return later, func() {
 		stop()
 		cancel()
 	}
 }
 
-// hangUp closes conn and prints how it ended. cause is what stopped its user.
-// It waits for the peer's close within --timeout, and only briefly once ctx has
-// ended. It returns nil if the end was orderly.
-func (a *app) hangUp(ctx context.Context, conn *cm.Conn, cause error) error {
-	ctx, stop := linger(ctx)
+// disconnect closes conn and prints how it ended. cause is what stopped its
+// user. It waits for the peer's close within --timeout, and only briefly once
+// ctx has ended. It returns nil if the end was orderly and nothing was lost.
+func (a *app) disconnect(ctx context.Context, conn *cm.Conn, cause error) error {
+	ctx, stop := withGrace(ctx)
 	defer stop()
 	ctx, cancel := a.limit(ctx)
 	defer cancel()
-	closeErr := conn.QP().Shutdown(ctx)
-	_ = conn.Close() // has only the daemon left to tell
-	for _, err := range []error{cause, conn.Err(), closeErr} {
-		if !orderly(err) {
-			a.printDisconnected(conn.RemoteAddr(), err)
-			return err
-		}
+	// An error from closing means a loss, whatever its code. Close also waits
+	// out a close hold, which a Shutdown whose time is up leaves running.
+	lost := cmp.Or(conn.QP().Shutdown(ctx), conn.Close())
+	if errors.Is(cause, cmerr.Canceled) {
+		cause = nil // an interrupt does the connection no harm by itself
 	}
-	a.printDisconnected(conn.RemoteAddr(), nil)
-	return nil
+	err := cmp.Or(unlessClosed(cause), unlessClosed(conn.Err()), lost)
+	a.printDisconnected(conn.RemoteAddr(), err)
+	return err
 }
 
-// orderly reports whether err stands for a connection that one side chose to
-// close.
-func orderly(err error) bool {
-	return err == nil || errors.Is(err, io.EOF) || errors.Is(err, cmerr.Closed) || errors.Is(err, cmerr.Canceled)
+// unlessClosed returns the reason for a connection's end, or nil if it says only
+// that one side chose to close.
+func unlessClosed(reason error) error {
+	if errors.Is(reason, io.EOF) || errors.Is(reason, cmerr.Closed) {
+		return nil
+	}
+	return reason
 }

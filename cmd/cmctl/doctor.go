@@ -49,7 +49,7 @@ the neighbour.`,
 func (a *app) examine(ctx context.Context, d *doctor.Doctor) error {
 	var warnings int
 	var last cmerr.Phase
-	d.Timeout, d.Embedded, d.Open = a.timeout, a.embedded, a.openForDoctor
+	d.Timeout, d.Embedded, d.Open, d.Dialed = a.timeout, a.embedded, a.openForDoctor, process.addConn
 	d.Report = func(f doctor.Finding) {
 		a.printFinding(f)
 		a.out.Progress("%s", ui.Dim("      trying the next step..."))
@@ -93,6 +93,7 @@ func (a *app) openForDoctor(ctx context.Context) (*cm.Manager, *doctor.Daemon, e
 		}
 	}
 	m, err := a.open(ctx)
+	process.addManager(m)
 	return m, running, err
 }
 

@@ -86,7 +86,7 @@ func (a *app) converse(ctx context.Context, req *cm.Request, p cm.Params, o *lis
 	for {
 		msg, err := conn.RecvMessage(ctx)
 		if err != nil {
-			_ = a.hangUp(ctx, conn, err) // one peer's failure is not the listener's
+			_ = a.disconnect(ctx, conn, err) // one peer's failure is not the listener's
 			return
 		}
 		a.printMessage(conn.RemoteAddr(), msg)

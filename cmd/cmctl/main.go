@@ -7,7 +7,6 @@ import (
 	"context"
 	"io"
 	"os"
-	"os/signal"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -25,18 +24,8 @@ const (
 	exitUsage  = 2
 )
 
-// sameSignal is how long further signals count as copies of the first.
-// timeout(1), for one, signals both its child and the process group.
-const sameSignal = 250 * time.Millisecond
-
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	// The first signal asks for a clean end, and a later one kills.
-	context.AfterFunc(ctx, func() { time.AfterFunc(sameSignal, stop) })
-	// A closed pipe must end the command like any other lost output, and not
-	// kill it before it has cleaned up.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+	process.exit(run(handleSignals(), os.Args[1:], os.Stdout, os.Stderr))
 }
 
 // An app holds what every command shares: the global flags and the output.
@@ -68,7 +57,7 @@ func run(interrupt context.Context, args []string, stdout, stderr io.Writer) int
 	root := a.rootCommand(func(asJSON bool) {
 		a.out = newPrinter(asJSON)
 		context.AfterFunc(interrupt, func() {
-			a.out.Interrupted(func() { os.Exit(exitFailed) }) // a blocked write cannot be called off
+			a.out.Interrupted(func() { process.force(nil) }) // a blocked write cannot be called off
 			cancel()
 		})
 	})

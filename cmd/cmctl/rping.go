@@ -107,7 +107,7 @@ func (a *app) answerPings(ctx context.Context, req *cm.Request, p cm.Params, o *
 	if ctx.Err() != nil {
 		err = nil
 	}
-	err = cmp.Or(err, a.hangUp(ctx, conn, err))
+	err = cmp.Or(err, a.disconnect(ctx, conn, err))
 	a.out.Object(pingSummary{event: event{"summary", conn.RemoteAddr()}, Pings: pings})
 	a.out.Linef(eventLine+"  %s answered", ui.Bold("summary"), conn.RemoteAddr(), ui.Count(pings, "ping"))
 	return err
@@ -133,7 +133,7 @@ func (a *app) rpingClient(ctx context.Context, d *dialer, o *rpingOptions) error
 	if err = a.sendPings(ctx, conn, o, &times); err != nil {
 		giveUp()
 	}
-	err = cmp.Or(err, a.hangUp(ctx, conn, nil))
+	err = cmp.Or(err, a.disconnect(ctx, conn, nil))
 
 	a.out.Object(pingSummary{event{"summary", conn.RemoteAddr()}, times.Count, fineMicros(times.Min), fineMicros(times.Mean()), fineMicros(times.Max)})
 	summary := ui.Count(times.Count, "ping") + " of " + ui.Size(o.size)
@@ -154,7 +154,7 @@ func (a *app) sendPings(ctx context.Context, conn *cm.Conn, o *rpingOptions, tim
 	}
 	// An interrupt lets the ping in flight finish, so that the server sees an
 	// orderly end, but does not wait long for it.
-	pinging, stop := linger(ctx)
+	pinging, stop := withGrace(ctx)
 	defer stop()
 
 	for shown := time.Now(); ctx.Err() == nil && (o.count == 0 || times.Count < int64(o.count)); {

@@ -32,7 +32,7 @@ func (c Client) run(ctx context.Context, p Plan, measure func(*session) error) (
 	if err != nil {
 		return err
 	}
-	defer func() { s.close(err) }()
+	defer func() { err = s.close(err) }()
 	request, err := encodeRequest(p, s.local())
 	if err != nil {
 		return err

@@ -127,7 +127,7 @@ func (c Client) connectOnce(ctx context.Context, request []byte) (cm.Steps, erro
 	defer cancel()
 	defer func() {
 		_ = conn.QP().Shutdown(ctx) // so that a silent server gets no more time
-		_ = conn.Close()
+		_ = conn.Close()            // nothing was sent, so nothing can be lost
 	}()
 	if _, err := decodeReply(conn.PrivateData()); err != nil {
 		return cm.Steps{}, err

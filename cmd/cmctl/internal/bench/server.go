@@ -30,7 +30,7 @@ func NewServer(memory int, timeout time.Duration) *Server {
 }
 
 // Serve answers req, with p for all but the queue pair and the private data.
-// It returns when the run or ctx is over.
+// It returns when the run or ctx is over. A set-up that ctx ends is no failure.
 func (srv *Server) Serve(ctx context.Context, req *cm.Request, p cm.Params) (Plan, error) {
 	plan, peer, err := decodeRequest(req.PrivateData())
 	if err != nil {
@@ -51,7 +51,7 @@ func (srv *Server) Serve(ctx context.Context, req *cm.Request, p cm.Params) (Pla
 	if plan.Kind == Connect {
 		conn, err := srv.accept(ctx, req, p, transport.Remote{})
 		if err != nil {
-			return plan, err
+			return plan, unlessCanceled(err)
 		}
 		return plan, conn.Close()
 	}
@@ -60,14 +60,22 @@ func (srv *Server) Serve(ctx context.Context, req *cm.Request, p cm.Params) (Pla
 		return plan, refuse(req, err)
 	}
 	s.peer, p.QP = peer, s.qp
-	if _, err = srv.accept(ctx, req, p, s.local()); err == nil {
-		go s.watch(ctx, idleLimit, 0)
-		if err = s.serve(); errors.Is(err, io.EOF) {
-			err = nil
-		}
+	if _, err = srv.accept(ctx, req, p, s.local()); err != nil {
+		return plan, unlessCanceled(s.close(err))
 	}
-	s.close(err)
-	return plan, err
+	go s.watch(ctx, idleLimit, 0)
+	// Closed is what "cmctl conns close" gives.
+	if err = s.serve(); errors.Is(err, io.EOF) || errors.Is(err, cmerr.Closed) {
+		err = nil
+	}
+	return plan, s.close(err)
+}
+
+func unlessCanceled(err error) error {
+	if errors.Is(err, cmerr.Canceled) {
+		return nil
+	}
+	return err
 }
 
 // refuse rejects req with the text of why, and returns why.

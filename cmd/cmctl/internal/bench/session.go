@@ -56,23 +56,23 @@ func newSession(p Plan, server bool) (*session, error) {
 		s.region, err = s.qp.Register(s.memory, transport.RemoteWrite)
 	}
 	if err != nil {
-		s.close(err)
-		return nil, err
+		return nil, s.close(err)
 	}
 	return s, nil
 }
 
-// close ends the connection, in good order unless the run failed.
-func (s *session) close(failure error) {
+// close ends the connection, in good order unless the run failed. It returns
+// failure, or else an error if the peer may lack something that was sent.
+func (s *session) close(failure error) error {
 	if failure != nil {
 		s.qp.Abort(failure)
 	}
-	// The result is already known, and nothing here can change it.
-	_ = s.qp.Close()
+	lost := s.qp.Close()
 	if s.region != nil {
 		_ = s.region.Close()
 	}
 	_ = s.cq.Close()
+	return cmp.Or(failure, lost)
 }
 
 // local describes this end's region to the peer.

@@ -60,7 +60,7 @@ func answerDigests(ctx context.Context, conn *cm.Conn, region *transport.MR) err
 	half, data := make([]byte, 1), make([]byte, transferSize)
 	for {
 		if _, err := conn.Recv(ctx, half); errors.Is(err, io.EOF) {
-			return nil
+			return conn.Close()
 		} else if err != nil {
 			return err
 		}

@@ -26,7 +26,8 @@ func (e *exam) connect(ctx context.Context) Finding {
 	failure := e.take(ctx, cmerr.PhaseTCP, func(dialing context.Context, f *Finding) {
 		var conn *cm.Conn
 		if conn, f.Err = e.manager.Dial(dialing, remote.String(), p); f.Err == nil {
-			_ = conn.Close() // the set-up is what is being examined
+			e.Dialed(conn)
+			_ = conn.Close() // nothing was sent, so nothing can be lost
 		} else {
 			f.Step = cmp.Or(phaseOf(f.Err), f.Step)
 			f.Problems = []Problem{e.explainConnect(ctx, f.Err, remote)}

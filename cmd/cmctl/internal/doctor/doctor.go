@@ -58,6 +58,7 @@ type Doctor struct {
 	From    netip.AddrPort // Params.LocalAddr, parsed
 	Timeout time.Duration  // for each step
 	Report  func(Finding)
+	Dialed  func(*cm.Conn) // is told of a connection before it is closed
 
 	// Open returns the manager to use, and the daemon behind it, if any. With
 	// Embedded, no daemon is expected and there is no step for it.

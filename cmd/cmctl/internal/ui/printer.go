@@ -118,7 +118,7 @@ func (p *Printer) write(to stream, s string) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.stuck != nil {
-		defer time.AfterFunc(patience, p.stuck).Stop()
+		defer time.AfterFunc(stuckTimeout, p.stuck).Stop()
 	}
 	if p.showing {
 		p.showing = false
@@ -128,14 +128,14 @@ func (p *Printer) write(to stream, s string) error {
 	return err
 }
 
-// patience is how long an interrupted program waits for its output to be read.
-const patience = 2 * time.Second
+// stuckTimeout is how long an interrupted program waits for its output to be read.
+const stuckTimeout = 2 * time.Second
 
 // Interrupted tells p that the program has been asked to stop. It erases the
 // "^C" that a terminal echoes, before the next output. From now on it calls
 // stuck if a write blocks for two seconds, be it one that has already begun.
 func (p *Printer) Interrupted(stuck func()) {
-	defer time.AfterFunc(patience, stuck).Stop()
+	defer time.AfterFunc(stuckTimeout, stuck).Stop()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.showing, p.stuck = p.err.terminal, stuck

@@ -13,6 +13,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"syscall"
 
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/rdmacm"
@@ -35,7 +36,7 @@ func run(args []string) error {
 	if !passive && (len(args) < 3 || args[0] != "client") {
 		return errors.New("usage: events server HOST:PORT | client HOST:PORT MESSAGE [MESSAGE...]")
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	host, port, err := net.SplitHostPort(args[1])
 	if err != nil {

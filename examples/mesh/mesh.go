@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"log"
 	"sync"
 	"time"
 
@@ -143,7 +144,7 @@ func (w *mesh) next(ctx context.Context) (news, error) {
 			p.left = p.left || c.Err == nil
 		case transport.End:
 			// The kernel closes a killed process's sockets in order, so c.Err
-			// alone cannot tell a crash from a farewell.
+			// alone cannot tell a crash from an orderly exit.
 			if p.left {
 				return news{rank: p.rank}, nil
 			}
@@ -160,7 +161,9 @@ func (w *mesh) leave(ctx context.Context) {
 	for _, p := range w.peers {
 		wg.Go(func() {
 			_ = p.qp.Send(ctx, nil) // it fails only if the rank has gone already
-			p.qp.Close()
+			if err := p.qp.Close(); err != nil {
+				log.Printf("rank %d may lack the last messages: %v", p.rank, err)
+			}
 		})
 	}
 	w.mu.Unlock()

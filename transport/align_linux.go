@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"encoding/binary"
 	"math"
 	"slices"
@@ -36,19 +37,16 @@ type windowWait struct {
 }
 
 func (s *socket) write(b wire.Batch) (n int, blocked bool, err error) {
-	if s.window.stop() {
-		s.setLowWater(0)
+	s.endWindowWait()
+	var tcp tcpState
+	if len(b.Rest()) > int(s.lastMSS.Load()) {
+		tcp = s.tcpState()
 	}
-	rest := b.Rest()
-	var sender wire.Sender
-	if len(rest) > int(s.lastMSS.Load()) {
-		sender = s.sender()
-	}
-	if len(rest) > sender.MSS && sender.MSS > 0 && b.NeedsRecords(sender) {
-		n, blocked, err = s.writeRecords(&b, sender)
+	if tcp.sending() && len(b.Rest()) > tcp.MSS && b.NeedsRecords(tcp.Sender) {
+		n, blocked, err = s.writeRecords(&b, tcp)
 	} else {
-		n, err = s.Write(rest)
-		blocked = n < len(rest)
+		n, err = s.Write(b.Rest())
+		blocked = n < len(b.Rest())
 	}
 	if s.written += int64(n); blocked && err == nil {
 		s.AwaitWritable()
@@ -56,40 +54,60 @@ func (s *socket) write(b wire.Batch) (n int, blocked bool, err error) {
 	return n, blocked, err
 }
 
-func (s *socket) writeRecords(b *wire.Batch, sender wire.Sender) (n int, blocked bool, err error) {
+func (s *socket) writeRecords(b *wire.Batch, tcp tcpState) (n int, blocked bool, err error) {
 	var room [poll.MaxRecords]int
-	ends := b.Records(room[:0], sender)
+	ends := b.Records(room[:0], tcp.Sender)
 
-	edge := s.written + int64(sender.Window)
+	edge := s.written + int64(tcp.Window)
 	stuck := s.window.expired.Load() && s.window.edge == edge
-	if within, _ := slices.BinarySearch(ends, sender.Window+1); within+1 < len(ends) && sender.MSS < cheapRecord && !stuck {
-		if sender.Window >= 0 {
+	if within, _ := slices.BinarySearch(ends, tcp.Window+1); within+1 < len(ends) && tcp.MSS < cheapRecord && !stuck {
+		if tcp.Window >= 0 {
 			within++ // one record that has to wait makes the kernel tell us when the window moves
 		}
 		ends, blocked = ends[:within], true
 	}
 	if len(ends) > 0 {
-		n, err = s.WriteRecords(b.Rest(), ends)
-		if n < ends[len(ends)-1] {
-			return n, true, err
+		if n, err = s.WriteRecords(b.Rest(), ends); n < ends[len(ends)-1] {
+			return n, true, cmp.Or(err, s.hiddenError(tcp))
 		}
 	}
 	if blocked {
-		s.awaitWindow(edge)
+		s.beginWindowWait(edge)
 	}
-	return n, blocked, err
+	return n, blocked, nil
 }
 
-// awaitWindow makes the socket writable once all its bytes have left, or after windowPatience.
-func (s *socket) awaitWindow(edge int64) {
+// hiddenError returns the error that a short WriteRecords may have used up. The
+// kernel reports a reset only once, and sendmmsg drops it after its first record.
+func (s *socket) hiddenError(before tcpState) error {
+	switch {
+	case s.tcpState().sending():
+		return nil
+	case before.state == unix.BPF_TCP_CLOSE_WAIT:
+		return unix.EPIPE
+	default:
+		return unix.ECONNRESET
+	}
+}
+
+// beginWindowWait makes the socket writable once all its bytes have left, or after windowPatience.
+func (s *socket) beginWindowWait(edge int64) {
 	s.setLowWater(1)
 	w := &s.window
-	w.waiting, w.edge = true, edge
-	w.expired.Store(false)
-	if w.timer == nil {
+	switch w.waiting = true; {
+	case w.timer == nil:
 		w.timer = time.AfterFunc(windowPatience, s.windowExpired)
-	} else {
+	case w.edge != edge:
+		w.expired.Store(false)
 		w.timer.Reset(windowPatience)
+	}
+	w.edge = edge
+}
+
+func (s *socket) endWindowWait() {
+	if s.window.waiting {
+		s.window.waiting = false
+		s.setLowWater(0)
 	}
 }
 
@@ -99,24 +117,22 @@ func (s *socket) windowExpired() {
 	s.Schedule(poll.Short)
 }
 
-// stop ends the wait, and reports whether there was one.
-func (w *windowWait) stop() bool {
-	if !w.waiting {
-		return false
-	}
-	w.timer.Stop()
-	w.waiting = false
-	return true
-}
-
 // setLowWater makes the socket writable only with fewer than n bytes unsent. Zero is the default.
 func (s *socket) setLowWater(n int) {
 	_ = unix.SetsockoptInt(s.FD(), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, n) // without it, the wait is only a busy one
 }
 
-// sender asks the kernel how it will cut the next bytes. For a socket that is not
-// TCP, the MSS is 0.
-func (s *socket) sender() wire.Sender {
+// A tcpState is what the kernel says of a socket. It is zero for one that is not TCP.
+type tcpState struct {
+	wire.Sender
+	state uint8
+}
+
+func (t tcpState) sending() bool {
+	return t.MSS > 0 && (t.state == unix.BPF_TCP_ESTABLISHED || t.state == unix.BPF_TCP_CLOSE_WAIT)
+}
+
+func (s *socket) tcpState() tcpState {
 	// Places in struct tcp_info. The window is there since Linux 5.4.
 	const scalesAt, mssAt, windowAt = 6, 16, 228
 	var info [windowAt + 4]byte
@@ -125,17 +141,17 @@ func (s *socket) sender() wire.Sender {
 	unacked, _ := s.unacked()
 	_, _, _ = syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(s.FD()), unix.IPPROTO_TCP, unix.TCP_INFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
 
-	sender := wire.Sender{MSS: int(binary.NativeEndian.Uint32(info[mssAt:])), Window: math.MaxInt32 - 1}
-	if sender.MSS > 0 {
-		s.lastMSS.Store(int32(sender.MSS))
+	t := tcpState{state: info[0], Sender: wire.Sender{MSS: int(binary.NativeEndian.Uint32(info[mssAt:])), Window: math.MaxInt32 - 1}}
+	if t.MSS > 0 {
+		s.lastMSS.Store(int32(t.MSS))
 	}
 	if int(size) == len(info) {
-		sender.Window = int(binary.NativeEndian.Uint32(info[windowAt:])) - unacked
+		t.Window = int(binary.NativeEndian.Uint32(info[windowAt:])) - unacked
 	}
 	scale := info[scalesAt] & 0x0f // the peer's, which makes its windows multiples of a power of two
 	if cpu.IsBigEndian {
 		scale = info[scalesAt] >> 4
 	}
-	sender.WordAligned = sender.MSS%4 == 0 && scale >= 2 && s.written%4 == 0
-	return sender
+	t.WordAligned = t.MSS%4 == 0 && scale >= 2 && s.written%4 == 0
+	return t
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"sync/atomic"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -64,7 +65,8 @@ func (s *socket) mss() int {
 }
 
 func (s *socket) unacked() (int, bool) {
-	n, _ := unix.IoctlGetUint32(s.FD(), unix.SIOCOUTQ)
+	var n int32
+	_, _, _ = syscall.RawSyscall(unix.SYS_IOCTL, uintptr(s.FD()), unix.SIOCOUTQ, uintptr(unsafe.Pointer(&n)))
 	return int(n), true
 }
 
@@ -73,7 +75,9 @@ func (s *socket) closeWrite() {
 }
 
 func (s *socket) close(reset bool) {
-	s.window.stop()
+	if s.window.timer != nil {
+		s.window.timer.Stop()
+	}
 	if reset {
 		_ = unix.SetsockoptLinger(s.FD(), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 	}

@@ -170,13 +170,13 @@ func (a *attachment) send(m *pb.AttachResponse) {
 	}
 }
 
-// pass sends m with a socket, and closes the daemon's copy, which would
-// otherwise hide the owner's close from the peer.
+// pass sends m with a socket. If that succeeds it closes the daemon's copy, which
+// would otherwise hide the owner's close from the peer.
 func (a *attachment) pass(m *pb.AttachResponse, socket backend.Socket) error {
-	defer socket.Close()
 	if err := a.passer.Send(m, socket); err != nil {
 		return cmerr.Wrap(err, cmerr.PhaseDaemon, "cannot pass the socket to process %d", a.scope.pid)
 	}
+	socket.Close()
 	return nil
 }
 
@@ -265,9 +265,9 @@ func (a *attachment) dispatch(m *pb.AttachRequest) error {
 	}
 	c := call{m: m, socket: socket}
 	if m.GetListen() != nil { // which has no time limit
-		c.job = newJob(a.ctx)
+		c.job = newListenJob(a.ctx)
 	} else {
-		c.job, c.fault = newTimedJob(a.ctx, cmp.Or(m.GetConnect().GetTimeoutUs(), m.GetAccept().GetTimeoutUs(),
+		c.job, c.fault = a.s.newJob(a.ctx, cmp.Or(m.GetConnect().GetTimeoutUs(), m.GetAccept().GetTimeoutUs(),
 			m.GetInitiate().GetTimeoutUs(), m.GetRespond().GetTimeoutUs()))
 	}
 	a.mu.Lock()

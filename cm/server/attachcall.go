@@ -44,7 +44,7 @@ func (a *attachment) serve(c call) {
 	} else {
 		rpc.CloseSocket(c.socket)
 	}
-	c.job.stop(nil)
+	c.job.end()
 	a.mu.Lock()
 	delete(a.calls, c.m.CallId)
 	a.mu.Unlock()
@@ -125,17 +125,19 @@ func (a *attachment) run(j *job, m *pb.AttachRequest, socket backend.Socket) (*b
 	return &link, err
 }
 
-// handOff gives the client an established connection.
+// handOff gives the client an established connection, or abandons it if the
+// client has gone.
 func (a *attachment) handOff(id uint64, e *entry, link *backend.Link, start time.Time) error {
 	r, err := a.s.establish(e, link, a.handedOff(e))
 	if err != nil {
-		link.Socket.Close()
+		a.s.backend.Registry().Abandon(link, err)
 		return err
 	}
 	m := rpc.Handoff(r.message(a.scope.uid), &link.Handover)
 	m.ElapsedUs = rpc.Micros(time.Since(start))
 	err = a.pass(&pb.AttachResponse{CallId: id, Event: &pb.AttachResponse_Handoff{Handoff: m}}, link.Socket)
 	if err != nil {
+		a.s.backend.Registry().Abandon(link, err)
 		a.s.table.end(e, pb.Kind_KIND_HANDED_OFF, err)
 	}
 	return err
@@ -170,7 +172,11 @@ func (a *attachment) bind(ctx context.Context, id uint64, m *pb.Bind) error {
 	if err != nil {
 		return err
 	}
-	return a.pass(&pb.AttachResponse{CallId: id, Event: &pb.AttachResponse_Bound{Bound: rpc.AddrPort(addr)}}, socket)
+	err = a.pass(&pb.AttachResponse{CallId: id, Event: &pb.AttachResponse_Bound{Bound: rpc.AddrPort(addr)}}, socket)
+	if err != nil {
+		socket.Close()
+	}
+	return err
 }
 
 // restore lists a connection on its owner's word. That grants nothing.

@@ -32,27 +32,36 @@ func ended(ctx context.Context) error {
 	return explain(ctx, cmerr.Wrap(ctx.Err(), cmerr.PhaseDaemon, "the client's call has ended"))
 }
 
-// A job is the context of one call. Whoever makes one must stop it.
+// A job is the context of one call. Whoever makes one must end it.
 type job struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+	call   *backend.Call // nil for a listener
 }
 
-// newJob returns a job without a time limit.
-func newJob(parent context.Context) *job {
+// newListenJob returns a job without a time limit.
+func newListenJob(parent context.Context) *job {
 	ctx, cancel := context.WithCancelCause(parent)
-	return &job{ctx, cancel}
+	return &job{ctx: ctx, cancel: cancel}
 }
 
-// newTimedJob reads a timeout_us field. It returns a job even with an error.
-func newTimedJob(parent context.Context, timeoutUs int64) (*job, error) {
+// newJob reads a timeout_us field, and returns a job even with an error. Closing
+// the backend waits for the job's end, and so for whatever link it has to abandon.
+func (s *Server) newJob(parent context.Context, timeoutUs int64) (*job, error) {
 	var d rpc.Decoder
-	j := newJob(parent)
-	ctx, release := context.WithTimeout(j.ctx, d.Timeout(timeoutUs, backend.DefaultSetupTimeout))
-	return &job{ctx, func(cause error) { j.cancel(cause); release() }}, d.Err()
+	call := new(backend.Call)
+	ctx := s.backend.Registry().Begin(parent, call, d.Timeout(timeoutUs, backend.DefaultSetupTimeout))
+	return &job{ctx, call.Cancel, call}, d.Err()
 }
 
-// stop ends the job. The reason, unless nil, is what its set-up fails with.
+// end frees what the job holds.
+func (j *job) end() {
+	if j.cancel(nil); j.call != nil {
+		j.call.End()
+	}
+}
+
+// stop cancels the job. The reason, unless nil, is what its set-up fails with.
 func (j *job) stop(reason error) {
 	if reason != nil {
 		reason = rpc.AsError(reason)

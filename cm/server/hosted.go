@@ -7,7 +7,6 @@ import (
 	"io"
 	"math"
 	"net/netip"
-	"slices"
 	"sync"
 
 	"google.golang.org/grpc"
@@ -16,7 +15,6 @@ import (
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
-	"github.com/warpcm/warpcm/routing"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -119,8 +117,8 @@ func (h *hosted) newQP(first *pb.OpenRequest) (err error) {
 func (h *hosted) setUp(first *pb.OpenRequest) (*pb.Connection, error) {
 	ctx, stop := until(h.stream.Context(), h.s.stopping)
 	defer stop(nil)
-	j, err := newTimedJob(ctx, cmp.Or(first.GetConnect().GetTimeoutUs(), first.GetAccept().GetTimeoutUs()))
-	defer j.stop(nil)
+	j, err := h.s.newJob(ctx, cmp.Or(first.GetConnect().GetTimeoutUs(), first.GetAccept().GetTimeoutUs()))
+	defer j.end()
 	if err != nil {
 		return nil, err
 	}
@@ -129,15 +127,13 @@ func (h *hosted) setUp(first *pb.OpenRequest) (*pb.Connection, error) {
 		e    *entry
 		link backend.Link
 	)
-	portRemovals := h.s.portRemovals.Load()
 	if m := first.GetConnect(); m != nil {
 		e, link, err = h.s.connect(j, sc, m, nil)
 	} else {
 		e, link, err = h.s.accept(j, sc, first.GetAccept())
 	}
 	if err == nil {
-		link.Handover.Peer = link.Info.Remote
-		err = h.s.endIfFailed(j, e, h.qp.Start(link.Socket, link.Handover))
+		err = h.s.endIfFailed(j, e, j.call.Start(&link, h.qp))
 	}
 	if err != nil {
 		return nil, err
@@ -153,14 +149,6 @@ func (h *hosted) setUp(first *pb.OpenRequest) (*pb.Connection, error) {
 			h.leaveTable()
 		}
 	})
-
-	// If the port vanished during the set-up, the news came too early.
-	if path := &link.Info.Path; h.s.portRemovals.Load() != portRemovals && path.PortIndex != 0 {
-		ports, err := h.s.backend.Ports(ctx)
-		if err == nil && !slices.ContainsFunc(ports, func(p routing.Port) bool { return p.Index == path.PortIndex }) {
-			h.portRemoved(path.Port)
-		}
-	}
 	return r.message(h.uid), nil
 }
 

@@ -73,10 +73,6 @@ func (h *hosted) abort(cause error) {
 	h.qp.Abort(cause)
 }
 
-func (h *hosted) portRemoved(name string) {
-	h.qp.Abort(cmerr.New(cmerr.PortRemoved, cmerr.PhaseData, "the connection to %v is lost: port %s was removed", h.remote, name))
-}
-
 // stop begins to close the connection because the daemon is stopping, which
 // sets the only time limit.
 func (h *hosted) stop() {

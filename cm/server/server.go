@@ -81,8 +81,6 @@ type Server struct {
 	events  *events
 	handoff *handoffService
 
-	portRemovals atomic.Uint64 // how many ports have vanished so far
-
 	// A stop has two stages. When stopping ends, no more work is taken and the
 	// connections close. When stopped ends, the watchers and domains that
 	// served those connections go too.
@@ -132,7 +130,7 @@ func (s *Server) serve(cfg *Config) {
 	s.stopped, s.endCalls = context.WithCancelCause(context.Background())
 	s.closeSocket, s.close = sync.OnceValue(s.socket.Close), sync.OnceValue(s.release)
 	s.socket.onError = func(err error) { s.log.failure("cannot accept a client", err) }
-	s.backend.WatchPorts(s.portChanged)
+	s.backend.WatchPorts(func(e resolver.PortEvent) { s.events.publish(rpc.PortEvent(e)) })
 
 	s.handoff = &handoffService{s: s, waiting: map[token]*attachment{}}
 	s.gate = newGate(s, cfg.AllowOtherNamespaces)
@@ -180,16 +178,3 @@ func (s *Server) Socket() string { return s.socket.path }
 // MetricsAddr returns the address that serves metrics, with the port that was
 // picked, or the zero AddrPort if there is none.
 func (s *Server) MetricsAddr() netip.AddrPort { return s.metrics.addr }
-
-// portChanged tells the watchers, and ends the hosted connections of a port
-// that has vanished. TCP alone would wait for the dead-peer limit.
-func (s *Server) portChanged(e resolver.PortEvent) {
-	s.events.publish(rpc.PortEvent(e))
-	if e.Change != resolver.PortRemoved {
-		return
-	}
-	s.portRemovals.Add(1)
-	for _, h := range s.table.hostedOn(e.Port.Index) {
-		go h.portRemoved(e.Port.Name)
-	}
-}

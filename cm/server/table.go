@@ -259,18 +259,6 @@ func (t *table) page(c *caller, after uint64, n int) (page []record, more bool) 
 	return rpc.Map(visible[:min(n, len(visible))], (*entry).record), len(visible) > n
 }
 
-// hostedOn returns the hosted connections whose packets leave by a port.
-func (t *table) hostedOn(portIndex int) (list []*hosted) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, e := range t.entries {
-		if e.hosted != nil && e.link.Info.Path.PortIndex == portIndex {
-			list = append(list, e.hosted)
-		}
-	}
-	return list
-}
-
 // count returns the number of entries of each kind.
 func (t *table) count() map[pb.Kind]int {
 	t.mu.Lock()

@@ -2,6 +2,7 @@ package backend
 
 import (
 	"context"
+	"io"
 
 	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/internal/wire"
@@ -9,8 +10,8 @@ import (
 )
 
 // MaxHolds is how many sockets a registry holds open at once for set-ups that
-// have failed. Each costs a descriptor, a goroutine and at most a queue pair,
-// which makes some 20 MiB in all.
+// have failed. Each costs a descriptor and some 20 KiB, or 100 KiB if its link
+// has to be isolated.
 const MaxHolds = 1024
 
 // Hold runs f, which closes a socket within a few seconds, in a goroutine that
@@ -50,18 +51,32 @@ func (r *Registry) Abandon(link *Link, cause error) {
 // Close is [Registry.Abandon] for a caller that can wait, as one inside
 // [Registry.Hold] can. It waits only if the link has HoldClose.
 func (l *Link) Close() {
-	switch h := &l.Handover; {
-	case h.HoldClose:
-		// The engine knows how to wait for a sign that the responder is established.
-		if qp, err := transport.NewPD().NewQP(transport.QPConfig{}); err == nil && qp.Start(l.Socket, *h) == nil {
-			qp.Abort(nil)
-			_ = qp.WaitClosed(context.Background()) // the engine bounds it
-			return
-		}
-	case h.Passive && l.Info.Nop != mpa.NopNone:
-		// It is lost if the socket has no room. A responder without a nop may not
-		// send at all yet (RFC 5044, section 7.1.2).
+	h := &l.Handover
+	if h.HoldClose {
+		l.holdAndReset()
+		return
+	}
+	// A responder without a nop may not send yet (RFC 5044, section 7.1.2). The
+	// Terminate is lost if the socket has no room.
+	if h.Passive && l.Info.Nop != mpa.NopNone {
 		_, _ = l.Socket.Write(mpa.LocalTerminate(wire.Stream{CRC: h.CRC, Markers: h.MarkersOut, Offset: h.Sent.Offset}))
 	}
 	l.Socket.Close()
+}
+
+// holdAndReset aborts a queue pair on the link, because the engine knows how to
+// wait for a sign that the responder is established.
+func (l *Link) holdAndReset() {
+	qp, err := transport.NewPD().NewQP(transport.QPConfig{})
+	if err != nil {
+		l.Socket.Close()
+		return
+	}
+	var stream io.ReadWriteCloser = l.Socket
+	if l.Isolate != nil {
+		stream = l.Isolate()
+	}
+	_ = qp.Start(stream, l.Handover) // a failure closes the stream
+	qp.Abort(nil)
+	_ = qp.WaitClosed(context.Background()) // the engine bounds it
 }

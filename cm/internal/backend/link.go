@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"io"
 	"net/netip"
 	"time"
 
@@ -11,13 +12,19 @@ import (
 	"github.com/warpcm/warpcm/transport"
 )
 
-// A Link is an established connection that has no engine yet. Apart from the
-// socket and the tracker it is plain data.
+// A Link is an established connection that has no engine yet. Its hand-over and
+// info are plain data, which can go to another process with the socket.
 type Link struct {
 	Socket   Socket // has its options set, the dead-peer limit included; its Write never waits
 	Handover transport.Handover
 	Info     Info
 	Tracker  Tracker // nil if the backend takes no further interest
+
+	// Isolate is set if Socket came from the backend's caller. In a daemon that is
+	// a client, which can make any call on it block, and so stall the poller that
+	// all queue pairs share. Isolate turns Socket into a plain stream, which a queue
+	// pair serves with goroutines of its own.
+	Isolate func() io.ReadWriteCloser
 }
 
 // SentNop reports whether this side is an initiator that has sent a nop, which

@@ -158,14 +158,12 @@ func (r *Registry) Begin(ctx context.Context, c *Call, limit time.Duration) cont
 	return ctx
 }
 
-// Abort ends the call's context. [CauseOf] then returns cause, or
-// context.Canceled if that is nil.
-func (c *Call) Abort(cause error) {
-	if cause != nil {
-		cause = abortCause{cause}
-	}
-	c.cancel(cause)
-}
+// Abort ends the call's context. [CauseOf] then returns cause.
+func (c *Call) Abort(cause error) { c.cancel(abortCause{cause}) }
+
+// Cancel ends the call's context as its parent could, with a cause that only
+// context.Cause shows.
+func (c *Call) Cancel(cause error) { c.cancel(cause) }
 
 // Yield runs f, which is the application's and so may close the backend. A close
 // therefore does not wait for f. It abandons link, if that has a socket, and

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"os"
@@ -57,6 +58,20 @@ func (h *handshake) withdraw() {
 	defer file.Close()
 	_ = file.SetDeadline(time.Now().Add(lingerTime))
 	awaitClose(file, h.Output(), !h.PeerAwaitsNop())
+}
+
+// isolate implements [backend.Link.Isolate].
+func (h *handshake) isolate() io.ReadWriteCloser { return plainStream{h.socket.File()} }
+
+// A plainStream is a socket that a queue pair does not take for one.
+type plainStream struct{ *os.File }
+
+// SetLinger is how a queue pair resets a stream.
+func (s plainStream) SetLinger(seconds int) (err error) {
+	controlErr := control(s.File, func(d descriptor) {
+		err = unix.SetsockoptLinger(d.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1, Linger: int32(seconds)})
+	})
+	return cmp.Or(controlErr, err)
 }
 
 // closeNow closes with a FIN. Unread input would turn that into a reset.

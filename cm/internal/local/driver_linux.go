@@ -124,5 +124,8 @@ func (h *handshake) link() backend.Link {
 	}}
 	link.Info.Peer, link.Info.Nop = h.Peer(), t.Nop
 	link.Handover.HoldClose = link.SentNop()
+	if !h.descriptor.private {
+		link.Isolate = h.isolate
+	}
 	return link
 }

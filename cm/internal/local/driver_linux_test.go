@@ -82,6 +82,19 @@ func TestCancelAfterTheReplySendsTheNop(t *testing.T) {
 	peer.Conn.Close()
 }
 
+// A socket that a client has passed must stay out of the shared poller.
+func TestOnlyAPassedSocketIsIsolated(t *testing.T) {
+	for _, private := range []bool{true, false} {
+		h, _ := scripted(t)
+		h.descriptor.private = private
+		link := h.link()
+		if (link.Isolate == nil) != private {
+			t.Errorf("private is %v, and Isolate is %p", private, link.Isolate)
+		}
+		link.Close()
+	}
+}
+
 // A handshake that could not be waited for is not begun.
 func TestNoDescriptorToWaitWith(t *testing.T) {
 	labtest.Run(t, func(t *testing.T, _ *labtest.Host) {

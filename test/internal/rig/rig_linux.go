@@ -15,26 +15,37 @@ import (
 
 // Daemon runs the warpcmd program in a host until the test ends, and returns
 // the path of its socket.
-func Daemon(t testing.TB, h *labtest.Host, program string) string {
+func Daemon(t testing.TB, h *labtest.Host, program string, flags ...string) string {
 	t.Helper()
-	socket := filepath.Join(labtest.TempDir(t), "warpcm.sock")
-	h.For(t).Start(exec.Command(program, "--socket", socket))
+	socket, _ := StartDaemon(t, h, program, flags...)
+	return socket
+}
+
+// StartDaemon is like [Daemon], and also returns the process.
+func StartDaemon(t testing.TB, h *labtest.Host, program string, flags ...string) (socket string, p *labtest.Process) {
+	t.Helper()
+	socket = filepath.Join(labtest.TempDir(t), "warpcm.sock")
+	p = h.For(t).Start(exec.Command(program, append(flags, "--socket", socket)...))
 	labtest.Eventually(t, func() error {
 		_, err := os.Stat(socket)
 		return err
 	})
-	return socket
+	return socket, p
 }
 
-// Manager returns a manager for the test's own host, until the test ends. It
-// works through the daemon at socket, or in this process if socket is empty.
+// Open returns a manager that works through the daemon at socket, or in this
+// process if socket is empty. The caller must close it.
+func Open(ctx context.Context, socket string) (*cm.Manager, error) {
+	if socket == "" {
+		return cm.Open(cm.Config{})
+	}
+	return client.Open(ctx, client.Config{Socket: socket})
+}
+
+// Manager is like [Open], but the manager lasts until the test ends.
 func Manager(t testing.TB, socket string) *cm.Manager {
 	t.Helper()
-	open := func() (*cm.Manager, error) { return client.Open(Context(t), client.Config{Socket: socket}) }
-	if socket == "" {
-		open = func() (*cm.Manager, error) { return cm.Open(cm.Config{}) }
-	}
-	m, err := open()
+	m, err := Open(Context(t), socket)
 	labtest.Check(t, err)
 	t.Cleanup(func() { labtest.Check(t, m.Close()) })
 	return m

@@ -21,10 +21,10 @@ import (
 // peer closes on an MPA revision 2 request, Dial tries once more with revision
 // 1. A refusal is a cmerr.Rejected error that holds the peer's private data.
 //
-// A Dial whose ctx ends returns at once. If its request has offered a nop, the
-// manager keeps the TCP connection for up to 4 more seconds, because a Linux
-// responder does not survive an earlier end. A peer that accepts in that time
-// sees the connection established and then reset.
+// A Dial whose ctx ends returns at once. The manager may keep its TCP connection
+// for up to 4 more seconds, because a Linux responder does not survive an earlier
+// end. A peer that accepts in that time sees the connection established and then
+// reset.
 func (m *Manager) Dial(ctx context.Context, address string, p Params) (*Conn, error) {
 	return m.dial(ctx, address, &p, nil)
 }

@@ -27,6 +27,9 @@ import (
 // glance is how long a test watches for something that must not happen.
 const glance = 30 * time.Millisecond
 
+// acceptTime is how long a new TCP connection must last if the peer is silent.
+const acceptTime = time.Second
+
 var acceptWithNop = scriptpeer.Reply(peerToPeer(cm.NopWrite), nil)
 
 // awaitProbe reads the nop and any nudges, up to the zero-length Read that asks
@@ -119,6 +122,17 @@ func TestSetUpGivenUpBeforeTheReply(t *testing.T) {
 			r.canceled(errOf(initiated()))
 			r.ok(peer.SendFrame(acceptWithNop))
 			r.held(peer, func() {})
+		})
+		r.run("without a nop", func(r *rig) {
+			ctx, cancel := context.WithCancel(r.ctx)
+			began := time.Now()
+			peer, dialed := r.scriptedServer(ctx, cm.Params{Nop: cm.NopNone})
+			r.frame(peer)
+			cancel()
+			r.canceled(errOf(dialed()))
+			if r.dropped(peer); time.Since(began) < acceptTime {
+				r.Errorf("the stream ended after %v", time.Since(began))
+			}
 		})
 		r.run("a late reject", func(r *rig) {
 			ctx, cancel := context.WithCancel(r.ctx)
@@ -285,9 +299,12 @@ func (r *rig) fragileResponder() (addr net.Addr, stop func()) {
 	var serving sync.WaitGroup
 	serve := func(c net.Conn) {
 		defer c.Close()
-		peer := scriptpeer.New(c)
+		peer, began := scriptpeer.New(c), time.Now()
 		if errOf(peer.Respond(acceptWithNop)) != nil {
-			return // no whole request was sent
+			if time.Since(began) < acceptTime/2 { // it may have waited in the kernel's queue
+				r.Error("a connection without a request ended at once")
+			}
+			return
 		}
 		answer, err := awaitProbe(peer)
 		if err == nil {

@@ -26,6 +26,10 @@ func (m *Machine) ShouldFallBack() bool {
 	return m.closedBeforeReply && m.offer.Enhanced() && !m.offer.RequireNop
 }
 
+// GaveUpUnanswered reports whether the initiator closed the machine before the
+// responder had sent a byte, and so perhaps before it had taken the connection.
+func (m *Machine) GaveUpUnanswered() bool { return m.gaveUpUnanswered }
+
 // PeerAwaitsNop reports whether the responder has accepted in peer-to-peer mode
 // and gets no nop. The driver must then leave it to close first, within a bound.
 func (m *Machine) PeerAwaitsNop() bool {
@@ -77,6 +81,7 @@ func (m *Machine) stopWriting(e event) {
 // stopWaiting closes without a word, as either side may before the reply (RFC
 // 5044, section 7.1.2).
 func (m *Machine) stopWaiting(e event) {
+	m.gaveUpUnanswered = m.state == AwaitReply && len(m.in) == 0
 	m.out = m.out[:0] // the rest of a request is of no use now
 	m.fail(m.waitError(e.err))
 }

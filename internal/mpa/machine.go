@@ -122,6 +122,7 @@ type Machine struct {
 
 	err               error // the first failure; nil if the application rejected
 	closedBeforeReply bool
+	gaveUpUnanswered  bool
 }
 
 // Initiate takes the active role, and makes the request. Like every offer that

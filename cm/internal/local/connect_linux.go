@@ -99,7 +99,8 @@ func (b *Backend) attempt(ctx context.Context, t *backend.Task, h *handshake, sp
 		return err
 	}
 	err = b.connect(reach, h, d, ipv4)
-	h.info.Steps.TCP += time.Since(bound)
+	h.connected = time.Now()
+	h.info.Steps.TCP += h.connected.Sub(bound)
 	if err != nil {
 		if h.info.Local.IsValid() {
 			b.confirm(t, &h.info, q) // it shows whether the neighbour answered

@@ -20,6 +20,10 @@ const (
 	// reply. Linux replies when its program accepts, which is usually at once.
 	withdrawTime = 2 * time.Second
 
+	// acceptTime is how long a peer is given to accept a new TCP connection. Linux's
+	// siw loses its listener if one ends before its worker has accepted it.
+	acceptTime = time.Second
+
 	// A socket that has sent a reject or a Terminate waits this long for the
 	// peer's close. At most so many wait at once; the rest close right away.
 	lingerTime   = 2 * time.Second
@@ -29,14 +33,31 @@ const (
 // longAgo is a deadline that wakes whoever waits.
 var longAgo = time.Unix(1, 0)
 
-// dispose takes over a failed handshake. If the responder may be waiting for a
-// nop or about to read one, the socket is held: closing the backend waits for it.
+// dispose takes over a failed handshake. If an early end could harm the peer, the
+// socket is held: closing the backend waits for it.
 func (b *Backend) dispose(h *handshake) {
-	if h.State() == mpa.Closed && !h.PeerAwaitsNop() {
+	switch {
+	case h.GaveUpUnanswered():
+		b.closeOnceAccepted(h, acceptTime-time.Since(h.connected))
+	case h.State() == mpa.Closed && !h.PeerAwaitsNop():
 		b.lingerClose(h)
-	} else if !b.registry.Hold(h.withdraw) {
+	case !b.registry.Hold(h.withdraw):
 		h.flush()
 		h.socket.Close()
+	}
+}
+
+// closeOnceAccepted holds h's socket until the peer sends a byte or closes, for at
+// most limit. The rest of a reply stays unread, and makes the close a reset.
+func (b *Backend) closeOnceAccepted(h *handshake, limit time.Duration) {
+	socket := h.socket
+	if limit <= 0 || !b.registry.Hold(func() {
+		file := socket.File()
+		defer file.Close()
+		_ = file.SetDeadline(time.Now().Add(limit))
+		_, _ = file.Read(make([]byte, 1))
+	}) {
+		h.closeNow()
 	}
 }
 

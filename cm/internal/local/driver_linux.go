@@ -17,6 +17,7 @@ type handshake struct {
 	socket     *poll.Socket
 	descriptor descriptor // socket's
 	info       backend.Info
+	connected  time.Time // when this side made the TCP connection; zero if it did not
 }
 
 func (h *handshake) own(d descriptor) { h.socket, h.descriptor = d.socket(), d }

@@ -28,10 +28,28 @@ func (b *Backend) connect(ctx context.Context, h *handshake, d descriptor, ipv4 
 	if err == nil && h.info.Local == h.info.Remote {
 		err = unix.ECONNREFUSED // the kernel picked the very port that nobody listens on
 	}
-	if err != nil {
+	switch {
+	case err == nil:
+	case ctx.Err() != nil && d.stopConnecting():
+		b.closeOnceAccepted(h, acceptTime)
+	default:
 		h.socket.Close()
 	}
 	return err
+}
+
+// stopConnecting reports whether the connection has been made. If not, it never
+// will be: a filter drops the peer's SYN-ACK, which could otherwise arrive
+// between this look and the close.
+func (d descriptor) stopConnecting() (connected bool) {
+	dropAll := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
+	_ = unix.SetsockoptSockFprog(d.fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &dropAll)
+	var info unix.TCPInfo
+	if d.tcpInfo(&info) != nil || info.State != unix.BPF_TCP_ESTABLISHED {
+		return false
+	}
+	_ = d.set(unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0)
+	return true
 }
 
 // A synSent is the wait for the answer to a socket's SYN.

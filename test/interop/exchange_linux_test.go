@@ -41,6 +41,14 @@ type side struct {
 	addr   netip.AddrPort // the listener's, whoever has it
 }
 
+// flag returns the flag that gives cmctl this side's way in.
+func (s side) flag() string {
+	if s.socket == "" {
+		return "--embedded"
+	}
+	return "--socket=" + s.socket
+}
+
 // A role is what warpcm is in an exchange.
 type role string
 
@@ -65,11 +73,7 @@ func rping(r role, size int, flags ...string) exchange {
 		e.prints = append(e.prints, prefix+pingText(n, size))
 	}
 	e.ours = func(t *testing.T, s side, listening func()) {
-		way := "--embedded"
-		if s.socket != "" {
-			way = "--socket=" + s.socket
-		}
-		args := []string{"rping", mode, way, "-a", s.addr.Addr().String(), "-p", strconv.Itoa(int(s.addr.Port()))}
+		args := []string{"rping", mode, s.flag(), "-a", s.addr.Addr().String(), "-p", strconv.Itoa(int(s.addr.Port()))}
 		args = append(append(args, strings.Fields(common)...), flags...)
 		p := s.host.Start(exec.Command(labtest.Build(t, "cmd/cmctl"), args...))
 		if !e.active {

@@ -22,9 +22,12 @@ import (
 // guest's in 2.
 const tap = "tap0"
 
+var kernelFault = regexp.MustCompile(`BUG|Oops|Kernel panic`)
+
 // A guest is Linux with siw, running under qemu.
 type guest struct {
 	host     *labtest.Host
+	qemu     *labtest.Process
 	versions string
 }
 
@@ -48,7 +51,7 @@ func boot(t *testing.T, host *labtest.Host, variant string) *guest {
 		"-netdev", "tap,id=net,script=no,downscript=no,vnet_hdr=off,ifname="+tap,
 		"-device", "virtio-net-device,netdev=net,mac=02:00:00:00:00:02"))
 	t.Cleanup(func() {
-		if fault := regexp.MustCompile(`BUG|Oops|Kernel panic`).FindString(qemu.Stdout()); fault != "" {
+		if fault := kernelFault.FindString(qemu.Stdout()); fault != "" {
 			t.Errorf("the guest's kernel reports %q", fault)
 		}
 	})
@@ -56,7 +59,7 @@ func boot(t *testing.T, host *labtest.Host, variant string) *guest {
 	host.Configure(netlab.Port{Name: tap, Addrs: []string{"192.0.2.1/24", "2001:db8::1/64"}})
 	labtest.Check(t, host.AwaitUp(tap))
 	t.Logf("siw %s on %s", variant, versions)
-	return &guest{host, strings.TrimSpace(string(versions))}
+	return &guest{host, qemu, strings.TrimSpace(string(versions))}
 }
 
 // clockKHz returns the rate of the time stamp counter, which the guest shares.

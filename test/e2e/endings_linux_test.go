@@ -24,11 +24,11 @@ import (
 var seedFlag = flag.Uint64("seed", 0, "in TestRandomEndingsLoseNothing, play only the round with this seed, many times")
 
 const (
-	rounds       = 1600 // for each way in
+	rounds       = 1600 // for each way in, or half as many under the race detector
 	roundsAtOnce = 24
 
-	// leastOfEach is how often each outcome must be seen. The rarest comes about
-	// ten times as often.
+	// leastOfEach is how often each outcome must be seen. The rarest comes once
+	// in about 30 rounds.
 	leastOfEach = 5
 )
 
@@ -91,7 +91,11 @@ func playRounds(t *testing.T, socket string) map[outcome]int {
 		group errgroup.Group
 	)
 	group.SetLimit(roundsAtOnce)
-	for n := 0; n < rounds && !t.Failed(); n++ {
+	count := rounds
+	if labtest.Race() {
+		count /= 2
+	}
+	for n := 0; n < count && !t.Failed(); n++ {
 		seed := cmp.Or(*seedFlag, rand.Uint64())
 		group.Go(func() error {
 			scripts := newScripts(seed)

@@ -93,8 +93,8 @@ func newScripts(seed uint64) (scripts [2]script) {
 // messages. That is when an ending can lose some.
 func flood(r *rand.Rand, sender, receiver *script) {
 	sender.messages = newMessages(r, mostMessages/2, longestMessage)
-	sender.sendGap, sender.after, sender.limit = 0, len(sender.messages)/2, time.Millisecond
-	sender.ending, sender.answers = pick(r, byClose, byShutdown, byManager, byAbort), false
+	sender.sendGap, sender.after, sender.limit = 0, len(sender.messages)*3/4, time.Millisecond
+	sender.ending, sender.posts, sender.answers = pick(r, byClose, byShutdown, byManager, byAbort, byAbort), false, false
 	receiver.earlyBytes, receiver.recvGap, receiver.ending = 1<<10, 2*time.Millisecond, byWaiting
 }
 

@@ -43,18 +43,20 @@ func (s *socket) write(b wire.Batch) (n int, blocked bool, err error) {
 		tcp = s.tcpState()
 	}
 	if tcp.sending() && len(b.Rest()) > tcp.MSS && b.NeedsRecords(tcp.Sender) {
-		n, blocked, err = s.writeRecords(&b, tcp)
+		n, blocked, err = s.writeRecords(&b)
 	} else {
 		n, err = s.Write(b.Rest())
 		blocked = n < len(b.Rest())
 	}
-	if s.written += int64(n); blocked && err == nil {
-		s.AwaitWritable()
-	}
+	s.written += int64(n)
 	return n, blocked, err
 }
 
-func (s *socket) writeRecords(b *wire.Batch, tcp tcpState) (n int, blocked bool, err error) {
+func (s *socket) writeRecords(b *wire.Batch) (n int, blocked bool, err error) {
+	// In this order, an acknowledgement between the two calls only shortens the window.
+	unacked, _ := s.unacked()
+	tcp := s.tcpState()
+	tcp.Window -= unacked
 	var room [poll.MaxRecords]int
 	ends := b.Records(room[:0], tcp.Sender)
 
@@ -122,7 +124,8 @@ func (s *socket) setLowWater(n int) {
 	_ = unix.SetsockoptInt(s.FD(), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, n) // without it, the wait is only a busy one
 }
 
-// A tcpState is what the kernel says of a socket. It is zero for one that is not TCP.
+// A tcpState is what the kernel says of a socket. Its window includes what is
+// unacknowledged. Its MSS is 0 if the socket is not TCP.
 type tcpState struct {
 	wire.Sender
 	state uint8
@@ -137,8 +140,6 @@ func (s *socket) tcpState() tcpState {
 	const scalesAt, mssAt, windowAt = 6, 16, 228
 	var info [windowAt + 4]byte
 	size := uint32(len(info))
-	// In this order, an acknowledgement between the two calls only shortens the window.
-	unacked, _ := s.unacked()
 	_, _, _ = syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(s.FD()), unix.IPPROTO_TCP, unix.TCP_INFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
 
 	t := tcpState{state: info[0], Sender: wire.Sender{MSS: int(binary.NativeEndian.Uint32(info[mssAt:])), Window: math.MaxInt32 - 1}}
@@ -146,7 +147,7 @@ func (s *socket) tcpState() tcpState {
 		s.lastMSS.Store(int32(t.MSS))
 	}
 	if int(size) == len(info) {
-		t.Window = int(binary.NativeEndian.Uint32(info[windowAt:])) - unacked
+		t.Window = int(binary.NativeEndian.Uint32(info[windowAt:]))
 	}
 	scale := info[scalesAt] & 0x0f // the peer's, which makes its windows multiples of a power of two
 	if cpu.IsBigEndian {

@@ -69,13 +69,13 @@ func (qp *QP) do(ctx context.Context, w *rdmap.Work) (c Completion) {
 	} else {
 		qp.core.PostSend(w)
 		qp.update()
-		if qp.await(ctx, call); !call.done.Load() {
+		if qp.await(ctx, call); !call.done.IsSet() {
 			qp.core.CancelSend(w, interrupted(ctx, doing))
 			qp.update()
 		}
 	}
 	qp.report(w, &c)
-	w.Free()
+	qp.free.Put(w)
 	call.free()
 	return c
 }
@@ -139,7 +139,7 @@ func (qp *QP) recv(ctx context.Context, w *rdmap.Work, buf []byte) (c Completion
 		qp.core.AddRecv(w)
 		qp.core.Resume()
 		qp.update()
-		if qp.await(ctx, call); !call.done.Load() {
+		if qp.await(ctx, call); !call.done.IsSet() {
 			qp.core.CancelRecv(w, buf, interrupted(ctx, doing))
 			qp.update()
 		}

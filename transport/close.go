@@ -94,13 +94,14 @@ func (qp *QP) WaitClosed(ctx context.Context) error {
 
 // awaitClosed releases qp.mu until the socket is closed, and reports false if ctx ends first.
 func (qp *QP) awaitClosed(ctx context.Context) bool {
-	if s := &qp.end.closed; !s.fired {
+	if s := &qp.end.closed; !s.fired.IsSet() {
 		closed := s.channel()
 		qp.mu.Unlock()
-		qp.sleep(ctx, closed)
+		lead(ctx, &qp.end.closed.fired, qp, 0, nil, qp.config.busy())
+		sleep(ctx, closed)
 		qp.mu.Lock()
 	}
-	return qp.end.closed.fired
+	return qp.end.closed.fired.IsSet()
 }
 
 // Done returns a channel that is closed when the QP has ended and all its work
@@ -138,7 +139,7 @@ func (qp *QP) err() error {
 func (qp *QP) AfterEnd(f func()) {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
-	if qp.end.ended.fired {
+	if qp.end.ended.fired.IsSet() {
 		go f()
 		return
 	}

@@ -18,7 +18,7 @@ type CQ struct {
 	spin      time.Duration
 	hasBusyQP atomic.Bool   // a caller may spin on one of its QPs
 	polls     atomic.Uint32 // counts calls of Poll and Wait; see QP.PostSend
-	filled    atomic.Bool   // it has entries, or is closed
+	filled    poll.Flag     // it has entries, or is closed
 
 	mu      sync.Mutex // guards the fields below
 	entries fifo.Queue[Completion]
@@ -58,10 +58,10 @@ func NewBusyCQ(size int, spin time.Duration) *CQ {
 // Polls makes progress even if it leaves other goroutines no core.
 func (cq *CQ) Poll(out []Completion) int {
 	cq.polls.Add(1)
-	if !cq.filled.Load() && cq.spin == 0 {
+	if !cq.filled.IsSet() && cq.spin == 0 {
 		poll.Help()
-	} else if !cq.filled.Load() {
-		if poll.Spin(); !cq.filled.Load() {
+	} else if !cq.filled.IsSet() {
+		if poll.Spin(); !cq.filled.IsSet() {
 			cq.likeliest().probe(1)
 		}
 	}
@@ -75,10 +75,10 @@ func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
 		return 0, invalid("Wait needs room for at least one completion")
 	}
 	cq.polls.Add(1)
-	if cq.spin > 0 && !cq.filled.Load() {
-		spin(ctx, cq.spin, cq.likeliest(), cq.filled.Load)
-	}
 	for {
+		if !cq.filled.IsSet() {
+			lead(ctx, &cq.filled, cq, cq.spin, cq.likeliest(), cq.hasBusyQP.Load())
+		}
 		if n := cq.take(out); n > 0 {
 			return n, nil
 		}
@@ -90,7 +90,6 @@ func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
 
 // sleep returns when the queue may have entries.
 func (cq *CQ) sleep(ctx context.Context) error {
-	cq.stopSpinning()
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
 	switch {
@@ -112,12 +111,6 @@ func (cq *CQ) sleep(ctx context.Context) error {
 	return nil
 }
 
-func (cq *CQ) stopSpinning() {
-	if cq.hasBusyQP.Load() {
-		poll.StopSpinning()
-	}
-}
-
 func (cq *CQ) likeliest() *QP {
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
@@ -137,7 +130,9 @@ func (cq *CQ) pollCount() uint32 {
 // [Solicited] message counts. Entries that are already there count, so no
 // wake-up is lost. Closing the CQ closes the channel too.
 func (cq *CQ) Notify(solicitedOnly bool) <-chan struct{} {
-	cq.stopSpinning()
+	if cq.hasBusyQP.Load() {
+		poll.StopSpinning()
+	}
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
 	armed := &cq.notifyAny
@@ -164,7 +159,7 @@ func (cq *CQ) Close() error {
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
 	cq.closed = true
-	cq.filled.Store(true)
+	cq.filled.Set()
 	cq.wakeOne()
 	fire(&cq.notifyAny)
 	fire(&cq.notifySolicited)
@@ -185,7 +180,7 @@ func (cq *CQ) unlockAfterAdding() {
 	if cq == nil {
 		return
 	}
-	cq.filled.Store(true)
+	cq.filled.Set()
 	cq.wakeOne()
 	fire(&cq.notifyAny)
 	if cq.urgent {
@@ -206,7 +201,7 @@ func (cq *CQ) wakeOne() {
 
 // take moves entries to out, and frees their places in the work queues.
 func (cq *CQ) take(out []Completion) int {
-	if !cq.filled.Load() {
+	if !cq.filled.IsSet() {
 		return 0
 	}
 	cq.mu.Lock()
@@ -214,7 +209,7 @@ func (cq *CQ) take(out []Completion) int {
 	if cq.entries.Len() > 0 || cq.closed {
 		cq.wakeOne()
 	} else {
-		cq.filled.Store(false)
+		cq.filled.Clear()
 	}
 	cq.mu.Unlock()
 	for rest := out[:n]; len(rest) > 0; {

@@ -8,10 +8,8 @@
 // reported on a [CQ], or done by a call that blocks, such as [QP.Send]. Both
 // kinds share a QP's queues, and every method is safe for concurrent use.
 //
-// Nothing has to be polled for a peer's Write or Read to complete, though one
-// that comes just after a wait or a large post can take up to 2 ms. While many
-// callers are being woken, the engine waits its turn like any goroutine, until a
-// peer's Read arrives. A server that offers its memory needs no more than this:
+// Nothing has to be polled for a peer's Write or Read to complete. A server that
+// offers its memory needs no more than this:
 //
 //	mr, err := pd.Register(table, transport.RemoteRead)
 //	advert, err := mr.Remote().MarshalBinary()

@@ -11,16 +11,16 @@ import (
 // This file joins a QP's core to its link. It is the only one that releases the
 // QP's lock for I/O.
 
-// A budget bounds one run of a QP.
+// A budget bounds one run of a QP, which ends after so many steps or bytes.
 type budget struct {
-	steps     int // each is at most one read and one write
-	writeSize int
+	steps int // each is at most one read and one write
+	bytes int
 }
 
 var (
-	shortTurn  = budget{steps: 1, writeSize: 64 << 10}
-	longTurn   = budget{steps: 4, writeSize: rdmap.MaxOutput}
-	callerTurn = budget{steps: 8, writeSize: rdmap.MaxOutput} // on a goroutine that has posted work
+	shortTurn  = budget{steps: 1, bytes: 64 << 10}
+	longTurn   = budget{steps: 8, bytes: rdmap.MaxOutput}
+	callerTurn = budget{steps: 8, bytes: 8 * rdmap.MaxOutput} // on a goroutine that has posted work
 )
 
 // A driver is the state of a QP's I/O.
@@ -33,6 +33,7 @@ type driver struct {
 	news    atomic.Uint32 // the poll.Readiness that no runner has seen yet
 
 	readable, writable, hungUp bool // as far as is known
+	muted, blocked             bool // the link has to be watched anew at the end of the run
 
 	// What the core has asked for, and the runner is yet to do.
 	finDue, closeDue, resetDue bool
@@ -46,6 +47,12 @@ type handler QP
 
 // Notify implements poll.Handler.
 func (h *handler) Notify(r poll.Readiness) { h.io.news.Or(uint32(r)) }
+
+// Serves implements poll.Handler.
+func (h *handler) Serves(owner any) bool {
+	cq, isCQ := owner.(*CQ)
+	return owner == (*QP)(h) || isCQ && (cq == h.config.SendCQ || cq == h.config.RecvCQ)
+}
 
 // Run implements poll.Handler.
 func (h *handler) Run(turn poll.Turn) (more bool) {
@@ -90,18 +97,36 @@ func (qp *QP) run(b budget) (more bool) {
 	}
 	d.running.Store(true)
 	qp.flushScheduled = false
-	for steps := b.steps; steps > 0 && qp.hasIO(); steps-- {
+	for steps, moved := 0, 0; steps < b.steps && moved < b.bytes && qp.hasIO(); steps++ {
 		qp.takeNews()
 		if d.readable && qp.core.WantsInput() {
-			qp.read(1)
+			moved += qp.read(1)
 		}
 		if d.writable && qp.core.HasOutput() {
-			qp.write(b.writeSize)
+			moved += qp.write(b.bytes)
 		}
 		qp.closeIfDue()
 	}
+	return qp.endRun()
+}
+
+// endRun lets others run the QP, and reports whether there is more to do.
+func (qp *QP) endRun() (more bool) {
+	d := &qp.io
+	if d.link != nil && (d.muted || d.blocked) {
+		d.link.Watch(!d.writable)
+	}
+	d.muted, d.blocked = false, false
 	d.running.Store(false)
 	return qp.hasIO()
+}
+
+// muteFor mutes the link for the rest of the run, if n bytes are worth it.
+func (d *driver) muteFor(n int) {
+	if n >= shortTurn.bytes/2 && !d.muted {
+		d.muted = true
+		d.link.Mute()
+	}
 }
 
 // hasIO reports whether a run would do anything.
@@ -127,7 +152,7 @@ func (qp *QP) takeNews() {
 }
 
 // read reads once, or up to tries times while that finds nothing.
-func (qp *QP) read(tries int) {
+func (qp *QP) read(tries int) int {
 	d := &qp.io
 	link, space := d.link, qp.core.InputSpace()
 	qp.mu.Unlock()
@@ -136,6 +161,7 @@ func (qp *QP) read(tries int) {
 		n, err = link.Read(space)
 	}
 	qp.mu.Lock()
+	d.muteFor(n)
 
 	// The end of the stream is a read of its own, and has no event of its own.
 	d.readable = n == len(space) || n > 0 && d.hungUp
@@ -148,20 +174,22 @@ func (qp *QP) read(tries int) {
 		qp.burst = false
 	}
 	qp.publish()
+	return n
 }
 
-func (qp *QP) write(size int) {
+func (qp *QP) write(size int) int {
 	d := &qp.io
 	link, batch := d.link, qp.core.Output(size)
 	qp.publish()
 	if len(batch.Rest()) == 0 {
-		return
+		return 0
 	}
+	d.muteFor(len(batch.Rest()))
 	qp.mu.Unlock()
 	n, blocked, err := link.write(batch)
 	qp.mu.Lock()
 
-	d.writable = !blocked
+	d.writable, d.blocked = !blocked, blocked
 	if n > 0 {
 		qp.core.Wrote(n)
 	}
@@ -170,6 +198,7 @@ func (qp *QP) write(size int) {
 		qp.core.OutputFailed(err)
 	}
 	qp.publish()
+	return n
 }
 
 func (qp *QP) closeIfDue() {
@@ -198,8 +227,7 @@ func (qp *QP) probe(tries int) {
 	if d := &qp.io; !d.running.Load() && d.link != nil && qp.core.WantsInput() {
 		d.running.Store(true)
 		qp.read(tries)
-		d.running.Store(false)
-		if qp.hasIO() && qp.run(shortTurn) {
+		if qp.endRun() && qp.run(shortTurn) {
 			d.link.Schedule(poll.Long)
 		}
 	}

@@ -28,7 +28,7 @@ func (qp *QP) publish() {
 			w.Caller.(*call).finish() // the caller reads the result and frees w
 		case w.Unsignaled && w.Err == nil:
 			qp.sendSlots.release(1)
-			w.Free()
+			qp.free.Put(w)
 		default:
 			if w.Op.IsRecv() {
 				lock(qp.config.RecvCQ)
@@ -38,7 +38,7 @@ func (qp *QP) publish() {
 			qp.report(w, locked.entries.Add())
 			locked.urgent = locked.urgent || w.Err != nil || w.Op.IsRecv() && w.Solicited
 			locked.latest = qp
-			w.Free()
+			qp.free.Put(w)
 		}
 	}
 	lock(nil)

@@ -54,7 +54,7 @@ func (qp *QP) PostSend(wrs ...SendWR) (err error) {
 }
 
 func (qp *QP) newSendWork(wr *SendWR) (*rdmap.Work, error) {
-	w := rdmap.NewWork(rdmap.Op(wr.Op))
+	w := qp.free.Get(rdmap.Op(wr.Op))
 	err := w.SetBuffers(wr.Buf, wr.Bufs)
 	if err == nil && (wr.Op != Send || wr.Flags&^Unsignaled != 0) {
 		err = qp.checkSend(wr, w.Size())
@@ -135,16 +135,16 @@ func (qp *QP) PostRecv(wrs ...RecvWR) error {
 	}
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
-	err := newRecvWork(wrs, qp.recvSlots, qp.core.AddRecv)
+	err := newRecvWork(wrs, qp.recvSlots, &qp.free, qp.core.AddRecv)
 	qp.core.Resume()
 	qp.update()
 	return err
 }
 
 // newRecvWork gives add a work request for each of wrs, until one is refused.
-func newRecvWork(wrs []RecvWR, slots *slots, add func(*rdmap.Work)) error {
+func newRecvWork(wrs []RecvWR, slots *slots, free *rdmap.FreeList, add func(*rdmap.Work)) error {
 	for i := range wrs {
-		w := rdmap.NewWork(rdmap.Recv)
+		w := free.Get(rdmap.Recv)
 		err := w.SetBuffers(wrs[i].Buf, wrs[i].Bufs)
 		if err == nil && !slots.acquire() {
 			err = errRecvQueueFull

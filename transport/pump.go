@@ -193,6 +193,12 @@ func (p *pump) write(b wire.Batch) (n int, blocked bool, err error) {
 	return 0, true, nil
 }
 
+// Mute implements link. A pump tells of each transfer, whatever the QP needs.
+func (*pump) Mute() {}
+
+// Watch implements link.
+func (*pump) Watch(bool) {}
+
 func (p *pump) mss() int { return fallbackMSS }
 
 // unacked knows only of a write that was reported, and then failed or is still under way.

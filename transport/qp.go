@@ -68,6 +68,7 @@ type QP struct {
 	mu       sync.Mutex
 	core     rdmap.Conn
 	io       driver
+	free     rdmap.FreeList
 	acquired acquisition
 	end      ending
 

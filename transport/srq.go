@@ -18,6 +18,7 @@ type SRQ struct {
 
 	mu      sync.Mutex // guards the fields below, and each QP's srqWait
 	posted  rdmap.List
+	free    rdmap.FreeList
 	starved list.List // of *QP: those that wait for a buffer, longest first
 }
 
@@ -41,7 +42,7 @@ func (pd *PD) NewSRQ(depth int) (*SRQ, error) {
 func (srq *SRQ) PostRecv(wrs ...RecvWR) error {
 	srq.mu.Lock()
 	defer srq.mu.Unlock()
-	err := newRecvWork(wrs, &srq.slots, srq.posted.Push)
+	err := newRecvWork(wrs, &srq.slots, &srq.free, srq.posted.Push)
 	for !srq.posted.Empty() && srq.starved.Len() > 0 {
 		qp := srq.starved.Remove(srq.starved.Front()).(*QP)
 		qp.srqWait = srqWait{turn: true}

@@ -3,7 +3,6 @@ package transport
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/warpcm/warpcm/internal/poll"
@@ -11,7 +10,7 @@ import (
 
 // A call is a blocking call that waits for its work request.
 type call struct {
-	done   atomic.Bool   // set under the QP's lock
+	done   poll.Flag     // set under the QP's lock
 	asleep bool          // guarded by the QP's lock
 	wake   chan struct{} // gets a token if it is done while asleep
 }
@@ -21,41 +20,34 @@ var callPool = sync.Pool{New: func() any { return &call{wake: make(chan struct{}
 func newCall() *call { return callPool.Get().(*call) }
 
 func (c *call) free() {
-	c.done.Store(false)
+	c.done.Clear()
 	callPool.Put(c)
 }
 
 // finish ends the wait. It is free if the caller did the work itself.
 func (c *call) finish() {
-	if c.done.Store(true); c.asleep {
+	if c.done.Set(); c.asleep {
 		c.wake <- struct{}{}
 	}
 }
 
 // await releases qp.mu until c is done or ctx ends.
 func (qp *QP) await(ctx context.Context, c *call) {
-	if limit := qp.config.BusyPoll; limit > 0 && !c.done.Load() {
+	if !c.done.IsSet() {
 		qp.mu.Unlock()
-		spin(ctx, limit, qp, c.done.Load)
+		lead(ctx, &c.done, qp, qp.config.BusyPoll, qp, qp.config.busy())
 		qp.mu.Lock()
 	}
-	if c.done.Load() {
+	if c.done.IsSet() {
 		return
 	}
 	c.asleep = true
 	qp.mu.Unlock()
-	woken := qp.sleep(ctx, c.wake)
+	woken := sleep(ctx, c.wake)
 	qp.mu.Lock()
-	if c.asleep = false; !woken && c.done.Load() {
+	if c.asleep = false; !woken && c.done.IsSet() {
 		<-c.wake
 	}
-}
-
-func (qp *QP) sleep(ctx context.Context, wake <-chan struct{}) bool {
-	if qp.config.busy() {
-		poll.StopSpinning()
-	}
-	return sleep(ctx, wake)
 }
 
 // sleep waits for a token from wake, and reports false if ctx ends first.
@@ -68,26 +60,35 @@ func sleep(ctx context.Context, wake <-chan struct{}) bool {
 	}
 }
 
-// spin polls the busy sockets, and above all that of likeliest, until done or for
-// up to limit.
-func spin(ctx context.Context, limit time.Duration, likeliest *QP, done func() bool) {
-	for start := now(); !done() && ctx.Err() == nil && now()-start < limit; {
-		if poll.Spin(); !done() {
-			likeliest.probe(spinTries)
+// lead does the socket work that done waits for, on the caller's goroutine, for as
+// long as package poll lets it. It spins first, for up to spin, above all on likeliest.
+func lead(ctx context.Context, done *poll.Flag, owner any, spin time.Duration, likeliest *QP, busy bool) {
+	if spin > 0 {
+		for start := now(); !done.IsSet() && ctx.Err() == nil && now()-start < spin; {
+			if poll.Spin(); !done.IsSet() {
+				likeliest.probe(spinTries)
+			}
 		}
 	}
+	if done.IsSet() {
+		return
+	}
+	if busy {
+		poll.StopSpinning()
+	}
+	poll.Lead(ctx, done, owner)
 }
 
 // A signal is something that happens once. Its channel is made only if somebody
 // asks for it. Its owner's lock guards it.
 type signal struct {
 	ch    chan struct{}
-	fired bool
+	fired poll.Flag
 }
 
 func (s *signal) channel() <-chan struct{} {
 	if s.ch == nil {
-		if s.ch = make(chan struct{}); s.fired {
+		if s.ch = make(chan struct{}); s.fired.IsSet() {
 			close(s.ch)
 		}
 	}
@@ -95,8 +96,8 @@ func (s *signal) channel() <-chan struct{} {
 }
 
 func (s *signal) fire() {
-	if !s.fired && s.ch != nil {
+	if !s.fired.IsSet() && s.ch != nil {
 		close(s.ch)
 	}
-	s.fired = true
+	s.fired.Set()
 }

@@ -1,13 +1,9 @@
 package poll
 
 import (
-	"errors"
-	"os"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,8 +15,6 @@ const (
 	renewAfter = leaseTime / 2
 )
 
-var epoch = time.Now()
-
 // A busySet holds the sockets that callers may spin on. It is one member of the main
 // set, and is muted there while they do: spinning gains nothing if each packet also
 // wakes the thread that waits in the netpoller.
@@ -28,11 +22,13 @@ type busySet struct {
 	open    atomic.Bool  // the descriptors exist, and never change again
 	renewAt atomic.Int64 // when a spinner is to renew the lease; 0 if there is none
 
-	mu  sync.Mutex // guards opening, and changes of the lease
-	set epoll
-	// timer is a timerfd. Go's timers wake a thread at their old time when put off.
-	timer int
+	mu    sync.Mutex // guards opening, and changes of the lease
+	fds   descriptors
+	set   epoll
+	timer timerFD
 }
+
+var epoch = time.Now()
 
 // Spin is Help for a caller that polls without pause. It gives turns to the busy
 // sockets, which nobody else then watches until StopSpinning or for up to 1 ms.
@@ -68,8 +64,7 @@ func (p *poller) renewLease(now time.Duration) {
 	if b.renewAt.Swap(int64(now+renewAfter)) == 0 {
 		_ = p.set.control(unix.EPOLL_CTL_MOD, int(b.set), 0, busySetID) // changing a member cannot fail
 	}
-	spec := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(leaseTime))}
-	_, _, _ = syscall.RawSyscall6(unix.SYS_TIMERFD_SETTIME, uintptr(b.timer), 0, uintptr(unsafe.Pointer(&spec)), 0, 0, 0) // the arguments are valid
+	b.timer.set(leaseTime)
 }
 
 func (p *poller) endLease() {
@@ -89,23 +84,13 @@ func (p *poller) openBusySet() (epoll, error) {
 	if b.open.Load() {
 		return b.set, nil
 	}
-	set, setErr := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	timer, timerErr := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC)
-	err := errors.Join(os.NewSyscallError("epoll_create1", setErr), os.NewSyscallError("timerfd_create", timerErr))
-	if err == nil {
-		err = errors.Join(p.set.control(unix.EPOLL_CTL_ADD, set, unix.EPOLLIN, busySetID), p.set.control(unix.EPOLL_CTL_ADD, timer, unix.EPOLLIN|unix.EPOLLET, leaseID))
+	var fds descriptors
+	set, timer := fds.newEpoll(), fds.newTimer(p.set, leaseID)
+	if fds.add(p.set, int(set), unix.EPOLLIN, busySetID); fds.err != nil {
+		fds.close()
+		return 0, fds.err
 	}
-	if err != nil {
-		_, _ = unix.Close(set), unix.Close(timer) // one that was not made is -1
-		return 0, err
-	}
-	b.set, b.timer = epoll(set), timer
+	b.fds, b.set, b.timer = fds, set, timer
 	b.open.Store(true)
-	return b.set, nil
-}
-
-func (b *busySet) close() {
-	if b.open.Load() {
-		_, _ = unix.Close(int(b.set)), unix.Close(b.timer)
-	}
+	return set, nil
 }

@@ -25,7 +25,10 @@ func (s *Socket) Drive(ctx context.Context, want Readiness, task Task) error {
 		if err := s.watch(s.poller.set, want); err != nil {
 			return err
 		}
-		for s.takeNews(want) == 0 {
+		for s.reported.Clear(); s.takeNews(want) == 0; s.reported.Clear() {
+			if Lead(ctx, &s.reported, nil); s.reported.IsSet() {
+				continue
+			}
 			select {
 			case <-s.wake:
 			case <-ctx.Done():
@@ -37,7 +40,7 @@ func (s *Socket) Drive(ctx context.Context, want Readiness, task Task) error {
 }
 
 // takeNews returns which of want have been reported, and forgets them. A hang-up
-// lasts, and ends every wait.
+// lasts.
 func (s *Socket) takeNews(want Readiness) Readiness {
-	return Readiness(s.news.And(^uint32(want&^Hangup))) & (want | Hangup)
+	return Readiness(s.news.And(^uint32(want&^Hangup))) & want
 }

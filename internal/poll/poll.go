@@ -1,15 +1,13 @@
 // Package poll watches the process's sockets, and decides who does their work.
 //
-// Every socket is in one epoll set, and Go's netpoller watches that set. Work is
-// done in turns. A socket that is ready gets a short turn, from the dispatcher
-// goroutine or from any caller that polls. If that leaves work, the socket joins
-// the backlog, where up to GOMAXPROCS workers give out long turns in rotation.
+// Every socket is in one epoll set, and work is done in turns. A socket that is ready
+// gets a short turn from whoever watches the set. That is the dispatcher goroutine,
+// unless a caller that would otherwise block stands in for it ([Lead]), or one that
+// polls gets there first ([Help]). If the turn leaves work, the socket joins the
+// backlog, where up to GOMAXPROCS workers give out long turns in rotation.
 //
 //	epoll ─▶ ready queue ─ short turn ─▶ backlog ─ long turn ─┐
 //	Schedule ──▲                            ▲─────────────────┘
-//
-// Nothing here sleeps in the kernel, and every worker ends after one long turn, so
-// Go's scheduler sees this work as it sees that of any network goroutine.
 //
 // Busy polling is the one other mode; see [Spin]. No lock of this package is held
 // during a turn. Only Linux has sockets.
@@ -42,4 +40,6 @@ type Handler interface {
 	Notify(Readiness)
 	// Run takes a turn, and reports whether work is left.
 	Run(Turn) (more bool)
+	// Serves reports whether a caller that gave [Lead] this owner waits for its work.
+	Serves(owner any) bool
 }

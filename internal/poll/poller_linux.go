@@ -1,37 +1,39 @@
 package poll
 
 import (
-	"errors"
-	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
-	"time"
+	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/warpcm/warpcm/internal/fifo"
 )
 
-// idleLinger keeps the poller between connections that follow each other.
-const idleLinger = 100 * time.Millisecond
-
-// The ids of the members of the main set that are not sockets.
+// The ids of the members of epoll sets that are not sockets.
 const (
 	wakeID int32 = -1 - iota
 	busySetID
 	leaseID
+	leaderTimerID
+	dispatcherTimerID
+	mainSetID
 )
 
 // A poller is the process's epoll sets, and the queues of sockets that are due a turn.
 type poller struct {
-	set     epoll    // the main set
-	file    *os.File // the same, in Go's netpoller
-	wakeFD  int      // an eventfd in the main set, which wakes the dispatcher
-	busy    busySet
-	workMax int
-	worker  func() // work, kept so that starting it allocates nothing
+	fds        descriptors
+	set        epoll   // the main set
+	wakeFD     int     // an eventfd in the main set
+	dispatcher sleeper // its set holds the main set, which a leader mutes there
+	leadership leadership
+	busy       busySet
 
+	worker, waker func() // work and wake, kept so that using them allocates nothing
+
+	cores  atomic.Int32 // GOMAXPROCS, as last seen
 	users  atomic.Int32 // see acquire
 	queued atomic.Int32 // the length of ready and backlog together
 
@@ -43,135 +45,99 @@ type poller struct {
 	workers int
 }
 
-// The poller exists only while there are sockets, so that a program that has closed
-// them all has no goroutine or descriptor left.
-var (
-	current atomic.Pointer[poller]
-
-	lifetime struct {
-		mu      sync.Mutex // guards the fields below, and changes of current
-		sockets int
-		idle    *time.Timer
-	}
-)
-
-// join returns the poller, which then runs until a call of leave.
-func join() (*poller, error) {
-	lifetime.mu.Lock()
-	defer lifetime.mu.Unlock()
-	if current.Load() == nil {
-		p, err := startPoller()
-		if err != nil {
-			return nil, err
-		}
-		current.Store(p)
-	}
-	lifetime.sockets++
-	return current.Load(), nil
-}
-
-func leave() {
-	lifetime.mu.Lock()
-	defer lifetime.mu.Unlock()
-	if lifetime.sockets--; lifetime.sockets > 0 {
-		return
-	}
-	if lifetime.idle == nil {
-		lifetime.idle = time.AfterFunc(idleLinger, stopIfIdle)
-	} else {
-		lifetime.idle.Reset(idleLinger)
-	}
-}
-
-func stopIfIdle() {
-	lifetime.mu.Lock()
-	defer lifetime.mu.Unlock()
-	if p := current.Load(); p != nil && lifetime.sockets == 0 {
-		current.Store(nil)
-		p.release()
-	}
-}
-
-// acquire keeps the poller's descriptors open until release, and reports false if
-// it is too late. The poller's being current counts as one user.
-func (p *poller) acquire() bool {
-	for p != nil {
-		if n := p.users.Load(); n == 0 {
-			break
-		} else if p.users.CompareAndSwap(n, n+1) {
-			return true
-		}
-	}
-	return false
-}
-
-func (p *poller) release() {
-	if p.users.Add(-1) == 0 {
-		go p.close() // which waits for the dispatcher
-	}
-}
-
 func startPoller() (*poller, error) {
-	set, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
-		return nil, os.NewSyscallError("epoll_create1", err)
+	p := &poller{sockets: map[int32]*Socket{}}
+	fds, leader, dispatcher := &p.fds, &p.leadership.sleeper, &p.dispatcher
+	p.set, dispatcher.set = fds.newEpoll(), fds.newEpoll()
+	p.wakeFD = fds.newEventFD(p.set, wakeID)
+	leader.set, leader.timer = p.set, fds.newTimer(p.set, leaderTimerID)
+	dispatcher.timer = fds.newTimer(dispatcher.set, dispatcherTimerID)
+	if fds.add(dispatcher.set, int(p.set), unix.EPOLLIN, mainSetID); fds.err != nil {
+		fds.close()
+		return nil, fds.err
 	}
-	_ = unix.SetNonblock(set, true) // which makes NewFile give it to the netpoller
-	p := &poller{set: epoll(set), file: os.NewFile(uintptr(set), "epoll"), workMax: runtime.GOMAXPROCS(0), sockets: map[int32]*Socket{}}
-	if p.wakeFD, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
-		p.file.Close()
-		return nil, os.NewSyscallError("eventfd", err)
-	}
-	// A deadline can be set only on a file that the netpoller has taken.
-	if err := errors.Join(p.file.SetDeadline(time.Time{}), p.set.control(unix.EPOLL_CTL_ADD, p.wakeFD, unix.EPOLLIN|unix.EPOLLET, wakeID)); err != nil {
-		p.close()
-		return nil, err
-	}
-	p.worker = p.work
-	p.users.Store(1)
-	go p.dispatch()
+	p.worker, p.waker = p.work, p.wake
+	p.users.Store(2)
+	p.countCores()
 	return p, nil
 }
 
 func (p *poller) close() {
-	p.file.Close()
-	_ = unix.Close(p.wakeFD)
-	p.busy.close()
+	p.fds.close()
+	p.busy.fds.close()
+	p.leadership.unfollow()
 }
 
-// dispatch gives short turns whenever the netpoller reports the main set, and
-// starts workers for the backlog.
+// dispatch is the goroutine that serves the sockets while no caller does.
 func (p *poller) dispatch() {
-	raw, _ := p.file.SyscallConn() // fails only for a nil file
-	_ = raw.Read(func(uintptr) bool {
-		for p.collect(p.set) {
-			p.serve()
-			runtime.Gosched()
+	defer p.release()
+	for l := &p.leadership; current.Load() == p; {
+		if p.cores.Load() == 1 { // no timer will have it counted again
+			p.countCores()
 		}
-		p.serve()
-		return false // wait again; closing the file ends the loop
-	})
+		// While callers lead, it leaves the keeping of a P to them.
+		for _, e := range p.dispatcher.sleep(p.cores.Load() > 1 && !l.taken.Swap(false)) {
+			if e.Fd == dispatcherTimerID {
+				p.endKeeping(&p.dispatcher)
+			} else if p.collect(p.set) && l.mu.TryLock() { // else the wake-up is the leader's
+				p.clearWake()
+				l.mu.Unlock()
+			}
+		}
+		p.startWorkers()
+		p.runReady()
+		p.startWorkers()
+	}
 }
 
-// collect queues the sockets that have events in a set, and reports whether there
-// may be more.
-func (p *poller) collect(set epoll) (more bool) {
-	var batch [64]unix.EpollEvent
-	events := Pending(int(set), batch[:])
+func (p *poller) endKeeping(s *sleeper) {
+	s.keeping.Store(false)
+	p.countCores()
+}
+
+func (p *poller) countCores() { p.cores.Store(int32(runtime.GOMAXPROCS(0))) }
+
+// wake ends the sleep of the leader or, if there is none, of the dispatcher. It
+// lasts until one of them calls clearWake, with the leadership.
+func (p *poller) wake() {
+	if p.acquire() {
+		p.eventfdCall(unix.SYS_WRITE)
+		p.release()
+	}
+}
+
+func (p *poller) clearWake() { p.eventfdCall(unix.SYS_READ) }
+
+func (p *poller) eventfdCall(number uintptr) {
+	count := uint64(1)
+	_, _, _ = syscall.RawSyscall(number, uintptr(p.wakeFD), uintptr(unsafe.Pointer(&count)), unsafe.Sizeof(count)) // fails only if there is nothing to do
+}
+
+// collect reports what has happened in a set, without waiting.
+func (p *poller) collect(set epoll) (woken bool) {
+	var batch eventBatch
+	return p.report(Pending(int(set), batch[:]))
+}
+
+// report passes events to their sockets, and queues those. It returns whether one was a wake-up.
+func (p *poller) report(events []unix.EpollEvent) (woken bool) {
 	for _, e := range events {
-		switch e.Fd {
-		case wakeID:
-		case busySetID:
-			more = p.busy.open.Load() && p.collect(p.busy.set) || more
-		case leaseID:
+		switch {
+		case e.Fd == wakeID:
+			woken = true
+		case e.Fd == leaseID:
 			p.endLease()
-		default:
+		case e.Fd == leaderTimerID:
+			p.endKeeping(&p.leadership.sleeper)
+		case e.Fd != busySetID:
 			p.mu.Lock()
 			if s := p.sockets[e.Fd]; s != nil && s.notify(readinessOf(e.Events)) {
 				p.enqueue(s, &p.ready)
 			}
 			p.mu.Unlock()
+		case p.busy.open.Load():
+			p.collect(p.busy.set)
 		}
 	}
-	return more || len(events) == len(batch)
+	return woken
 }

@@ -29,8 +29,9 @@ type Socket struct {
 	set    epoll   // the one that it is in, if id is not 0
 	id     int32
 
-	news atomic.Uint32 // the Readiness that has been reported before Serve
-	wake chan struct{} // tells Drive of news
+	news     atomic.Uint32 // the Readiness that has been reported before Serve
+	reported Flag          // these two tell Drive of news
+	wake     chan struct{}
 
 	// poller.mu guards these. The handler does not change once it is set.
 	handler Handler
@@ -122,9 +123,15 @@ func (s *Socket) Serve(h Handler, busy bool) (err error) {
 	return s.watch(set, Readable)
 }
 
-// AwaitWritable has the handler told once the socket has room for a write.
-func (s *Socket) AwaitWritable() {
-	_ = s.watch(s.set, Writable) // changing a member cannot fail
+// Mute stops the events of a served socket, for a handler that is in the middle of much
+// work. Each packet would otherwise wake the dispatcher.
+func (s *Socket) Mute() {
+	_ = s.set.control(unix.EPOLL_CTL_MOD, s.fd, unix.EPOLLET, s.id) // changing a member cannot fail
+}
+
+// Watch undoes Mute. With writable it also has the handler told once a write would not block.
+func (s *Socket) Watch(writable bool) {
+	_ = s.set.control(unix.EPOLL_CTL_MOD, s.fd, eventsFor(writable), s.id)
 }
 
 // Schedule has the handler of a served socket take a turn soon, on another goroutine
@@ -151,6 +158,7 @@ func (s *Socket) notify(r Readiness) bool {
 		return true
 	}
 	s.news.Or(uint32(r))
+	s.reported.Set()
 	select {
 	case s.wake <- struct{}{}:
 	default:
@@ -160,10 +168,7 @@ func (s *Socket) notify(r Readiness) bool {
 
 // watch puts the socket in set, unless it is there, and has want reported.
 func (s *Socket) watch(set epoll, want Readiness) error {
-	events := uint32(socketEvents)
-	if want&Writable != 0 {
-		events |= unix.EPOLLOUT
-	}
+	events := eventsFor(want&Writable != 0)
 	switch {
 	case s.id == 0:
 		p := s.poller

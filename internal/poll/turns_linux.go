@@ -1,13 +1,6 @@
 package poll
 
-import (
-	"syscall"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
-
-	"github.com/warpcm/warpcm/internal/fifo"
-)
+import "github.com/warpcm/warpcm/internal/fifo"
 
 // shortPerWorker is how many short turns are worth the waking of another thread.
 const shortPerWorker = 4
@@ -27,15 +20,30 @@ func (p *poller) help() {
 		return
 	}
 	p.runReady()
-	p.runBacklog(Short)
+	p.run(p.pop(&p.backlog), Short)
 	p.startWorkers()
 }
 
-// serve is the dispatcher's share of the work.
-func (p *poller) serve() {
-	p.startWorkers()
-	p.runReady()
-	p.startWorkers()
+// serveFor is the leader's share of the work. Since it would otherwise sleep, it gives
+// long turns to the sockets that serve its owner. It reports false after any other.
+func (p *poller) serveFor(owner any) bool {
+	for n := p.queued.Load(); n > 0; n-- {
+		s := p.pop(&p.ready)
+		if s == nil {
+			s = p.pop(&p.backlog)
+		}
+		if s == nil {
+			break
+		}
+		if !s.handler.Serves(owner) {
+			p.run(s, Short)
+			p.runReady()
+			return false
+		}
+		p.startWorkers()
+		p.run(s, Long)
+	}
+	return true
 }
 
 // enqueue adds s to a queue, unless it is in one. p.mu is held.
@@ -47,34 +55,35 @@ func (p *poller) enqueue(s *Socket, q *fifo.Queue[*Socket]) {
 	}
 }
 
-// runNext gives a turn to the first socket of q, and reports whether there was one.
-func (p *poller) runNext(q *fifo.Queue[*Socket], turn Turn) bool {
+// pop removes the first socket of a queue, or returns nil.
+func (p *poller) pop(q *fifo.Queue[*Socket]) *Socket {
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	if q.Len() == 0 {
-		p.mu.Unlock()
-		return false
+		return nil
 	}
 	s := q.Pop()
 	s.queued = false
 	p.queued.Add(-1)
-	p.mu.Unlock()
+	return s
+}
 
-	if s.handler.Run(turn) {
+// run gives s a turn, and reports false if s is nil.
+func (p *poller) run(s *Socket, turn Turn) bool {
+	if s != nil && s.handler.Run(turn) {
 		p.mu.Lock()
 		p.enqueue(s, &p.backlog)
 		p.mu.Unlock()
 	}
-	return true
+	return s != nil
 }
 
 // runReady serves the sockets that are ready now, and not those that follow them.
 func (p *poller) runReady() {
-	for n := p.queued.Load(); n > 0 && p.runNext(&p.ready, Short); {
+	for n := p.queued.Load(); n > 0 && p.run(p.pop(&p.ready), Short); {
 		n--
 	}
 }
-
-func (p *poller) runBacklog(turn Turn) { p.runNext(&p.backlog, turn) }
 
 // startWorkers starts one for each socket of the backlog and each few that are ready.
 func (p *poller) startWorkers() {
@@ -92,7 +101,7 @@ func (p *poller) startWorkers() {
 
 // startWorker reports false if every core has one. p.mu is held.
 func (p *poller) startWorker() bool {
-	if p.workers >= p.workMax || !p.acquire() {
+	if p.workers >= int(p.cores.Load()) || !p.acquire() {
 		return false
 	}
 	p.workers++
@@ -100,18 +109,25 @@ func (p *poller) startWorker() bool {
 	return true
 }
 
-// work is a worker. It leaves further turns to the dispatcher, which Go's scheduler
-// reaches only by polling the network: a goroutine that went on, or merely yielded,
-// would keep it from doing so for 10 ms.
+// work is a worker, which gives turns while any are due.
+//
+// Go's scheduler polls the application's own sockets only when a core has nothing to
+// run. So if every core has a worker, each ends after its turn, and leaves it to the
+// dispatcher to start another.
 func (p *poller) work() {
 	defer p.release()
-	p.runReady()
-	p.runBacklog(Long)
-	p.mu.Lock()
-	p.workers--
-	p.mu.Unlock()
+	for more := true; more; {
+		p.runReady()
+		if p.run(p.pop(&p.backlog), Long) {
+			p.collect(p.set)
+		}
+		p.mu.Lock()
+		if more = p.queued.Load() > 0 && p.workers < int(p.cores.Load()); !more {
+			p.workers--
+		}
+		p.mu.Unlock()
+	}
 	if p.queued.Load() > 0 {
-		one := uint64(1) // the counter is never read, and cannot fill up
-		_, _, _ = syscall.RawSyscall(unix.SYS_WRITE, uintptr(p.wakeFD), uintptr(unsafe.Pointer(&one)), unsafe.Sizeof(one))
+		p.wake()
 	}
 }

@@ -104,11 +104,49 @@ func NewWork(op Op) *Work {
 
 // Free gives w up, with the bytes that it holds.
 func (w *Work) Free() {
+	w.reset()
+	workPool.Put(w)
+}
+
+func (w *Work) reset() {
 	w.Held.Free()
 	list := w.data.release()
 	*w = Work{}
 	w.data.list = list
-	workPool.Put(w)
+}
+
+// A FreeList is NewWork and Free for an owner with a lock of its own. It goes to a pool
+// only once for maxFree requests; going for each lowers the message rate by a seventh.
+type FreeList struct {
+	first *Work
+	len   int
+}
+
+const maxFree = 16
+
+var fullFreeLists sync.Pool // of the first of maxFree requests
+
+// Get returns an empty work request.
+func (f *FreeList) Get(op Op) *Work {
+	if f.len == 0 {
+		if f.first, _ = fullFreeLists.Get().(*Work); f.first == nil {
+			return NewWork(op)
+		}
+		f.len = maxFree
+	}
+	w := f.first
+	f.first, f.len, w.next, w.Op = w.next, f.len-1, nil, op
+	return w
+}
+
+// Put gives w up.
+func (f *FreeList) Put(w *Work) {
+	if f.len == maxFree {
+		fullFreeLists.Put(f.first)
+		*f = FreeList{}
+	}
+	w.reset()
+	f.first, f.len, w.next = w, f.len+1, f.first
 }
 
 // SetBuffers gives w the caller's memory: buf, or a copy of the list bufs.

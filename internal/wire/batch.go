@@ -46,9 +46,10 @@ func (b *Batch) Records(ends []int, s Sender) []int {
 			ends, record, single = append(ends, at), at, false
 		}
 	}
-	for start, end := -b.Written, 0; start < len(b.Rest()) && len(ends) < cap(ends); start = end {
+	for end := -b.Written; end < len(b.Rest()) && len(ends) < cap(ends); {
+		start := end
 		size, trailer := stream.skip(b.FPDUs[b.Written+start:])
-		end = start + size
+		end += size
 		if single && end-record > s.MSS {
 			cutAt(start)
 		}
@@ -56,7 +57,7 @@ func (b *Batch) Records(ends []int, s Sender) []int {
 			continue
 		}
 		// Cutting before the FPDU is enough, unless it is longer than a segment.
-		for _, at := range [...]int{start, end - trailer} {
+		for _, at := range [...]int{start, end - (trailer+3)&^3} {
 			lastCut := end - 1 - (end-1-record)%s.MSS
 			if lastCut > record && (end > s.Window || lastCut > end-trailer) {
 				cutAt(at)

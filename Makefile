@@ -6,7 +6,7 @@ RACE ?= $(if $(filter 1,$(shell $(GO) env CGO_ENABLED)),$(shell printf '\043incl
 FUZZTIME ?= 10s
 PLATFORMS := darwin/arm64 windows/amd64 linux/arm64 linux/386
 
-.PHONY: test build generate generated lint cross compat baseline guest interop bench soak scale fuzz modules
+.PHONY: test build generate generated lint cross compat baseline guest interop sim bench soak scale fuzz modules
 
 # Results are never cached: tests depend on the kernel and on programs that they build.
 test: modules
@@ -28,7 +28,7 @@ generated:
 		diff -ru -x '*.proto' -x '*_test.go' -x doc.go api/warpcm "$$out/api/warpcm"
 
 lint:
-	$(GO) vet -tags interop,soak,scale ./...
+	$(GO) vet -tags interop,planted,soak,scale ./...
 	golangci-lint run ./...
 	buf lint
 	buf format --diff --exit-code
@@ -50,6 +50,10 @@ guest:
 
 interop: guest modules
 	$(GO) test -tags interop -count=1 -timeout 30m -run Linux -v ./test/interop $(ARGS)
+
+# The simulator has one goroutine, so the race detector would only slow it.
+sim:
+	$(GO) test -tags planted -count=1 -run Simulat -v ./internal/rdmap -sim.runs 10000 $(ARGS)
 
 bench:
 	$(GO) run ./test/bench $(ARGS)

@@ -73,7 +73,7 @@ func (c *Conn) matchEarly() {
 		if w.Caller != nil {
 			w.Held, message.Held = message.Held, buffer.Chain{}
 		} else if fault := buffer.Guard(func() { w.scatterHeld(&message.Held) }); fault != nil {
-			c.dropAfterFailure(c.terminateForFault("receiving", fault))
+			c.receiveFaulted(c.faultError("receiving", fault))
 			message.Free()
 			return
 		}

@@ -144,7 +144,7 @@ func (c *Conn) retryStalled() {
 // consume acts on the whole FPDUs in the input, until one has to wait.
 func (c *Conn) consume() {
 	if err := buffer.Guard(c.actOnInput); err != nil {
-		c.terminateForFault("receiving", err)
+		c.terminateForFault(c.faultError("receiving", err))
 	}
 	c.host.Release()
 	if c.closing.cause != nil {

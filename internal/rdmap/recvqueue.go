@@ -49,7 +49,7 @@ func (c *Conn) CancelRecv(w *Work, buf []byte, err *cmerr.Error) {
 		if w.holds {
 			early.Held, w.Held = w.Held, buffer.Chain{}
 		} else if fault := buffer.Guard(func() { early.Held.Append(buf[:w.Len]) }); fault != nil {
-			c.terminateForFault("receiving", fault)
+			c.terminateForFault(c.faultError("receiving", fault))
 		}
 	} else {
 		rq.posted.remove(w)
@@ -62,10 +62,15 @@ func (c *Conn) CancelRecv(w *Work, buf []byte, err *cmerr.Error) {
 // ReceiveFaulted reports that the Held bytes of a receive could not be copied to
 // its buffer. It returns the error for that receive.
 func (c *Conn) ReceiveFaulted(fault error) *cmerr.Error {
-	err := c.terminateForFault("receiving", fault)
-	c.dropAfterFailure(err)
+	err := c.faultError("receiving", fault)
+	c.receiveFaulted(err)
 	c.advance()
 	return err
+}
+
+func (c *Conn) receiveFaulted(err *cmerr.Error) {
+	c.terminateForFault(err)
+	c.dropAfterFailure(err)
 }
 
 // receivesChanged gives early messages to waiting receives, and lets stalled input through.

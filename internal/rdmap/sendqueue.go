@@ -44,13 +44,13 @@ func (c *Conn) RefusesReads() bool { return c.closing.state == open && c.sq.ord 
 // unless its whole message is sure to be sent.
 func (c *Conn) CancelSend(w *Work, err *cmerr.Error) {
 	sq := &c.sq
-	partlySent := w == sq.unsent.first && c.tx.midMessage && !c.tx.responding
+	if w == sq.unsent.first && c.tx.midMessage && !c.tx.responding { // iWARP cannot abandon a message
+		c.Abort(cmerr.Wrap(err, cmerr.PhaseData, "the connection was aborted in the middle of a message"))
+		return
+	}
 	staged := w.list == &sq.sent
 	w.list.remove(w)
 	switch {
-	case partlySent: // iWARP cannot abandon a message
-		w.Err = cmerr.Wrap(err, cmerr.PhaseData, "the connection was aborted in the middle of a message")
-		c.on(aborted, w.Err)
 	case w.awaiting:
 		w.Err = err
 		sq.responses.At(w.ordinal - sq.answered).work = nil

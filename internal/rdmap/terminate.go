@@ -14,13 +14,15 @@ func (c *Conn) terminate(cause wire.Cause, segment []byte) {
 }
 
 // terminateForFault ends the connection for a memory fault in a region or a local
-// buffer, and returns the error. The peer hears of a catastrophic error that is
-// local to this stream (RFC 5040, section 4.8).
-func (c *Conn) terminateForFault(doing string, fault error) *cmerr.Error {
+// buffer. The peer hears of a catastrophic error that is local to this stream (RFC
+// 5040, section 4.8).
+func (c *Conn) terminateForFault(err *cmerr.Error) {
 	c.host.Release()
-	err := c.terminateError(wire.Malformed, "while %s: %v", doing, fault)
 	c.sendTerminate(err, wire.Malformed, nil)
-	return err
+}
+
+func (c *Conn) faultError(doing string, fault error) *cmerr.Error {
+	return c.terminateError(wire.Malformed, "while %s: %v", doing, fault)
 }
 
 // sendTerminate ends the connection with err, and tells the peer unless it has ended

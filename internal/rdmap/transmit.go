@@ -68,7 +68,7 @@ func (c *Conn) Output(size int) wire.Batch {
 	if tx.staging == nil {
 		tx.begin(size)
 		if err := buffer.Guard(c.stage); err != nil {
-			c.terminateForFault("sending", err)
+			c.terminateForFault(c.faultError("sending", err))
 		}
 		if tx.batch.FPDUs = tx.staging.B; len(tx.staging.B) == 0 {
 			tx.dropStaging()

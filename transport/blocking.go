@@ -92,10 +92,10 @@ func (qp *QP) Recv(ctx context.Context, buf []byte) (int, error) {
 	buf = buf[:min(len(buf), rdmap.MaxMessage)]
 	_ = w.SetBuffers(buf, nil) // one buffer of that size is always valid
 	c := qp.recv(ctx, w, buf)
-	if c.Err != nil || w.Held.Size() == 0 {
+	if c.Err != nil || w.Buffered.Size() == 0 {
 		return c.Len, c.Err
 	}
-	if fault := buffer.Guard(func() { w.Held.CopyTo(buf) }); fault != nil {
+	if fault := buffer.Guard(func() { w.Buffered.CopyTo(buf) }); fault != nil {
 		qp.locked(func(core *rdmap.Conn) { c = Completion{Err: core.ReceiveFaulted(fault)} })
 	}
 	return c.Len, c.Err
@@ -113,17 +113,17 @@ func (qp *QP) RecvMessage(ctx context.Context) ([]byte, error) {
 func (qp *QP) RecvCompletion(ctx context.Context) ([]byte, Completion, error) {
 	w := rdmap.NewWork(rdmap.Recv)
 	defer w.Free()
-	w.HoldUpTo(qp.config.MaxMessage)
+	w.BufferUpTo(qp.config.MaxMessage)
 	c := qp.recv(ctx, w, nil)
 	if c.Err != nil {
 		return nil, c, c.Err
 	}
 	message := make([]byte, c.Len)
-	w.Held.CopyTo(message)
+	w.Buffered.CopyTo(message)
 	return message, c, nil
 }
 
-// recv posts w, whose buffer is buf, and waits for it. The message may be in w.Held.
+// recv posts w, whose buffer is buf, and waits for it. The message may be in w.Buffered.
 func (qp *QP) recv(ctx context.Context, w *rdmap.Work, buf []byte) (c Completion) {
 	const doing = "waiting for a message"
 	qp.mu.Lock()

@@ -55,10 +55,25 @@ func (qp *QP) close(ctx context.Context, bounded bool) error {
 	return nil
 }
 
+// StartClose begins what Close does, and does not wait. The outcome is left for the
+// first Close or Shutdown, and for [QP.Loss].
+func (qp *QP) StartClose() { qp.locked(func(core *rdmap.Conn) { core.Close(true) }) }
+
+// Loss returns why the peer may lack some of what was sent, or nil. That is what a
+// first Close would report, and it is settled once [QP.WaitClosed] has returned.
+func (qp *QP) Loss() error {
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	if loss := qp.core.Loss(); loss != nil {
+		return loss
+	}
+	return nil
+}
+
 // CloseSend starts an orderly close, and does not wait. The work in the send queue
 // is finished, and later work is never sent. Unlike Shutdown it lets the QP receive
 // until the peer has closed too, which any iWARP peer does in turn; receives then
-// fail with io.EOF. A later Close or Shutdown ends that wait, and gives the outcome.
+// fail with io.EOF. (A stream that has no CloseWrite method is closed whole.) A later Close or Shutdown ends that wait, and gives the outcome.
 func (qp *QP) CloseSend() { qp.locked((*rdmap.Conn).CloseSend) }
 
 // Abort ends the QP at once, flushes its work and resets the connection. Unless

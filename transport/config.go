@@ -40,7 +40,8 @@ type QPConfig struct {
 	// EarlyBytes is how much a QP without a RecvCQ holds of messages that nobody
 	// has asked for yet. Beyond that it stops reading, with no time limit of its
 	// own, which also delays the peer's Writes and Reads and the responses to
-	// ours. Zero means 4 MiB.
+	// ours. Once the peer has closed, the rest of the socket's buffer is held too.
+	// Zero means 4 MiB.
 	EarlyBytes int
 
 	// MaxMessage is the longest message that RecvMessage accepts. Zero means 16 MiB.

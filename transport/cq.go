@@ -62,7 +62,7 @@ func (cq *CQ) Poll(out []Completion) int {
 		poll.Help()
 	} else if !cq.filled.IsSet() {
 		if poll.Spin(); !cq.filled.IsSet() {
-			cq.likeliest().probe(1)
+			cq.likeliest().tryRead(1)
 		}
 	}
 	return cq.take(out)

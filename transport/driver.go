@@ -24,6 +24,9 @@ var (
 )
 
 // A driver is the state of a QP's I/O.
+//
+//	link ─ Notify ─▶ news ─ takeNews ─▶ readable, writable, hungUp ─▶ read, write
+//	core ─ events ─▶ finDue, closeDue ─────────────────────────────▶ closeIfDue
 type driver struct {
 	link link // nil before Start, and once it is closed
 
@@ -33,7 +36,8 @@ type driver struct {
 	news    atomic.Uint32 // the poll.Readiness that no runner has seen yet
 
 	readable, writable, hungUp bool // as far as is known
-	muted, blocked             bool // the link has to be watched anew at the end of the run
+	muted                      bool // during this run
+	blocked                    bool // a write of this run was, so the link is to watch for room
 
 	// What the core has asked for, and the runner is yet to do.
 	finDue, closeDue, resetDue bool
@@ -96,7 +100,7 @@ func (qp *QP) run(b budget) (more bool) {
 		return false
 	}
 	d.running.Store(true)
-	qp.flushScheduled = false
+	qp.writeScheduled = false
 	for steps, moved := 0, 0; steps < b.steps && moved < b.bytes && qp.hasIO(); steps++ {
 		qp.takeNews()
 		if d.readable && qp.core.WantsInput() {
@@ -110,7 +114,9 @@ func (qp *QP) run(b budget) (more bool) {
 	return qp.endRun()
 }
 
-// endRun lets others run the QP, and reports whether there is more to do.
+// endRun lets others run the QP, and reports whether there is more to do, which the
+// caller must then have scheduled. No news is lost: its bearer adds it and then looks at
+// running, while this clears running and then looks at the news.
 func (qp *QP) endRun() (more bool) {
 	d := &qp.io
 	if d.link != nil && (d.muted || d.blocked) {
@@ -206,7 +212,7 @@ func (qp *QP) closeIfDue() {
 	case d.closeDue:
 		d.link.close(d.resetDue)
 		d.link = nil
-		qp.core.Release()
+		qp.core.FreeBuffers()
 		qp.setTimer()
 		qp.end.closed.fire()
 	case d.finDue:
@@ -218,14 +224,14 @@ func (qp *QP) closeIfDue() {
 // spinTries is how many reads a spinner makes in a row, with nothing between them.
 const spinTries = 8
 
-// probe reads the link on the chance that something has arrived, which is quicker
+// tryRead reads the link on the chance that something has arrived, which is quicker
 // than asking epoll first. It is for busy polling, and qp may be nil.
-func (qp *QP) probe(tries int) {
+func (qp *QP) tryRead(tries int) {
 	if qp == nil || qp.io.running.Load() || !qp.mu.TryLock() {
 		return
 	}
 	if d := &qp.io; !d.running.Load() && d.link != nil && qp.core.WantsInput() {
-		d.running.Store(true)
+		d.running.Store(true) // for this one read
 		qp.read(tries)
 		if qp.endRun() && qp.run(shortTurn) {
 			d.link.Schedule(poll.Long)

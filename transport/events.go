@@ -71,7 +71,9 @@ func (qp *QP) endStep(kind rdmap.Kind) {
 	case rdmap.Ending:
 		qp.pd.unbind(qp)
 	case rdmap.Delivered:
-		qp.config.SRQ.forget(qp)
+		if !qp.core.HasEarlyMessages() {
+			qp.config.SRQ.forget(qp)
+		}
 		if cq := qp.config.homeCQ(); qp.config.ReportEnd {
 			cq.mu.Lock()
 			*cq.entries.Add(), cq.urgent = Completion{Op: End, QP: qp, Err: qp.err()}, true
@@ -87,7 +89,7 @@ func (qp *QP) endStep(kind rdmap.Kind) {
 		}
 	case rdmap.ShutdownWrite:
 		d.finDue = true
-	default:
+	case rdmap.CloseStream, rdmap.ResetStream:
 		d.closeDue, d.resetDue = true, kind == rdmap.ResetStream
 	}
 }

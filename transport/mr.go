@@ -154,7 +154,7 @@ func (mr *MR) reach(qp *QP, s rdmap.Span) ([]byte, wire.Cause) {
 	case s.Offset < mr.base || end-mr.base > uint64(len(mr.buf)):
 		return nil, wire.SourceBounds
 	case mr.copy != nil && mr.copy.holdsUp(qp, Access(s.Access)):
-		return nil, rdmap.Busy
+		return nil, rdmap.RegionBusy
 	}
 	return mr.buf[s.Offset-mr.base:], rdmap.OK
 }

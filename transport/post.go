@@ -7,7 +7,7 @@ import (
 	"github.com/warpcm/warpcm/internal/rdmap"
 )
 
-// maxBatched is the most that a post may carry and still be left to the flusher.
+// maxBatched is the most that a post may carry and still be written with later ones.
 // A larger one is worth a write of its own.
 const maxBatched = 256 << 10
 
@@ -40,14 +40,16 @@ func (qp *QP) PostSend(wrs ...SendWR) (err error) {
 		qp.core.PostSend(w)
 	}
 
+	qp.publish()
+
 	// A write costs as much as a hundred small posts, so a burst must share one.
 	polls := qp.config.SendCQ.pollCount() + qp.config.RecvCQ.pollCount()
 	switch {
 	case !qp.burst || polls != qp.polls || size > maxBatched || qp.core.Err() != nil:
 		qp.burst, qp.polls = true, polls
 		qp.update()
-	case !qp.flushScheduled && !qp.io.running.Load() && qp.hasIO():
-		qp.flushScheduled = true
+	case !qp.writeScheduled && !qp.io.running.Load() && qp.hasIO():
+		qp.writeScheduled = true
 		qp.io.link.Schedule(poll.Short)
 	}
 	return err

@@ -75,7 +75,7 @@ type QP struct {
 	// See PostSend.
 	burst          bool   // a post has been written at once, and the peer has sent nothing since
 	polls          uint32 // of the CQs, at that post
-	flushScheduled bool
+	writeScheduled bool
 }
 
 // NewQP returns an unconnected QP in the domain.

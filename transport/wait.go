@@ -66,7 +66,7 @@ func lead(ctx context.Context, done *poll.Flag, owner any, spin time.Duration, l
 	if spin > 0 {
 		for start := now(); !done.IsSet() && ctx.Err() == nil && now()-start < spin; {
 			if poll.Spin(); !done.IsSet() {
-				likeliest.probe(spinTries)
+				likeliest.tryRead(spinTries)
 			}
 		}
 	}

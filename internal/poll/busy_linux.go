@@ -17,7 +17,7 @@ const (
 
 // A busySet holds the sockets that callers may spin on. It is one member of the main
 // set, and is muted there while they do: spinning gains nothing if each packet also
-// wakes the thread that waits in the netpoller.
+// wakes the dispatcher.
 type busySet struct {
 	open    atomic.Bool  // the descriptors exist, and never change again
 	renewAt atomic.Int64 // when a spinner is to renew the lease; 0 if there is none

@@ -14,13 +14,6 @@ const MaxRecords = 128
 // MSG_EOR keeps TCP from adding later bytes to the segments of a write.
 const sendFlags = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL | unix.MSG_EOR
 
-// Recv reads a socket of this process's own into b, which is not empty.
-func Recv(fd int, b []byte) (int, syscall.Errno) {
-	s := Socket{fd: fd, private: true}
-	defer afterRead()
-	return s.call(unix.SYS_RECVFROM, unsafe.Pointer(&b[0]), len(b), unix.MSG_DONTWAIT)
-}
-
 // Read never blocks. It returns 0 and no error if nothing has arrived.
 func (s *Socket) Read(b []byte) (int, error) {
 	if len(b) == 0 {

@@ -63,7 +63,7 @@ func (p *poller) lead(ctx context.Context, f *Flag, owner any) {
 		if f.leader.Store(nil); p.report(events) {
 			p.clearWake()
 		}
-		own = p.serveFor(owner) && current.Load() == p
+		own = p.serveFor(owner, f) && current.Load() == p
 	}
 }
 

@@ -1,6 +1,6 @@
 // Package poll watches the process's sockets, and decides who does their work.
 //
-// Every socket is in one epoll set, and work is done in turns. A socket that is ready
+// The sockets are in an epoll set, and work is done in turns. A socket that is ready
 // gets a short turn from whoever watches the set. That is the dispatcher goroutine,
 // unless a caller that would otherwise block stands in for it ([Lead]), or one that
 // polls gets there first ([Help]). If the turn leaves work, the socket joins the

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -21,6 +22,9 @@ type reader struct {
 	endless atomic.Bool // it always has more work
 	turns   [2]atomic.Int64
 	inTurn  func(Turn)
+
+	mu     sync.Mutex // guards closed, since a turn may follow the close
+	closed bool
 }
 
 func (*reader) Notify(Readiness)        {}
@@ -31,7 +35,12 @@ func (r *reader) Run(turn Turn) bool {
 	if r.inTurn != nil {
 		r.inTurn(turn)
 	}
-	if n, _ := Recv(r.socket.FD(), make([]byte, 64)); n > 0 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return false
+	}
+	if n, _ := r.socket.Read(make([]byte, 64)); n > 0 {
 		r.got.Set()
 	}
 	return r.endless.Load()
@@ -48,7 +57,11 @@ func socketPair(t *testing.T) (s *Socket, peer int) {
 func serve(t *testing.T, r *reader, busy bool) *reader {
 	r.socket, r.peer = socketPair(t)
 	labtest.Check(t, r.socket.Serve(r, busy))
-	t.Cleanup(func() { r.endless.Store(false) })
+	t.Cleanup(func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.closed = true
+	})
 	return r
 }
 
@@ -70,12 +83,21 @@ func eventually(t *testing.T, what string, holds func() bool) {
 
 // lead starts a leader, and returns once it sleeps. The channel is closed when it returns.
 func lead(ctx context.Context, t *testing.T, f *Flag, owner any) <-chan struct{} {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		Lead(ctx, f, owner)
-	}()
-	eventually(t, "a leader", func() bool { return f.leader.Load() != nil })
+	var done chan struct{}
+	eventually(t, "a leader", func() bool { // an earlier test's work may send one away
+		attempt := make(chan struct{})
+		go func() {
+			defer close(attempt)
+			Lead(ctx, f, owner)
+		}()
+		select {
+		case <-attempt:
+			return false
+		case <-time.After(4 * keepTime):
+			done = attempt
+			return true
+		}
+	})
 	return done
 }
 

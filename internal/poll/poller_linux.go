@@ -23,6 +23,11 @@ const (
 )
 
 // A poller is the process's epoll sets, and the queues of sockets that are due a turn.
+//
+//	the dispatcher sleeps on ─▶ its set: its timer, and ─┐ (muted while a caller leads)
+//	a leader sleeps on ───────▶ the main set ◀───────────┘
+//	                            sockets, wakeFD, the leader's and the lease's timers, and ─┐
+//	a spinner polls ──────────▶ the busy set ◀─────────────────(muted during the lease) ───┘
 type poller struct {
 	fds        descriptors
 	set        epoll   // the main set

@@ -25,8 +25,9 @@ func (p *poller) help() {
 }
 
 // serveFor is the leader's share of the work. Since it would otherwise sleep, it gives
-// long turns to the sockets that serve its owner. It reports false after any other.
-func (p *poller) serveFor(owner any) bool {
+// long turns to the sockets that serve its owner, until f is set. It reports false
+// if it is to stop leading.
+func (p *poller) serveFor(owner any, f *Flag) bool {
 	for n := p.queued.Load(); n > 0; n-- {
 		s := p.pop(&p.ready)
 		if s == nil {
@@ -35,7 +36,7 @@ func (p *poller) serveFor(owner any) bool {
 		if s == nil {
 			break
 		}
-		if !s.handler.Serves(owner) {
+		if f.IsSet() || !s.handler.Serves(owner) {
 			p.run(s, Short)
 			p.runReady()
 			return false

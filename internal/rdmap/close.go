@@ -4,22 +4,30 @@ import (
 	"github.com/warpcm/warpcm/api/cmerr"
 )
 
-// A state is a stage in the life of the stream. Any state can also lead straight
-// to closed, as the table below says.
+// A state is a stage in the life of the stream.
 //
-//	unconnected ─▶ open ─▶ draining ─▶ holding ─▶ flushing ─▶ finSent ─▶ closed
-//	                └─ Abort, Terminate ──▲
+//	unconnected ─▶ open ─▶ finishing ─▶ writingLast ─▶ finSent ─▶ closed
+//	                 │                       ▲                      ▲
+//	                 ├─ our Terminate ───────┘                      │
+//	                 └─ Abort, the peer's FIN, a broken stream ─────┘
 //
-// The connection ends, which completes all its work, on the way into holding or
-// closed. Only after CloseSend does it live on until the stream is closed.
+// An initiator that has not heard from its responder passes through holding on each
+// way out of open and finishing, unless it is the peer that has ended the stream.
+//
+// The connection ends, which completes all its work, on the way out of those two
+// states. Only after CloseSend does it live on until the stream is closed.
+//
+//	Close:      closeCalled, workDone (ends), outputDone (our FIN), peerClosed
+//	CloseSend:  closeCalled, workDone, outputDone (our FIN), peerClosed (ends)
+//	the peer's: peerClosed (ends), which comes only when all its messages have been taken
 type state uint8
 
 const (
 	unconnected state = iota
 	open
-	draining // finishing the work that was posted before Close, and the responses owed
-	holding  // waiting for a silent responder to show that it is established
-	flushing // writing what is staged, and the Terminate if there is one
+	finishing   // doing the work that was posted before Close, and the responses owed
+	holding     // waiting for a silent responder to show that it is established
+	writingLast // writing what is staged, and the Terminate if there is one
 
 	// finSent reads until the peer's FIN. Closing sooner would answer late input
 	// with a reset, which destroys what the peer has not read (RFC 5040, section 6.2.1).
@@ -33,9 +41,9 @@ type trigger uint8
 
 const (
 	closeCalled trigger = iota // Close or CloseSend
-	drained                    // no work or response is left
+	workDone                   // no work or response is left
 	holdOver                   // the responder has sent something, or holdLimit has passed
-	flushed                    // no output is left
+	outputDone                 // no output is left
 	terminating                // this side has a Terminate to send
 	aborted                    // Abort
 	timedOut                   // the closer has run out of time
@@ -44,22 +52,23 @@ const (
 	triggerCount
 )
 
-// transitions is all of closing. A pair that is not listed changes nothing. Each
-// function returns the next state.
+// transitions has every move between the states, and each function returns the next
+// one. A pair that is not listed changes nothing. Triggers come from the calls in this
+// file, from the input and from timers, and advance finds the rest.
 var transitions = [stateCount][triggerCount]func(*Conn, *cmerr.Error) state{
 	unconnected: {
 		closeCalled: (*Conn).endUnconnected,
 		aborted:     (*Conn).endUnconnected,
 	},
 	open: {
-		closeCalled: (*Conn).beginDraining,
+		closeCalled: (*Conn).beginFinishing,
 		terminating: (*Conn).endWithTerminate,
 		aborted:     (*Conn).endWithReset,
 		peerClosed:  (*Conn).endWithPeer,
 		broken:      (*Conn).endBroken,
 	},
-	draining: {
-		drained:     (*Conn).endInOrder,
+	finishing: {
+		workDone:    (*Conn).endInOrder,
 		terminating: (*Conn).endWithTerminate,
 		aborted:     (*Conn).endWithReset,
 		timedOut:    (*Conn).cutShort,
@@ -74,8 +83,8 @@ var transitions = [stateCount][triggerCount]func(*Conn, *cmerr.Error) state{
 		peerClosed:  (*Conn).endWithPeer,
 		broken:      (*Conn).endBroken,
 	},
-	flushing: {
-		flushed:     (*Conn).sendFIN,
+	writingLast: {
+		outputDone:  (*Conn).sendFIN, // a FIN from the peer waits for finSent
 		terminating: (*Conn).endWithTerminate,
 		aborted:     (*Conn).endWithReset,
 		timedOut:    (*Conn).cutShort,
@@ -94,7 +103,7 @@ var transitions = [stateCount][triggerCount]func(*Conn, *cmerr.Error) state{
 type closeMode uint8
 
 const (
-	graceful closeMode = iota // flush, send the FIN and await the peer's
+	graceful closeMode = iota // write what is left, send the FIN and await the peer's
 	abrupt                    // close now; the kernel still sends what it has
 	reset
 )
@@ -141,7 +150,7 @@ func (c *Conn) Close(bounded bool) {
 	if bounded && cl.state != closed && c.timers.due[closeTimer] == 0 {
 		c.startTimer(closeTimer, c.config.CloseTimeout)
 	}
-	if cl.state > draining {
+	if cl.state > finishing {
 		c.end(ErrClosed) // which CloseSend has left undone
 	}
 	c.dropEarly()
@@ -161,8 +170,8 @@ func (c *Conn) Abort(cause *cmerr.Error) {
 	c.advance()
 }
 
-// Release frees the buffers of a stream that is closed, and is not being read or written.
-func (c *Conn) Release() {
+// FreeBuffers is for a stream that is closed, and is not being read or written.
+func (c *Conn) FreeBuffers() {
 	c.tx.dropStaging()
 	c.rx.dropInput()
 }
@@ -184,11 +193,11 @@ func (c *Conn) advance() {
 		// The end waits for the application to receive, which may be waiting to send.
 		c.flushSends(c.tx.err)
 	}
-	if cl.state == draining && c.sq.finished() && (c.tx.err != nil || c.responder.requests.Len() == 0 && c.tx.staging == nil) {
-		c.on(drained, nil)
+	if cl.state == finishing && c.sq.finished() && (c.tx.err != nil || c.responder.requests.Len() == 0 && c.tx.staging == nil) {
+		c.on(workDone, nil)
 	}
-	if cl.state == flushing && !c.HasOutput() {
-		c.on(flushed, nil)
+	if cl.state == writingLast && !c.HasOutput() {
+		c.on(outputDone, nil)
 	}
 	if cl.state == finSent && c.rx.eof {
 		c.on(peerClosed, ErrPeerClosed)
@@ -201,6 +210,8 @@ func (c *Conn) advance() {
 		c.retryStalled() // which now discards it
 	case cl.discarding:
 		c.flushReceives(ErrClosed)
+	case cl.state > finishing: // after CloseSend
+		c.flushSends(ErrClosed)
 	}
 }
 
@@ -223,7 +234,7 @@ func (c *Conn) endUnconnected(cause *cmerr.Error) state {
 	return closed
 }
 
-func (*Conn) beginDraining(*cmerr.Error) state { return draining }
+func (*Conn) beginFinishing(*cmerr.Error) state { return finishing }
 
 func (c *Conn) endInOrder(*cmerr.Error) state {
 	if c.closing.discarding {
@@ -310,7 +321,7 @@ func (c *Conn) leaveHolding(*cmerr.Error) state {
 		return c.closeStream(c.closing.mode)
 	}
 	c.startTimer(finTimer, c.config.CloseTimeout)
-	return flushing
+	return writingLast
 }
 
 func (c *Conn) sendFIN(*cmerr.Error) state {

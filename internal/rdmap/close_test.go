@@ -26,7 +26,7 @@ func TestEveryStateAndTrigger(t *testing.T) {
 			c.Init(bareHost{}, Config{CloseTimeout: time.Second})
 			c.Start(&Terms{})
 			c.closing.state, c.closing.discarding = from, from > open
-			if from > draining {
+			if from > finishing {
 				c.end(ErrClosed)
 			}
 			c.on(trigger, ErrClosed)
@@ -36,7 +36,7 @@ func TestEveryStateAndTrigger(t *testing.T) {
 					closes++
 				}
 			}
-			if to < from || to > draining && c.Err() == nil || (closes == 1) != (to == closed && from != closed) {
+			if to < from || to > finishing && c.Err() == nil || (closes == 1) != (to == closed && from != closed) {
 				t.Errorf("state %d, trigger %d: state %d, %d closes, error %v", from, trigger, to, closes, c.Err())
 			}
 			if final := trigger == aborted || trigger == broken; final && to != closed && (from != holding || trigger == broken) {

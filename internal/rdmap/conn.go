@@ -31,7 +31,7 @@ type Host interface {
 type Memory interface {
 	// Acquire returns a region's bytes from the start of s to the end of the
 	// region, or why the peer may not have s. They may be used until the next
-	// Acquire or Release. After Busy, the host calls Resume when it is worth
+	// Acquire or Release. After RegionBusy, the host calls Resume when it is worth
 	// trying again.
 	Acquire(s Span) ([]byte, wire.Cause)
 	// Release ends the use of the bytes from Acquire, if there is one.
@@ -60,9 +60,9 @@ const (
 
 // Verdicts on a segment or a Span, beside the causes that a Terminate can carry.
 const (
-	OK        wire.Cause = 0
-	Busy      wire.Cause = 0xfffe // the region's owner is copying it
-	noReceive wire.Cause = 0xffff // the message has nowhere to go yet
+	OK         wire.Cause = 0
+	RegionBusy wire.Cause = 0xfffe // the region's owner is copying it
+	noReceive  wire.Cause = 0xffff // the message has nowhere to go yet
 )
 
 // Config holds the settings that transport.QPConfig explains, with the defaults

@@ -12,19 +12,19 @@ import (
 func newEarlyMessage() *Work {
 	w := NewWork(Recv)
 	w.early = true
-	w.HoldUpTo(MaxMessage)
+	w.BufferUpTo(MaxMessage)
 	return w
 }
 
-// mayHold reports whether there is room for more of an early message.
-func (c *Conn) mayHold() bool {
+// mayBuffer reports whether there is room for more of an early message.
+func (c *Conn) mayBuffer() bool {
 	rq := &c.rq
 	held := rq.earlyCost
 	if rq.current != nil {
 		held += rq.current.Len
 	}
 	// A receive that waits for this very message bounds it too.
-	return held < c.config.EarlyBytes || rq.holdAll || rq.current != nil && c.nextReceive() != nil
+	return held < c.config.EarlyBytes || rq.bufferAll || rq.current != nil && c.nextReceive() != nil
 }
 
 // beginStall notes that the input has stopped for want of a receive.
@@ -45,16 +45,16 @@ func (c *Conn) stallExpired() {
 	case c.rx.stalled == nil || c.closing.cause != nil:
 	case c.rx.hungUp || c.tx.err != nil:
 		c.rq.endDeferred = true
-		c.holdTheRest()
+		c.bufferTheRest()
 	default:
 		c.terminate(wire.NoBuffer, c.rx.stalled)
 	}
 }
 
-// holdTheRest reads on to the end of the input, which is the only way to learn how
+// bufferTheRest reads on to the end of the input, which is the only way to learn how
 // the connection ended.
-func (c *Conn) holdTheRest() {
-	c.rq.holdAll = true
+func (c *Conn) bufferTheRest() {
+	c.rq.bufferAll = true
 	c.receivesChanged()
 }
 
@@ -71,8 +71,8 @@ func (c *Conn) matchEarly() {
 		}
 		rq.earlyCost -= rq.early.Pop().cost()
 		if w.Caller != nil {
-			w.Held, message.Held = message.Held, buffer.Chain{}
-		} else if fault := buffer.Guard(func() { w.scatterHeld(&message.Held) }); fault != nil {
+			w.Buffered, message.Buffered = message.Buffered, buffer.Chain{}
+		} else if fault := buffer.Guard(func() { w.scatterBuffered(&message.Buffered) }); fault != nil {
 			c.receiveFaulted(c.faultError("receiving", fault))
 			message.Free()
 			return
@@ -83,7 +83,7 @@ func (c *Conn) matchEarly() {
 	}
 }
 
-func (w *Work) scatterHeld(held *buffer.Chain) {
+func (w *Work) scatterBuffered(held *buffer.Chain) {
 	for piece := range held.All {
 		w.data.scatter(piece)
 	}
@@ -94,6 +94,9 @@ func (c *Conn) dropAfterFailure(err *cmerr.Error) {
 	c.dropEarly()
 	c.rq.failure = err
 }
+
+// HasEarlyMessages reports whether any message waits for a receive.
+func (c *Conn) HasEarlyMessages() bool { return !c.rq.early.Empty() }
 
 func (c *Conn) dropEarly() {
 	for w := c.rq.early.Pop(); w != nil; w = c.rq.early.Pop() {

@@ -25,13 +25,13 @@ const (
 
 	Completed // a work request has its result
 
-	// The end of a connection is these three, in order, and only once.
+	// The end of a connection has each of these three once. Ending comes first.
 	Ending    // the peer reaches no more memory; the flushed work follows
 	Delivered // no message is left for a posted receive; this may follow Ended
 	Ended     // all work posted so far has completed
 
 	ShutdownWrite // the driver is to send the FIN
-	CloseStream   // the driver is to close the stream, and then call Release
+	CloseStream   // the driver is to close the stream, and then call FreeBuffers
 	ResetStream   // the same, with a reset
 )
 

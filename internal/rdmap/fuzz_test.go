@@ -107,7 +107,7 @@ func FuzzInput(f *testing.F) {
 				c.InputEnded(io.EOF)
 			}
 		}
-		c.Release()
+		c.FreeBuffers()
 
 		if c.Err() == nil || len(pending) > 0 || h.acquired {
 			t.Errorf("the end is %v, with %d requests left; a region is kept: %v", c.Err(), len(pending), h.acquired)

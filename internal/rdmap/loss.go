@@ -42,7 +42,7 @@ func (c *Conn) dataAcked() (acked, exact bool) {
 // answers for all the work that it found queued. Before that it answers for posted
 // data, since only a blocking call is sure to have been told.
 func (c *Conn) lostByFlush(w *Work) bool {
-	return !w.late && (c.closing.called || w.Caller == nil && w.carriesData())
+	return !w.late && w.Op != Barrier && (c.closing.called || w.Caller == nil && w.carriesData())
 }
 
 // carriesData reports whether the peer's application could miss w.

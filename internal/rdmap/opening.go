@@ -26,7 +26,7 @@ const emptySTag = 1
 
 // An opening is the state of a connection whose peer has sent no FPDU yet.
 type opening struct {
-	outputHeld bool // a responder without a nop may not send first (RFC 5044, section 7.1.2)
+	mustNotSend bool // a responder without a nop may not send first (RFC 5044, section 7.1.2)
 
 	unconfirmed bool          // the responder may still await our nop, so the stream must not end
 	holdEnd     time.Duration // when that stops mattering, if it is known from the start
@@ -39,7 +39,7 @@ type opening struct {
 
 func (c *Conn) beginOpening(t *Terms) {
 	o := &c.opening
-	o.outputHeld, o.unconfirmed = t.AwaitFirstFPDU || t.FirstSendDelay > 0, t.HoldClose
+	o.mustNotSend, o.unconfirmed = t.AwaitFirstFPDU || t.FirstSendDelay > 0, t.HoldClose
 	if t.ReadNopDue {
 		c.expectResponse(response{op: Read, nop: true})
 	}

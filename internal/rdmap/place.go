@@ -28,8 +28,8 @@ func writeSpan(h *wire.Header, size int) Span {
 // code for missing rights (RFC 5040, figure 10).
 func taggedCause(verdict wire.Cause) wire.Cause {
 	switch verdict {
-	case Busy:
-		return Busy
+	case RegionBusy:
+		return RegionBusy
 	case wire.SourceBounds:
 		return wire.TaggedBounds
 	case wire.SourceStream:

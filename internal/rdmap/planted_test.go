@@ -29,10 +29,10 @@ func TestSimulatorFindsPlantedFaults(t *testing.T) {
 		"the ORD is exceeded":               {"sendqueue.go", "sq.responses.Len() >= sq.ord:", "sq.responses.Len() > sq.ord:"},
 		"a cancelled Read fills its buffer": {"sendqueue.go", "w.Err = err\n\t\tsq.responses.At(w.ordinal - sq.answered).work = nil", "w.Err = err"},
 		"a cancelled Send frees a Read":     {"sendqueue.go", "case sq.postedReadBefore(w):", "case false:"},
-		"a cancelled receive drops bytes":   {"recvqueue.go", "early.Held.Append(buf[:w.Len])", "early.Held.Append(buf[:w.Len/2])"},
+		"a cancelled receive drops bytes":   {"recvqueue.go", "early.Buffered.Append(buf[:w.Len])", "early.Buffered.Append(buf[:w.Len/2])"},
 		"a long Write loses its place":      {"transmit.go", "h.Offset += uint64(w.Len)", "h.Offset += uint64(w.Len / 2)"},
 		"a region stays acquired":           {"receive.go", "c.host.Release()\n\tif c.closing.cause", "if c.closing.cause"},
-		"a close waits for ever":            {"close.go", "c.startTimer(finTimer, c.config.CloseTimeout)\n\treturn flushing", "return holding"},
+		"a close waits for ever":            {"close.go", "c.startTimer(finTimer, c.config.CloseTimeout)\n\treturn writingLast", "return holding"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -70,7 +70,7 @@ func (c *Conn) Input(n int) {
 func (c *Conn) Hangup() {
 	c.rx.hungUp = true
 	if c.config.EarlyBytes > 0 {
-		c.holdTheRest()
+		c.bufferTheRest()
 	}
 }
 
@@ -240,8 +240,8 @@ func (c *Conn) act(segment []byte) wire.Cause {
 		verdict = c.dispatch(&h, payload)
 	}
 	switch {
-	case verdict == Busy:
-		return Busy
+	case verdict == RegionBusy:
+		return RegionBusy
 	case verdict == noReceive && c.config.RecvWait >= 0:
 		c.beginStall()
 		return noReceive

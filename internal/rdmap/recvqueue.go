@@ -20,7 +20,7 @@ type recvQueue struct {
 	offset  uint64      // its bytes so far
 	opcode  wire.Opcode // its kind, once offset is not 0
 
-	holdAll     bool // the peer has hung up, and the rest of its messages are held
+	bufferAll   bool // the peer has hung up, and the rest of its messages are held
 	endDeferred bool // and Delivered waits until they have been received
 	endReported bool
 
@@ -32,7 +32,7 @@ type recvQueue struct {
 // earlyOverhead is about what an early message costs beside its bytes.
 const earlyOverhead = 256
 
-func (w *Work) cost() int { return w.Held.Size() + earlyOverhead }
+func (w *Work) cost() int { return w.Buffered.Size() + earlyOverhead }
 
 // AddRecv adds w to the receive queue. A call of Resume must follow.
 func (c *Conn) AddRecv(w *Work) { c.rq.posted.Push(w) }
@@ -46,9 +46,9 @@ func (c *Conn) CancelRecv(w *Work, buf []byte, err *cmerr.Error) {
 		// is whole, so further cancellations copy nothing.
 		early := newEarlyMessage()
 		rq.current, early.Len, early.segment = early, w.Len, w.segment
-		if w.holds {
-			early.Held, w.Held = w.Held, buffer.Chain{}
-		} else if fault := buffer.Guard(func() { early.Held.Append(buf[:w.Len]) }); fault != nil {
+		if w.buffers {
+			early.Buffered, w.Buffered = w.Buffered, buffer.Chain{}
+		} else if fault := buffer.Guard(func() { early.Buffered.Append(buf[:w.Len]) }); fault != nil {
 			c.terminateForFault(c.faultError("receiving", fault))
 		}
 	} else {
@@ -59,7 +59,7 @@ func (c *Conn) CancelRecv(w *Work, buf []byte, err *cmerr.Error) {
 	c.receivesChanged()
 }
 
-// ReceiveFaulted reports that the Held bytes of a receive could not be copied to
+// ReceiveFaulted reports that the Buffered bytes of a receive could not be copied to
 // its buffer. It returns the error for that receive.
 func (c *Conn) ReceiveFaulted(fault error) *cmerr.Error {
 	err := c.faultError("receiving", fault)
@@ -138,7 +138,7 @@ func (c *Conn) fill(h *wire.Header, payload []byte) wire.Cause {
 	if rq.current == nil && rq.early.Empty() && c.nextReceive() != nil {
 		rq.current = rq.posted.Pop()
 	}
-	if w := rq.current; (w == nil || w.early) && !c.mayHold() {
+	if w := rq.current; (w == nil || w.early) && !c.mayBuffer() {
 		return noReceive
 	} else if w == nil {
 		rq.current = newEarlyMessage()
@@ -160,8 +160,8 @@ func (c *Conn) fill(h *wire.Header, payload []byte) wire.Cause {
 		}
 		w.STag = h.STag
 	}
-	if w.holds {
-		w.Held.Append(payload)
+	if w.buffers {
+		w.Buffered.Append(payload)
 	} else {
 		w.data.scatter(payload)
 	}

@@ -39,7 +39,7 @@ func (r *request) source() Span {
 func (c *Conn) acceptRequest(h *wire.Header, payload []byte) wire.Cause {
 	// A peer could keep a close waiting for ever, so new requests are ignored once
 	// our own work is done. Until then the peer may be closing too, and need answers.
-	if c.closing.state >= draining && c.sq.finished() {
+	if c.closing.state >= finishing && c.sq.finished() {
 		return OK
 	}
 	pending := &c.responder.requests
@@ -77,7 +77,7 @@ func (c *Conn) authorize(s Span) wire.Cause {
 	_, verdict := c.host.Acquire(s)
 	c.host.Release()
 	switch {
-	case verdict != OK && verdict != Busy:
+	case verdict != OK && verdict != RegionBusy:
 		return verdict
 	case s.Access == RemoteAtomic && s.Offset%AtomicSize != 0:
 		return wire.Malformed
@@ -110,7 +110,7 @@ func (c *Conn) stageResponse() {
 		done, verdict = true, c.stageAtomicResponse(r)
 	}
 	switch {
-	case verdict == Busy:
+	case verdict == RegionBusy:
 		c.tx.regionBusy = true
 	case verdict != OK:
 		c.terminate(verdict, r.segment())

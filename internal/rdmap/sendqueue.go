@@ -29,7 +29,8 @@ type response struct {
 
 // PostSend adds w to the send queue.
 func (c *Conn) PostSend(w *Work) {
-	w.late = c.closing.called
+	last := c.sq.unsent.last
+	w.late = c.closing.called && (w.Op != Barrier || last != nil && last.late)
 	c.sq.unsent.Push(w)
 	c.advance()
 }

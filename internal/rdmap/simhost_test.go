@@ -56,7 +56,7 @@ func (h *host) Acquire(s rdmap.Span) ([]byte, wire.Cause) {
 	case s.Offset > size || uint64(s.Length) > size-s.Offset:
 		return nil, wire.SourceBounds
 	case h.busy:
-		return nil, rdmap.Busy
+		return nil, rdmap.RegionBusy
 	}
 	h.acquired = true
 	return r.bytes[s.Offset:], rdmap.OK

@@ -102,9 +102,9 @@ func (s *side) received(r *request, w *rdmap.Work) {
 		return
 	}
 	got := r.buf[:min(w.Len, len(r.buf))]
-	if w.Held.Size() > 0 {
+	if w.Buffered.Size() > 0 {
 		got = make([]byte, w.Len)
-		w.Held.CopyTo(got)
+		w.Buffered.CopyTo(got)
 	}
 	for s.seen < len(s.peer.sends) {
 		m := s.peer.sends[s.seen]

@@ -113,7 +113,7 @@ func (s *side) drive() bool {
 		s.inFlight = nil
 	case len(s.closeDue) > 0:
 		sock.close(s.closeDue[0] == rdmap.ResetStream)
-		s.core.Release()
+		s.core.FreeBuffers()
 	case s.finDue:
 		s.finDue, sock.shut = false, true
 	case sock.hungUp() && !s.told:
@@ -230,7 +230,7 @@ func (s *side) postRecv(size int) {
 		s.shared = append(s.shared, r.work)
 	case r.blocking && s.chance(2):
 		_ = r.work.SetBuffers(nil, nil)
-		r.work.HoldUpTo(size)
+		r.work.BufferUpTo(size)
 		fallthrough
 	default:
 		s.core.AddRecv(r.work)

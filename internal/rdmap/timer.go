@@ -54,7 +54,7 @@ func (c *Conn) Expire() {
 		c.stopTimer(t)
 		switch t {
 		case firstSendTimer:
-			c.opening.outputHeld = false
+			c.opening.mustNotSend = false
 		case nudgeTimer:
 			c.nudge()
 		case stallTimer:

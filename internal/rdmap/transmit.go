@@ -43,11 +43,11 @@ type transmitter struct {
 // HasOutput reports whether Output has anything to do.
 func (c *Conn) HasOutput() bool {
 	switch state := c.closing.state; {
-	case c.tx.err != nil || state == unconnected || state > flushing:
+	case c.tx.err != nil || state == unconnected || state > writingLast:
 		return false
 	case c.tx.staging != nil:
 		return true
-	case state == flushing:
+	case state == writingLast:
 		return c.tx.terminate != nil
 	default:
 		return c.openingDue() || c.messageDue()
@@ -56,7 +56,7 @@ func (c *Conn) HasOutput() bool {
 
 // messageDue reports whether a request or a response can be staged now.
 func (c *Conn) messageDue() bool {
-	return c.closing.state <= draining && !c.opening.outputHeld && !c.tx.regionBusy &&
+	return c.closing.state <= finishing && !c.opening.mustNotSend && !c.tx.regionBusy &&
 		(c.sq.next() != nil || c.responder.requests.Len() > 0)
 }
 
@@ -110,7 +110,7 @@ func (c *Conn) drainExpired() {
 // message at a time.
 func (c *Conn) stage() {
 	tx := &c.tx
-	if c.closing.state == flushing {
+	if c.closing.state == writingLast {
 		tx.stageULPDU(tx.terminate)
 		tx.terminate = nil
 		c.emit(Event{Kind: fpdusSent, N: 1})

@@ -65,14 +65,14 @@ type Work struct {
 	Err     *cmerr.Error // nil on success
 	Flushed bool         // Err is why the connection ended
 
-	// Held has the bytes of an inline request. It has those of a received message
+	// Buffered has the bytes of an inline request. It has those of a received message
 	// if the receive has no buffer, or if the message came before a blocking one.
 	// The caller then copies them, and holds up nobody meanwhile.
-	Held buffer.Chain
+	Buffered buffer.Chain
 
-	data  vector
-	holds bool // a receive whose bytes go to Held
-	early bool // not a request, but a message that came before its receive
+	data    vector
+	buffers bool // a receive whose bytes go to Buffered
+	early   bool // not a request, but a message that came before its receive
 
 	late     bool   // posted after Close, and never to be sent
 	wrote    bool   // the Write of a WriteImmediate is staged
@@ -109,7 +109,7 @@ func (w *Work) Free() {
 }
 
 func (w *Work) reset() {
-	w.Held.Free()
+	w.Buffered.Free()
 	list := w.data.release()
 	*w = Work{}
 	w.data.list = list
@@ -152,15 +152,15 @@ func (f *FreeList) Put(w *Work) {
 // SetBuffers gives w the caller's memory: buf, or a copy of the list bufs.
 func (w *Work) SetBuffers(buf []byte, bufs [][]byte) error { return w.data.set(buf, bufs) }
 
-// HoldUpTo makes a receive keep a message of up to n bytes in Held.
-func (w *Work) HoldUpTo(n int) { w.holds, w.data.len = true, n }
+// BufferUpTo makes a receive keep a message of up to n bytes in Buffered.
+func (w *Work) BufferUpTo(n int) { w.buffers, w.data.len = true, n }
 
 // Size returns how many bytes w's buffers have.
 func (w *Work) Size() int { return w.data.len }
 
 // Inline replaces the caller's buffers, of up to buffer.MaxSize bytes, with a copy.
 func (w *Work) Inline() error {
-	b := w.Held.Extend(w.data.len)
+	b := w.Buffered.Extend(w.data.len)
 	if err := buffer.Guard(func() { w.data.gather(b[:0], len(b)) }); err != nil {
 		return Invalid("cannot copy the inline data: %v", err)
 	}

@@ -186,6 +186,7 @@ func TestCloseSendKeepsReceiving(t *testing.T) {
 		r.qp.CloseSend()
 		r.hear(sp.Send(1, []byte("last")))
 		must(t, r.peer.ExpectClose())
+		wantErr(t, "a Send after CloseSend", r.qp.Send(bounded(t), nil), cmerr.Closed)
 		r.send(sp.Send(1, []byte("answer")))
 		got, err := r.qp.RecvMessage(bounded(t))
 		must(t, err)
@@ -198,6 +199,34 @@ func TestCloseSendKeepsReceiving(t *testing.T) {
 		wantErr(t, "the next receive", err, io.EOF)
 		must(t, errors.Join(r.qp.WaitClosed(bounded(t)), r.qp.Close()))
 	})
+}
+
+func TestDrainAfterCloseSend(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, socketPath)
+	r.post(transport.SendWR{Op: transport.Read, Flags: transport.Unsignaled, Remote: anywhere})
+	r.qp.CloseSend()
+	drained := background(func() error { return r.qp.Drain(bounded(t)) })
+	r.send(r.hearRead(1).Response(nil))
+	must(t, errors.Join(await(t, "Drain", drained), r.peer.ExpectClose()))
+}
+
+// The QP cannot end, since a message waits. No post may be left without its completion.
+func TestSendsFailWhileAMessageWaits(t *testing.T) {
+	t.Parallel()
+	r := posting(t, nil, transport.QPConfig{RecvWait: 2 * patience}).script(socketPath, established())
+	r.send(sp.Send(1, nil))
+	eventually(t, "the message to wait", func() bool { return r.qp.Stats().RecvStalls == 1 })
+	must(t, r.peer.Reset())
+	time.Sleep(lull)
+	for id := range uint64(3) {
+		r.post(transport.SendWR{ID: id})
+	}
+	for id := range uint64(3) {
+		r.expect(transport.Completion{ID: id, Err: cmerr.Reset})
+	}
+	r.postRecv(3, 0)
+	r.expect(transport.Completion{ID: 3, Op: transport.Recv})
 }
 
 func TestMessageDroppedAfterTheEndIsNoEOF(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/resolver"
+	"github.com/warpcm/warpcm/routing"
 )
 
 // A port is the network interface that plays the part of an ID's device. The
@@ -12,9 +13,10 @@ import (
 type port struct {
 	index int
 	name  string
+	gid   routing.GID // stands for the hardware address that the ID knows of
 }
 
-func portOf(path resolver.Path) port { return port{path.PortIndex, path.Port} }
+func portOf(path resolver.Path) port { return port{path.PortIndex, path.Port, path.SourceGID} }
 
 // Device returns the name of the network port that the ID uses, such as
 // "eth0". It is empty while the ID has no address, or only a wildcard.
@@ -53,7 +55,9 @@ func (id *ID) portChanged(ev resolver.PortEvent) {
 		id.fail(EventDeviceRemoval, cmerr.New(cmerr.PortRemoved, cmerr.PhaseRoute,
 			"port %q, which %v used, has been removed", ev.Port.Name, id.local))
 	case ev.Change == resolver.PortChanged && ev.Port.HardwareAddr != ev.Old.HardwareAddr:
-		if id.channel.room() == nil {
+		// News of a change can come after a look-up that saw its result.
+		known := !ev.Port.GID.IsZero() && ev.Port.GID == id.port.gid
+		if id.port.gid = ev.Port.GID; !known && id.channel.room() == nil {
 			id.channel.push(Event{Type: EventAddrChange, ID: id})
 		}
 	}

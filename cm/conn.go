@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"net/netip"
-	"sync"
 
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/transport"
@@ -15,14 +14,11 @@ import (
 // the rest.
 //
 // A live Conn must be closed, or else its queue pair or its manager. One that
-// has ended needs nothing more.
+// has ended holds nothing, but only its Close tells whether the peer has everything.
 type Conn struct {
 	qp      *transport.QP
 	tracker backend.Tracker // may be nil
 	info    Info
-
-	mu         sync.Mutex // held during disconnect; guards unreported
-	unreported error      // the outcome of disconnect, until Close has returned it
 }
 
 // QP returns the connection's queue pair, for registering memory, posting work
@@ -85,18 +81,7 @@ func (c *Conn) Close() error {
 	err := c.qp.Close()
 	if c.tracker != nil {
 		// Now, so that the caller's next set-up finds the room in a daemon's quota.
-		c.tracker.Ended(c.qp.Err())
+		c.tracker.Ended(cmp.Or(c.qp.Loss(), c.qp.Err()))
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	err, c.unreported = cmp.Or(err, c.unreported), nil
 	return err
-}
-
-// disconnect closes the connection at a daemon's request. The queue pair tells
-// only its first closer of a loss, so that is kept for the owner's Close.
-func (c *Conn) disconnect() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.unreported = c.qp.Close()
 }

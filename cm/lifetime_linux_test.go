@@ -232,6 +232,7 @@ func TestManagerCloseReportsLosses(t *testing.T) {
 			if !errors.Is(err, cmerr.Timeout) || !strings.Contains(err.Error(), c.RemoteAddr().String()) {
 				r.Errorf("%q does not report the connection to %v", err, c.RemoteAddr())
 			}
+			r.fails(c.Close(), cmerr.Timeout, cmerr.PhaseData, "") // the owner's first call hears of it too
 		}
 		select {
 		case <-l.Done():

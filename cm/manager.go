@@ -70,15 +70,13 @@ func (m *Manager) shutdown() error {
 		_ = h.Close()
 	}
 
-	qps := m.registry.LiveQPs()
-	errs := make([]error, len(qps))
-	var closing sync.WaitGroup
-	for i, qp := range qps {
-		closing.Go(func() { errs[i] = qp.Close() })
-	}
-	closing.Wait()
+	qps := m.registry.CloseQPs()
 	m.registry.Wait() // first, so that a daemon hears how the connections ended
-	return errors.Join(errors.Join(errs...), m.backend.Close())
+	var errs []error
+	for _, qp := range qps {
+		errs = append(errs, qp.Loss())
+	}
+	return errors.Join(append(errs, m.backend.Close())...)
 }
 
 // Resolve returns the port, source address and next hop that a connection to

@@ -44,7 +44,7 @@ func (m *Manager) establish(call *backend.Call, link *backend.Link, p *Params) (
 	}
 	c := &Conn{qp: qp, tracker: link.Tracker, info: infoOf(link)}
 	if c.tracker != nil {
-		c.tracker.OnDisconnect(func() { go c.disconnect() })
+		c.tracker.OnDisconnect(func() { go qp.StartClose() })
 	}
 	return c, nil
 }

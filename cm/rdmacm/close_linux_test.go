@@ -59,6 +59,17 @@ func TestLossyCloseIsReported(t *testing.T) {
 	})
 }
 
+func TestLossIsReportedWhenThePeerClosesFirst(t *testing.T) {
+	bothWays(t, func(b bench) {
+		id, peer := b.scriptedDial()
+		b.ok(peer.SendFrame(scriptpeer.Reply(nil, nil)))
+		b.expect(id, rdmacm.EventEstablished, nil)
+		b.ok(id.QP().PostSend(transport.SendWR{Buf: make([]byte, 64<<20)}))
+		b.ok(peer.Conn.(*net.TCPConn).CloseWrite())
+		b.expect(id, rdmacm.EventDisconnected, cmerr.Reset)
+	})
+}
+
 // A Linux responder would not survive an end before it has had its nop.
 func TestDestroyDuringConnectStillSendsTheNop(t *testing.T) {
 	bothWays(t, func(b bench) {

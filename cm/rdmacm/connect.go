@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"sync"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
@@ -96,21 +95,20 @@ func (id *ID) adopt(conn *cm.Conn) {
 	id.conn, id.local, id.peer = conn, conn.LocalAddr(), conn.RemoteAddr()
 	id.answered()
 	id.attach(portOf(conn.Info().Path))
-	id.closeConn = sync.OnceValue(conn.Close)
 	conn.QP().AfterEnd(id.reportEnd)
 	if id.closing {
-		go id.closeConn() //nolint:errcheck // the event carries the error
+		go conn.QP().StartClose() // the event carries the outcome
 	}
 }
 
-// reportEnd queues the final event of a connection that has ended. If this side
-// is closing it, that waits until it is known whether the peer has everything.
+// reportEnd queues the final event of a connection that has ended. After an orderly
+// end, that waits until it is known whether the peer has everything.
 func (id *ID) reportEnd() {
-	err := id.Conn().Err()
+	qp := id.Conn().QP()
+	err := qp.Err()
 	if errors.Is(err, cmerr.Closed) || err == io.EOF { //nolint:errorlint // only a bare EOF is an orderly close
-		if err = nil; locked(id, &id.closing) {
-			err = id.closeConn()
-		}
+		_ = qp.WaitClosed(context.Background()) // it fails only with its context
+		err = qp.Loss()
 	}
 	id.mu.Lock()
 	defer id.mu.Unlock()
@@ -143,8 +141,8 @@ func (id *ID) Reject(privateData []byte) error {
 }
 
 // Disconnect closes the connection in order: what has been posted is sent, and
-// the receives are flushed. Each side then gets one [EventDisconnected]. This
-// side's comes when the close is over, and has an Err if the peer may lack
+// the receives are flushed. Each side then gets one [EventDisconnected], when
+// the close is over. It has an Err if that side's peer may lack
 // something that was sent. In blocking mode, Disconnect waits for that too, and
 // returns the error.
 //
@@ -156,16 +154,17 @@ func (id *ID) Disconnect() error {
 		id.mu.Unlock()
 		return err
 	}
-	closeConn, blocking, again := id.closeConn, id.blocking, id.closing
+	conn, blocking := id.conn, id.blocking
 	id.closing = true
 	id.mu.Unlock()
 
 	switch {
-	case closeConn == nil:
+	case conn == nil:
 	case blocking:
-		return closeConn()
-	case !again:
-		go closeConn() //nolint:errcheck // the event carries the error
+		_ = conn.Close() // which tells only its first caller
+		return conn.QP().Loss()
+	default:
+		conn.QP().StartClose() // the event carries the outcome
 	}
 	return nil
 }

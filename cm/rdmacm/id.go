@@ -35,13 +35,12 @@ type ID struct {
 	port        port
 	unwatch     func()
 
-	binding   *cm.Binding
-	listener  *cm.Listener
-	request   *cm.Request
-	backlog   <-chan struct{} // the listener's, while this request holds a place in it
-	conn      *cm.Conn
-	closing   bool         // this side is closing conn, or is to once there is one
-	closeConn func() error // conn.Close, with the first outcome for every caller
+	binding  *cm.Binding
+	listener *cm.Listener
+	request  *cm.Request
+	backlog  <-chan struct{} // the listener's, while this request holds a place in it
+	conn     *cm.Conn
+	closing  bool // Disconnect was called
 
 	pd             *transport.PD
 	qp             *transport.QP
@@ -93,8 +92,8 @@ func (id *ID) Destroy() {
 
 	discard(unread)
 	id.release()
-	if closeConn := locked(id, &id.closeConn); closeConn != nil {
-		_ = closeConn() // a caller that wants the outcome calls Disconnect first
+	if conn := id.Conn(); conn != nil {
+		_ = conn.Close() // a caller that wants the outcome calls Disconnect first
 	}
 	id.DestroyQP()
 	if own {

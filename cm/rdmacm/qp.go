@@ -53,13 +53,9 @@ func (id *ID) DestroyQP() {
 	id.mu.Lock()
 	qp, supplied := id.qp, id.supplied
 	id.qp, id.supplied = nil, nil
-	closeConn, connected := id.closeConn, id.conn != nil && id.conn.QP() == qp
-	id.closing = id.closing || connected
 	id.mu.Unlock()
-	if connected {
-		_ = closeConn() // EventDisconnected carries the outcome
-	} else if qp != nil {
-		qp.Close()
+	if qp != nil {
+		_ = qp.Close() // EventDisconnected carries the outcome
 	}
 	for _, cq := range supplied {
 		cq.Close()

@@ -48,6 +48,7 @@ func (h *hosted) receive() ([]byte, transport.Completion, error) {
 // deliverOne does not count the message as hosted memory: if it did, a slow
 // client could leave no room for its user's other connections.
 func (h *hosted) deliverOne(data []byte, c *transport.Completion) error {
+	h.end.delivered.Store(true)
 	h.s.metrics.received.Add(float64(len(data)))
 	for ; len(data) > maxPart; data = data[maxPart:] {
 		if err := h.sendMessage(&pb.Message{Data: data[:maxPart], More: true}); err != nil {

@@ -291,3 +291,27 @@ func TestAStopReportsAPeerThatLeavesWithoutItsData(t *testing.T) {
 		t.Error("Shutdown returned nil")
 	}
 }
+
+// The message has left the connection, and waits in gRPC for a client that is busy.
+func TestAStopWaitsForSlowReaders(t *testing.T) {
+	t.Parallel()
+	for _, reads := range []bool{true, false} {
+		d := startDaemon(t, server.Config{})
+		u := connectNarrowly(t, d.Socket())
+		s, peer := u.pair(embedded(t), 0)
+		labtest.Check(t, peer.Send(u.ctx, make([]byte, 100<<10)))
+		ctx, cancel := context.WithCancel(u.ctx)
+		stopped := async(func() error { return d.Shutdown(ctx) })
+		<-peer.Done()
+		time.Sleep(time.Second) // longer than a client without messages is given
+		if reads {
+			s.message()
+		} else {
+			cancel()
+		}
+		if err := <-stopped; (err == nil) != reads {
+			t.Errorf("the client reads: %v; Shutdown returned %v", reads, err)
+		}
+		cancel()
+	}
+}

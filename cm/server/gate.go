@@ -56,13 +56,13 @@ func (g *gate) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, er
 		g.s.log.failure("cannot identify a client", err)
 		return nil, nil, err
 	}
-	c := &caller{identity: id, admin: id.uid == 0 || id.uid == ownUID}
+	c := &caller{identity: id, admin: id.uid == 0 || id.uid == ownUID, gone: make(chan struct{})}
 	client, err := g.admit(conn, c)
 	if err != nil {
 		return nil, nil, err
 	}
 	c.greeted = context.AfterFunc(g.open, func() { conn.Close() })
-	client.greeted = c.greeted
+	client.greeted, client.leave = c.greeted, sync.OnceFunc(func() { close(c.gone) })
 	first, err := peekByte(conn)
 	if err == nil && first != rpc.Preface[0] {
 		return client, c, nil
@@ -103,11 +103,13 @@ type clientConn struct {
 	*net.UnixConn
 	release func()
 	greeted func() bool
+	leave   func()
 }
 
 func (c *clientConn) Close() error {
 	c.release()
 	c.greeted()
+	c.leave()
 	return c.UnixConn.Close()
 }
 

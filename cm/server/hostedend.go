@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
@@ -32,6 +33,8 @@ const (
 //	the peer closes, the connection breaks, the call ends ─────┘
 type hostedEnd struct {
 	output, disconnect, shutdown, leave sync.Once
+
+	delivered atomic.Bool // a message has been given to gRPC
 
 	sendOpen       context.Context // ends after CloseSend
 	markSendClosed context.CancelFunc
@@ -189,7 +192,9 @@ func (h *hosted) leaveTable() {
 		request, failure := h.outcome()
 		clientLeft := h.stream.Context().Err() != nil && !h.s.closed.Load()
 		if failure != nil && h.s.stopping.Err() != nil && !clientLeft {
-			h.s.stopFailures.add(failure)
+			h.s.stopOutcome.add(failure)
+		} else if h.s.stopping.Err() != nil && !clientLeft && h.end.delivered.Load() {
+			h.s.stopOutcome.addReader(callerOf(h.stream.Context()))
 		}
 		h.s.table.end(h.entry, pb.Kind_KIND_HOSTED, cmp.Or(failure, rpc.Failure(request)))
 	})

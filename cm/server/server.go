@@ -90,7 +90,7 @@ type Server struct {
 	closeSocket, close  func() error
 	stopDeadline        atomic.Pointer[time.Time] // Shutdown's, set before stopping ends
 	closed              atomic.Bool               // the calls are being cut off
-	stopFailures        stopFailures
+	stopOutcome         stopOutcome
 }
 
 // Start starts a daemon for this process's network namespace. Its socket takes

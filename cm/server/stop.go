@@ -13,7 +13,8 @@ import (
 const (
 	// defaultStopTimeout bounds a Shutdown whose context has no deadline.
 	defaultStopTimeout = 30 * time.Second
-	// drainTimeout is how long clients have to read what is left in gRPC's buffers.
+	// drainTimeout is how long clients have to read what is left in gRPC's buffers,
+	// if that holds no message of a peer's.
 	drainTimeout = 500 * time.Millisecond
 )
 
@@ -44,10 +45,17 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	err := s.stopError(ctx)
 
 	s.endCalls(errStopping)
-	cutOff := time.AfterFunc(drainTimeout, s.grpc.Stop)
-	defer cutOff.Stop()
-	defer context.AfterFunc(ctx, s.grpc.Stop)()
-	s.grpc.GracefulStop()
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		s.grpc.GracefulStop()
+	}()
+	err = cmp.Or(err, s.stopOutcome.awaitReaders(ctx))
+	select {
+	case <-stopped:
+	case <-ctx.Done():
+	case <-time.After(drainTimeout):
+	}
 	return cmp.Or(err, s.close())
 }
 
@@ -80,7 +88,7 @@ func (s *Server) stopError(ctx context.Context) error {
 	// A connection is counted as failed before it leaves the table, so in this
 	// order none is missed.
 	left := s.table.count()[pb.Kind_KIND_HOSTED]
-	failed := s.stopFailures.err()
+	failed := s.stopOutcome.err()
 	if left == 0 || ctx.Err() == nil {
 		return failed
 	}
@@ -107,21 +115,45 @@ func (s *Server) release() error {
 	return err
 }
 
-// stopFailures counts the hosted connections that fail during a stop.
-type stopFailures struct {
+// A stopOutcome tells how the hosted connections have ended during a stop.
+type stopOutcome struct {
 	mu    sync.Mutex // guards the fields below
 	count int
 	first error
+
+	readers []*caller // who may have yet to read messages of a call that has ended
 }
 
-func (f *stopFailures) add(err error) {
+func (f *stopOutcome) addReader(c *caller) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.readers = append(f.readers, c)
+}
+
+// awaitReaders waits until gRPC has passed on those messages. It shows that only by
+// closing a client's connection, once a graceful stop has nothing left for it.
+func (f *stopOutcome) awaitReaders(ctx context.Context) error {
+	f.mu.Lock()
+	readers := f.readers
+	f.mu.Unlock()
+	for _, c := range readers {
+		select {
+		case <-c.gone:
+		case <-ctx.Done():
+			return cmerr.Wrap(ctx.Err(), cmerr.PhaseDaemon, "process %d had not read the last messages of a hosted connection", c.pid)
+		}
+	}
+	return nil
+}
+
+func (f *stopOutcome) add(err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.count++
 	f.first = cmp.Or(f.first, err)
 }
 
-func (f *stopFailures) err() error {
+func (f *stopOutcome) err() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.first == nil {

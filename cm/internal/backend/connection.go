@@ -1,7 +1,10 @@
 package backend
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"io"
 	"maps"
 	"net/netip"
 	"slices"
@@ -74,15 +77,22 @@ func (c *Call) register(conn *connection) error {
 	return nil
 }
 
-// LiveQPs returns the registered queue pairs that have not ended.
-func (r *Registry) LiveQPs() []*transport.QP {
+// CloseQPs starts to close the registered queue pairs, each within its own time
+// limit, and returns those that had not ended.
+func (r *Registry) CloseQPs() (live []*transport.QP) {
 	r.mu.Lock()
 	connections := slices.Collect(maps.Values(r.connections))
 	r.mu.Unlock()
-	var live []*transport.QP
 	for _, c := range connections {
-		if c.awaitStart() && c.qp.State() != transport.Ended {
+		if !c.awaitStart() {
+			continue
+		}
+		err := c.qp.Err()
+		if err == nil {
 			live = append(live, c.qp)
+		}
+		if err == nil || errors.Is(err, cmerr.Closed) { // a Shutdown may have no limit
+			c.qp.StartClose()
 		}
 	}
 	return live
@@ -102,9 +112,16 @@ func (c *connection) abortForPort() {
 	}
 }
 
+// ended reports a failure at once, and an orderly end when it has proved to be one.
 func (c *connection) ended() {
-	c.report(c.qp.Err())
-	_ = c.qp.WaitClosed(context.Background()) // the engine bounds it
+	err := c.qp.Err()
+	orderly := errors.Is(err, cmerr.Closed) || errors.Is(err, io.EOF)
+	if !orderly {
+		c.report(err)
+	}
+	if _ = c.qp.WaitClosed(context.Background()); orderly { // the engine bounds it, or else CloseQPs
+		c.report(cmp.Or(c.qp.Loss(), err))
+	}
 	c.unregister()
 }
 

@@ -1,0 +1,118 @@
+/* The contract between the C libraries and their Go core, libwarpcm-core.so.
+ *
+ * C allocates each public struct. The core knows an object by that struct's address,
+ * and fails with EINVAL for an address that it does not know. */
+#ifndef WARPCM_CORE_H
+#define WARPCM_CORE_H
+
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+#include <stdbool.h>
+
+/* The device's limits. */
+enum {
+	WARPCM_MAX_OBJECTS = 1 << 20, /* of each kind */
+	WARPCM_MAX_WR = 1 << 15,      /* in a send or receive queue */
+	WARPCM_MAX_SRQ_WR = 1 << 17,
+	WARPCM_MAX_CQE = (1 << 22) - 1,
+	WARPCM_MAX_SGE = 32,
+	WARPCM_MAX_INLINE = 1024,
+	WARPCM_MAX_READS = 128, /* IRD and ORD */
+	WARPCM_MAX_PRIVATE_DATA = 252,
+	WARPCM_PORT = 1,
+	WARPCM_PKEY = 0xffff,
+	/* The dest_qp_num that rdma_init_qp_attr gives. No QP has it: it says that
+	 * rdma_cm makes the connection. */
+	WARPCM_CM_QP_NUM = 2,
+};
+#define WARPCM_MAX_MESSAGE (1U << 31)
+
+/* What the environment asks for. */
+struct warpcm_settings {
+	const char *socket; /* WARPCM_SOCKET, or "" */
+	const char *device; /* WARPCM_DEV: the only network port to use, or "" */
+	bool embedded;      /* WARPCM_EMBEDDED: use no daemon */
+	bool iwarp;         /* WARPCM_IWARP: show the device as iWARP, not RoCE */
+	bool log;           /* WARPCM_LOG */
+};
+
+/* The core calls these on any thread. They neither wait nor call the core. */
+struct warpcm_verbs_callbacks {
+	void (*log)(const char *line);
+	void (*cq_event)(struct ibv_cq *cq);
+	void (*qp_event)(struct ibv_qp *qp, enum ibv_event_type type);
+	void (*srq_event)(struct ibv_srq *srq, enum ibv_event_type type);
+};
+
+/* An address that an id does not have yet has the family AF_UNSPEC. */
+struct warpcm_addresses {
+	struct sockaddr_storage local, peer;
+};
+
+struct warpcm_cm_event {
+	enum rdma_cm_event_type type;
+	int status;
+	struct warpcm_addresses addresses;
+	uint8_t responder_resources, initiator_depth, private_data_len;
+	uint8_t private_data[UINT8_MAX + 1]; /* padded with zeros */
+};
+
+struct warpcm_cm_callbacks {
+	/* Returns the id for a connection request, or NULL to have it rejected. */
+	struct rdma_cm_id *(*new_request)(struct rdma_cm_id *listener);
+	/* listener is NULL except for RDMA_CM_EVENT_CONNECT_REQUEST. */
+	void (*event)(struct rdma_cm_id *id, struct rdma_cm_id *listener, const struct warpcm_cm_event *event);
+};
+
+/* The core's one export. Each call returns 0 or an errno, has logged the reason for
+ * a failure, and takes a bounded time. No callback names an object after its destroy
+ * call has returned. */
+struct warpcm_core {
+	int (*start)(struct warpcm_settings *settings, struct warpcm_verbs_callbacks *callbacks);
+	/* Closes every connection in order, for a process that is exiting. */
+	int (*finish)(void);
+	int (*close_device)(struct ibv_context *context);
+
+	/* The create calls read the struct's links to other objects, and fill in its keys and numbers. */
+	int (*alloc_pd)(struct ibv_pd *pd);
+	int (*dealloc_pd)(struct ibv_pd *pd);
+	int (*reg_mr)(struct ibv_mr *mr, uint64_t iova, unsigned access);
+	int (*dereg_mr)(struct ibv_mr *mr);
+
+	int (*create_cq)(struct ibv_cq *cq);
+	int (*resize_cq)(struct ibv_cq *cq, int cqe);
+	int (*destroy_cq)(struct ibv_cq *cq);
+	int (*req_notify_cq)(struct ibv_cq *cq, int solicited_only);
+	/* Returns the number of entries, or a negative errno. */
+	int (*poll_cq)(struct ibv_cq *cq, int room, struct ibv_wc *wc, bool spinning);
+
+	int (*create_srq)(struct ibv_srq *srq, struct ibv_srq_attr *attr);
+	int (*modify_srq)(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask);
+	int (*query_srq)(struct ibv_srq *srq, struct ibv_srq_attr *attr);
+	int (*destroy_srq)(struct ibv_srq *srq);
+
+	int (*create_qp)(struct ibv_qp *qp, struct ibv_qp_init_attr *attr);
+	int (*modify_qp)(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
+	int (*query_qp)(struct ibv_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr);
+	int (*destroy_qp)(struct ibv_qp *qp);
+
+	int (*post_send)(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
+	int (*post_recv)(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+	int (*post_srq_recv)(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+
+	/* The outcomes of resolving, connecting and disconnecting follow as events. */
+	int (*create_id)(struct rdma_cm_id *id, struct warpcm_cm_callbacks *callbacks);
+	int (*destroy_id)(struct rdma_cm_id *id);
+	int (*query_id)(struct rdma_cm_id *id, struct warpcm_addresses *addresses);
+	int (*set_option)(struct rdma_cm_id *id, int name, int value);
+	int (*bind_addr)(struct rdma_cm_id *id, struct sockaddr *addr);
+	int (*listen)(struct rdma_cm_id *id, int backlog);
+	int (*resolve_addr)(struct rdma_cm_id *id, struct sockaddr *src, struct sockaddr *dst, int timeout_ms);
+	int (*resolve_route)(struct rdma_cm_id *id, int timeout_ms);
+	int (*connect)(struct rdma_cm_id *id, struct rdma_conn_param *param);
+	int (*accept)(struct rdma_cm_id *id, struct rdma_conn_param *param);
+	int (*reject)(struct rdma_cm_id *id, void *private_data, uint8_t length);
+	int (*disconnect)(struct rdma_cm_id *id);
+};
+
+#endif

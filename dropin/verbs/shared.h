@@ -1,0 +1,85 @@
+/* What libibverbs shares with librdmacm, under the symbol version WARPCM_PRIVATE. */
+#ifndef WARPCM_SHARED_H
+#define WARPCM_SHARED_H
+
+#include <errno.h>
+#include <semaphore.h>
+#include <sys/queue.h>
+
+#include "../core/core.h"
+
+/* Marks a definition that the library exports. All others are hidden. */
+#define EXPORT __attribute__((visibility("default")))
+
+/* settings.c */
+
+/* Returns the settings, which are read from the environment at the first call. */
+const struct warpcm_settings *warpcm_settings(void);
+/* Prints "warpcm: CALL: REASON" if WARPCM_LOG is set. It sets errno to error, and returns error. */
+int warpcm_fail(const char *call, int error, const char *format, ...) __attribute__((format(printf, 3, 4)));
+#define FAIL(error, ...) warpcm_fail(__func__, error, __VA_ARGS__)
+
+/* load.c */
+
+/* Loads the core unless this process has one, and returns 0 or an errno. */
+int warpcm_load(const char *call);
+/* Returns how many forks lie between this process and the one that loaded the library. */
+unsigned warpcm_generation(void);
+
+/* thread.c */
+
+/* Begins a call of the core, and returns the core. The thread's signal handlers and its
+ * cancellation wait until warpcm_leave. If this process has no core, it returns NULL. */
+const struct warpcm_core *warpcm_enter(const char *call);
+/* Ends that call, and returns result. It sets errno to a result that is positive. */
+int warpcm_leave(int result);
+/* Makes one call of the core, and gives its result. */
+#define CORE(name, ...)                                                       \
+	__extension__({                                                       \
+		const struct warpcm_core *core_ = warpcm_enter(__func__);     \
+		core_ ? warpcm_leave(core_->name(__VA_ARGS__)) : errno;       \
+	})
+
+/* The one lock of both libraries. It guards the event queues and the lists of objects, and
+ * is never held during a wait or a call of the core. It too holds back handlers and cancellation. */
+void warpcm_lock(void);
+void warpcm_unlock(void);
+
+/* events.c */
+
+/* A queue holds the events behind one descriptor that the program waits on. */
+struct warpcm_queue;
+
+/* An event is the first member of a block from malloc. */
+struct warpcm_event {
+	TAILQ_ENTRY(warpcm_event) in_queue, in_source;
+	struct warpcm_source *source;
+};
+TAILQ_HEAD(warpcm_events, warpcm_event);
+
+/* A source is the part of a CQ, QP, SRQ or id that has events. */
+struct warpcm_source {
+	struct warpcm_queue *queue; /* NULL if its events go nowhere */
+	struct warpcm_events unread;
+	unsigned unacked; /* events that the program has read and not acknowledged */
+	sem_t *waiter;    /* posted when unacked reaches 0 */
+};
+
+/* Returns a new queue and sets *fd, or returns NULL and sets errno. */
+struct warpcm_queue *warpcm_queue_open(int *fd);
+/* Closes the descriptor. Sources that still use the queue get no more events read. */
+void warpcm_queue_close(struct warpcm_queue *queue);
+/* Waits as read(2) does on the descriptor, and returns the oldest event, which is then the
+ * caller's. It returns NULL and sets errno if the read fails. */
+struct warpcm_event *warpcm_queue_take(struct warpcm_queue *queue);
+
+void warpcm_source_init(struct warpcm_source *source, struct warpcm_queue *queue);
+void warpcm_source_push(struct warpcm_source *source, struct warpcm_event *event);
+void warpcm_source_ack(struct warpcm_source *source, unsigned count);
+/* Sends the source's unread and later events to another queue, and then waits until those
+ * that were read have been acknowledged. */
+void warpcm_source_move(struct warpcm_source *source, struct warpcm_queue *queue);
+/* Moves the source to no queue, and passes each unread event to discard. */
+void warpcm_source_close(struct warpcm_source *source, void (*discard)(void *event));
+
+#endif

@@ -26,7 +26,7 @@ func within[T any](ctx context.Context, a *app, f func(context.Context) (T, erro
 // if none was named and none is there: a daemon that refuses us is a fault to
 // mend, and a quiet fallback would hide it.
 func (a *app) mayEmbed(err error) bool {
-	return errors.Is(err, cmerr.NoDaemon) && a.socket == "" && os.Getenv("WARPCM_SOCKET") == ""
+	return errors.Is(err, cmerr.NoDaemon) && a.socket == "" && os.Getenv(socketEnv) == ""
 }
 
 // open returns the manager that the global flags ask for.

@@ -60,6 +60,7 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
 	flags.Var(durationFlag(&a.timeout, defaultTimeout), "timeout", "limit for resolving, connecting and each awaited message")
 
 	addGroup(root, "Start here:", a.demoCommand(), a.doctorCommand())
+	addGroup(root, "C programs:", a.runCommand())
 	addGroup(root, "Connections:", a.listenCommand(), a.connectCommand(), a.rpingCommand(), a.benchCommand())
 	addGroup(root, "Addresses:", a.resolveCommand(), a.portsCommand(), a.neighCommand())
 	addGroup(root, "The daemon:", a.connsCommand(), a.watchCommand())

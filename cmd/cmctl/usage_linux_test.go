@@ -52,6 +52,8 @@ func TestWrongUsage(t *testing.T) {
 		"listen|:1|--from|192.0.2.1":     "for the side that connects",
 		"listen|127.0.0.1":               "has no port",
 		"doctor|h:0":                     "port 0 is for listeners",
+		"run":                            "needs a program",
+		"run|--dev=":                     "--dev",
 		"rping|-a|h":                     "either -s",
 		"rping|-sc":                      "either -s",
 		"rping|-c":                       "needs the server's address",

@@ -27,6 +27,9 @@ const embedded = "All but conns, watch and neigh flush also work with --embedded
 
 // Advice says what to try after any failure, without having examined anything.
 func Advice(err error) string {
+	if e, ok := errors.AsType[advisedError](err); ok {
+		return e.advice
+	}
 	switch code, phase := cmerr.CodeOf(err), phaseOf(err); {
 	case code == cmerr.NoDaemon:
 		return "Start warpcmd, or name its socket with --socket. " + embedded
@@ -46,6 +49,16 @@ func Advice(err error) string {
 		return adviceByCode[code]
 	}
 }
+
+// WithAdvice returns an error like err, for which [Advice] says advice.
+func WithAdvice(err error, advice string) error { return advisedError{err, advice} }
+
+type advisedError struct {
+	error
+	advice string
+}
+
+func (e advisedError) Unwrap() error { return e.error }
 
 var adviceByCode = map[cmerr.Code]string{
 	cmerr.Invalid:     "Check the addresses and flags. 'cmctl ports' lists this host's ports and addresses.",

@@ -1,0 +1,215 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cmd/cmctl/internal/doctor"
+	"github.com/warpcm/warpcm/cmd/cmctl/internal/preload"
+	"github.com/warpcm/warpcm/routing"
+)
+
+// The variables that the C libraries read. To them, an empty one is not set.
+const (
+	socketEnv   = "WARPCM_SOCKET"
+	embeddedEnv = "WARPCM_EMBEDDED"
+	deviceEnv   = "WARPCM_DEV"
+	iwarpEnv    = "WARPCM_IWARP"
+)
+
+type runOptions struct {
+	printEnv bool
+	iwarp    bool
+	device   string
+}
+
+func (a *app) runCommand() *cobra.Command {
+	var o runOptions
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- PROGRAM [ARG...]",
+		Short: "Run an unmodified libibverbs or librdmacm program",
+		Long: `Run becomes PROGRAM, with warpcm's libibverbs and librdmacm in place of the
+system's, for it and its children. They see one RDMA device, warp0.
+
+The libraries are in ../lib/warpcm from cmctl's own file, or in $WARPCM_LIB.
+With WARPCM_LOG=1 they print the reason for each call that fails.`,
+		Example: `  cmctl run -- ibv_devinfo
+  cmctl run -- rping -s -a 192.0.2.2            # on one host
+  cmctl run -- rping -c -a 192.0.2.2 -C 3 -v    # on another
+  eval "$(cmctl run --print-env)"               # for all that this shell starts`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if o.printEnv && len(args) > 0 {
+				return usagef("--print-env runs nothing, so %q is one word too many", args[0])
+			}
+			if o.printEnv {
+				return nil
+			}
+			return arguments(1, math.MaxInt, "a program, or --print-env")(cmd, args)
+		},
+		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			env, err := a.runEnvironment(cmd, o)
+			if err != nil {
+				return err
+			}
+			if o.printEnv {
+				return a.printEnvironment(cmd, env)
+			}
+			return execProgram(cmd.Context(), args, env)
+		},
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false) // what follows the program's name is the program's
+	flags.BoolVar(&o.printEnv, "print-env", false, "print the variables as shell commands, and run nothing")
+	flags.BoolVar(&o.iwarp, "iwarp", false, "show the device as iWARP, for real iWARP peers")
+	addDeviceFlag(cmd, &o.device)
+	return cmd
+}
+
+// runEnvironment returns the variables to change, where an empty value removes
+// one. A setting that has no flag is inherited, as from an outer cmctl run.
+func (a *app) runEnvironment(cmd *cobra.Command, o runOptions) (map[string]string, error) {
+	dir, err := preload.Find()
+	if err != nil {
+		return nil, err
+	}
+	env, err := preload.Variables(dir, os.Getenv)
+	if err != nil {
+		return nil, err
+	}
+	set := func(name, value string) {
+		if value != "" || os.Getenv(name) != "" {
+			env[name] = value
+		}
+	}
+
+	if a.socket == "" && !a.embedded {
+		if a.embedded = os.Getenv(embeddedEnv) == "1"; !a.embedded {
+			a.socket = os.Getenv(socketEnv)
+		}
+	}
+	switch {
+	case a.embedded:
+		set(embeddedEnv, "1")
+		set(socketEnv, "")
+	case a.socket != "":
+		if a.socket, err = absolute(a.socket); err != nil {
+			return nil, err
+		}
+		set(embeddedEnv, "")
+		set(socketEnv, a.socket)
+	}
+
+	if o.iwarp {
+		set(iwarpEnv, "1")
+	} else if cmd.Flags().Changed("iwarp") {
+		set(iwarpEnv, "")
+	}
+	if o.device == "" {
+		o.device = os.Getenv(deviceEnv)
+	}
+	set(deviceEnv, o.device)
+	return env, a.checkSettings(cmd.Context(), o.device)
+}
+
+// absolute returns a path that still holds once the program has changed its
+// directory. It keeps "..", whose meaning depends on symbolic links.
+func absolute(path string) (string, error) {
+	if filepath.IsAbs(path) {
+		return path, nil
+	}
+	dir, err := os.Getwd()
+	if err != nil {
+		return "", cmerr.Wrap(err, "", "cannot tell where %s is", path)
+	}
+	return dir + string(filepath.Separator) + path, nil
+}
+
+// checkSettings tries the daemon and the port, whose faults the program could
+// report only as an errno.
+func (a *app) checkSettings(ctx context.Context, device string) error {
+	m, err := a.open(ctx)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	if device == "" {
+		return nil
+	}
+	ports, err := within(ctx, a, m.Ports)
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(ports, func(p routing.Port) bool { return p.Name == device }) {
+		return cmerr.New(cmerr.Invalid, "", "this host has no port named %.64q", device)
+	}
+	return nil
+}
+
+func (a *app) printEnvironment(cmd *cobra.Command, env map[string]string) error {
+	if a.out.JSON() {
+		a.out.Object(env)
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		// The printer's escapes would change a value.
+		if _, err := fmt.Fprintf(cmd.OutOrStdout(), "export %s=%s\n", name, preload.Quote(env[name])); err != nil {
+			return cmerr.Wrap(err, "", "cannot write the output")
+		}
+	}
+	return nil
+}
+
+// execProgram replaces this process as execvp(3) does, and returns only if that
+// fails.
+func execProgram(ctx context.Context, args []string, env map[string]string) error {
+	path, err := exec.LookPath(args[0])
+	if err != nil && !errors.Is(err, exec.ErrDot) { // the user put "." in $PATH, and a shell would obey
+		return cannotRun(args[0], err)
+	}
+	for name, value := range env {
+		if value == "" {
+			err = os.Unsetenv(name)
+		} else {
+			err = os.Setenv(name, value)
+		}
+		if err != nil {
+			return cannotRun(args[0], err)
+		}
+	}
+
+	// A signal that has a handler gets its default action at exec. Reset makes
+	// SIGINT ignored again if it was at the start, as in a shell's background job.
+	signal.Reset()
+	if err := ctx.Err(); err != nil {
+		return cannotRun(args[0], err)
+	}
+	err = syscall.Exec(path, args, os.Environ()) // this also undoes Go's raising of RLIMIT_NOFILE
+	if errors.Is(err, syscall.ENOEXEC) {         // a script without "#!"
+		err = syscall.Exec("/bin/sh", slices.Concat([]string{"sh", "--", path}, args[1:]), os.Environ())
+	}
+	return cannotRun(args[0], err)
+}
+
+func cannotRun(program string, err error) error {
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err) // the rest only repeats the name
+	}
+	code := cmerr.CodeOf(err)
+	if code != cmerr.Permission && code != cmerr.Canceled && code != cmerr.Limit {
+		code = cmerr.Invalid
+	}
+	return doctor.WithAdvice(cmerr.New(code, "", "cannot run %q: %w", program, err), "Check that the program is installed, and that this user may run it.")
+}

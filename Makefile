@@ -14,6 +14,8 @@ test: modules
 
 build:
 	CGO_ENABLED=0 $(GO) build -o bin/ ./cmd/...
+	@if $(MAKE) -s -C dropin check 2>/dev/null; then $(MAKE) -s -C dropin GO="$(GO)" OUT="$(CURDIR)/lib/warpcm"; \
+	else echo 'Built bin/ without lib/warpcm/, which only "cmctl run" needs.'; fi
 
 # Tests build programs inside network namespaces, where nothing can be downloaded.
 modules:
@@ -28,8 +30,9 @@ generated:
 		diff -ru -x '*.proto' -x '*_test.go' -x doc.go api/warpcm "$$out/api/warpcm"
 
 lint:
-	$(GO) vet -tags interop,planted,soak,scale ./...
+	$(GO) vet -tags dropin,interop,planted,soak,scale ./...
 	golangci-lint run ./...
+	$(MAKE) -s -j$$(nproc) -C dropin lint
 	buf lint
 	buf format --diff --exit-code
 

@@ -22,7 +22,7 @@ const module = "github.com/warpcm/warpcm/"
 // lower rows.
 var rows = [][]string{
 	{"test", "examples"},
-	{"cmd/warpcmd", "cmd/cmctl", "internal/scriptpeer"},
+	{"cmd/warpcmd", "cmd/cmctl", "dropin/core", "internal/scriptpeer"},
 	{"cm/server", "cm/client", "cm/rdmacm"},
 	{"cm"},
 	{"cm/internal/local", "cm/internal/rpc"},
@@ -57,8 +57,8 @@ func objection(dir, pkg string) string {
 	if row < 0 {
 		return "its directory is in no row"
 	}
-	if pkg == "C" {
-		return "the module is pure Go"
+	if pkg == "C" && part != "dropin/core" {
+		return "only the core of the C libraries uses cgo"
 	}
 	for prefix, parts := range confined {
 		if strings.HasPrefix(pkg, prefix) && !slices.Contains(parts, part) {
@@ -77,6 +77,8 @@ func objection(dir, pkg string) string {
 		return "the scripted peer shares no code with the product"
 	case part == "examples" && strings.Contains(pkg, "/internal/"):
 		return "examples use only what users can"
+	case part == "dropin/core" && strings.Contains(pkg, "/internal/"):
+		return "the C libraries use only the public packages"
 	case targetRow <= row:
 		return "that is not in a lower row"
 	}
@@ -124,6 +126,10 @@ func TestWrongImportsAreCaught(t *testing.T) {
 		{"internal/scriptpeer", module + "internal/wire"},
 		{"examples/mesh", module + "internal/wire"},
 		{"routing", "C"},
+		{"cmd/cmctl", "C"},
+		{"cmd/cmctl", module + "dropin/core"},
+		{"dropin/core", module + "internal/rdmap"},
+		{"dropin/core", module + "cm/internal/local"},
 		{"elsewhere", "fmt"},
 	} {
 		if objection(tt[0], tt[1]) == "" {

@@ -6,7 +6,7 @@ RACE ?= $(if $(filter 1,$(shell $(GO) env CGO_ENABLED)),$(shell printf '\043incl
 FUZZTIME ?= 10s
 PLATFORMS := darwin/arm64 windows/amd64 linux/arm64 linux/386
 
-.PHONY: test build generate generated lint cross compat baseline guest interop sim bench soak scale fuzz modules
+.PHONY: test build generate generated lint cross compat baseline guest interop programs sim bench soak scale fuzz modules
 
 # Results are never cached: tests depend on the kernel and on programs that they build.
 test: modules
@@ -30,7 +30,7 @@ generated:
 		diff -ru -x '*.proto' -x '*_test.go' -x doc.go api/warpcm "$$out/api/warpcm"
 
 lint:
-	$(GO) vet -tags dropin,interop,planted,soak,scale ./...
+	$(GO) vet -tags dropin,interop,planted,programs,soak,scale ./...
 	golangci-lint run ./...
 	$(MAKE) -s -j$$(nproc) -C dropin lint
 	buf lint
@@ -53,6 +53,9 @@ guest:
 
 interop: guest modules
 	$(GO) test -tags interop -count=1 -timeout 30m -run Linux -v ./test/interop $(ARGS)
+
+programs: modules
+	$(GO) test -tags programs -count=1 -timeout 15m $(ARGS) ./test/programs
 
 # The simulator has one goroutine, so the race detector would only slow it.
 sim:

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -33,12 +34,14 @@ func newComparison(o options) (plan, error) {
 		known[name] = true
 	}
 	_, noCmctl := exec.LookPath(o.otherCmctl())
+	_, noLibraries := os.Stat(o.libraries(true))
 	for _, r := range allRows() {
 		switch {
 		case !o.pattern.MatchString(r.name):
-		case !known[r.name], r.ours.Stack == load.Cmctl && noCmctl != nil:
-			p.skipped = append(p.skipped, r.name)
-		default:
+		case !known[r.name], r.ours.Stack == load.Cmctl && noCmctl != nil,
+			r.ours.Stack == load.Perftest && (noCmctl != nil || noLibraries != nil):
+			p.unknown = append(p.unknown, r.name)
+		case p.wants(r.name, []load.Spec{r.ours}):
 			r.other = r.ours
 			r.other.OtherBuild = true
 			p.rows = append(p.rows, r)
@@ -85,11 +88,15 @@ func printComparison(w io.Writer, outcomes []outcome) (worse []string) {
 
 // compare runs a plan from newComparison.
 func (p plan) compare(out, progress io.Writer) error {
-	if len(p.skipped) > 0 {
-		fmt.Fprintf(progress, "The other build cannot measure %s.\n", strings.Join(p.skipped, ", "))
+	p.printSkipped(progress)
+	if len(p.unknown) > 0 {
+		fmt.Fprintf(progress, "The other build cannot measure %s.\n", strings.Join(p.unknown, ", "))
 	}
-	if slices.Contains(p.skipped, "bw/cmctl") {
+	if slices.Contains(p.unknown, "bw/cmctl") {
 		fmt.Fprintf(progress, "Its cmctl would be %s.\n", p.otherCmctl())
+	}
+	if slices.Contains(p.unknown, "dropin/lat") || slices.Contains(p.unknown, "dropin/bw") {
+		fmt.Fprintf(progress, "Its C libraries would be in %s.\n", p.libraries(true))
 	}
 	var r report
 	for _, mtu := range p.mtus {

@@ -16,20 +16,20 @@ import (
 )
 
 func TestOtherBuildTakesItsTurns(t *testing.T) {
-	// The other build knows three rows, has no cmctl, and records its jobs.
+	// The other build knows four rows, has no cmctl, and records its jobs.
 	dir := t.TempDir()
 	other, jobs := filepath.Join(dir, "bench"), filepath.Join(dir, "jobs")
 	self, err := os.Executable()
 	labtest.Check(t, err)
 	script := fmt.Sprintf(`#!/bin/sh
-[ "$1" = -list ] && exec printf '%%s title\n' lat/cq lat/busy/ucx bw/cmctl
+[ "$1" = -list ] && exec printf '%%s title\n' lat/cq lat/busy/ucx bw/cmctl dropin/lat
 echo "$%s" >>'%s'
 exec '%s'
 `, jobEnv, jobs, self)
 	labtest.Check(t, os.WriteFile(other, []byte(script), 0o755))
 
-	out := string(briefly(t, `^(lat/(cq|calls|busy/ucx)|bw/cmctl)$`, "-against", other, "-mtu", "1500"))
-	for _, want := range []string{"\n| lat/cq ", "\n| lat/busy/ucx ", "cannot measure lat/calls, bw/cmctl.", " of 2."} {
+	out := string(briefly(t, `^(lat/(cq|calls|busy/ucx)|bw/cmctl|dropin/(lat|bw))$`, "-against", other, "-mtu", "1500"))
+	for _, want := range []string{"\n| lat/cq ", "\n| lat/busy/ucx ", "cannot measure lat/calls, bw/cmctl, dropin/lat, dropin/bw.", " of 2."} {
 		if !strings.Contains(out, want) {
 			t.Errorf("the output lacks %q:\n%s", want, out)
 		}

@@ -90,6 +90,7 @@ func TestBadArguments(t *testing.T) {
 		"-run=(":          "missing closing )",
 		"-run=nothing":    `no row or chart matches "nothing"`,
 		"-run=^rate/ucx":  "without ucx_perftest",
+		"-run=dropin/bw$": "without ib_write_bw",
 		"-mtu=1500,1500":  "different numbers",
 		"-mtu=12":         "from 576",
 		"-against=absent": "does not list its rows",
@@ -146,6 +147,7 @@ func TestPeersOutput(t *testing.T) {
 		{latency(load.UCX, 64), ucxHead + " 200,20.500,11.000,12.500,5.55,4.88,90909,80000\n", load.Sample{Ops: 200, Elapsed: 5000 * us, P99: 41 * us}},
 		{stream(load.UCX, load.Read, large), ucxHead + " 200,5.000,400.000,500.000,2500.00,2000.00,2500,2000\n", load.Sample{Ops: 200, Elapsed: 100000 * us}},
 		{latency(load.Libfabric, 64), fiHead + "64      200     =200     25k         0.01s      4.57      14.00       0.07\n", load.Sample{Ops: 200, Elapsed: 5600 * us}},
+		{busy(latency(load.Cmctl, 64)), `{"bench":"lat","p50_us":5,"p99_us":9.5,"mean_us":6,"count":100}` + "\n", load.Sample{Ops: 100, Elapsed: 1200 * us, P50: 10 * us, P99: 19 * us}},
 		{stream(load.Cmctl, load.Write, large), `{"bench":"bw","count":7,"elapsed_us":90}` + "\n", load.Sample{Ops: 7, Elapsed: 90 * us}},
 	} {
 		parse, run := programs[c.spec.Stack].parse, trial{Spec: c.spec, ops: 200}

@@ -30,7 +30,8 @@ type lab struct {
 	options
 	mtu            int
 	client, server *netlab.Host
-	last           int // of unique
+	last           int                 // of unique
+	fills          map[load.Spec]int64 // how many of a program's operations would have filled its last sample
 }
 
 // A contender runs one spec. Its processes last until close, where they can.
@@ -40,7 +41,7 @@ type contender interface {
 }
 
 func newLab(o options, mtu int) (_ *lab, err error) {
-	l := &lab{options: o, mtu: mtu, last: 20000}
+	l := &lab{options: o, mtu: mtu, last: 20000, fills: map[load.Spec]int64{}}
 	if l.client, err = netlab.NewHost("client"); err != nil {
 		return nil, err
 	}

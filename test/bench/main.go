@@ -29,9 +29,11 @@ import (
 )
 
 const (
-	// scratchEnv names the directory for sockets and cmctl, in the process that
-	// has left the machine's network.
+	// scratchEnv names the directory for sockets, cmctl and the C libraries, in
+	// the process that has left the machine's network.
 	scratchEnv = "WARPCM_BENCH_SCRATCH"
+
+	module = "github.com/warpcm/warpcm"
 
 	defaultPairs    = 15
 	defaultDuration = 150 * time.Millisecond
@@ -132,6 +134,25 @@ func run(args []string) error {
 	return p.execute(os.Stdout, os.Stderr)
 }
 
+// build makes cmctl and the C libraries, if the plan needs them.
+func (p plan) build() error {
+	uses := func(stack load.Stack) bool {
+		return slices.ContainsFunc(p.specs(targetMTU), func(s load.Spec) bool { return s.Stack == stack })
+	}
+	if uses(load.Cmctl) || uses(load.Perftest) {
+		build := exec.Command("go", "build", "-buildvcs=false", "-o", filepath.Join(p.scratch, "cmctl"), module+"/cmd/cmctl")
+		if out, err := build.CombinedOutput(); err != nil {
+			return fmt.Errorf("building cmctl: %w\n%s", err, out)
+		}
+	}
+	if uses(load.Perftest) {
+		if err := makeLibraries("OUT=" + p.libraries(false)); err != nil {
+			return fmt.Errorf("building the C libraries: %w", err)
+		}
+	}
+	return nil
+}
+
 // isolate does what needs the machine's network, and then runs this program
 // again without it.
 func isolate(p plan, args []string) error {
@@ -148,11 +169,9 @@ func isolate(p plan, args []string) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
-	if slices.ContainsFunc(p.specs(targetMTU), func(s load.Spec) bool { return s.Stack == load.Cmctl }) {
-		build := exec.Command("go", "build", "-buildvcs=false", "-o", filepath.Join(scratch, "cmctl"), "github.com/warpcm/warpcm/cmd/cmctl")
-		if out, err := build.CombinedOutput(); err != nil {
-			return fmt.Errorf("building cmctl: %w\n%s", err, out)
-		}
+	p.scratch = scratch
+	if err := p.build(); err != nil {
+		return err
 	}
 
 	self, err := os.Executable()

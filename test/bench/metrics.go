@@ -31,6 +31,7 @@ var (
 	halfTrip    = metric{unit: "µs", of: func(s load.Sample, _ int) float64 { return 1e6 / perSecond(s) / 2 }}
 	roundTrip50 = metric{unit: "µs", of: func(s load.Sample, _ int) float64 { return 1e6 * s.P50.Seconds() }}
 	roundTrip99 = metric{unit: "µs", of: func(s load.Sample, _ int) float64 { return 1e6 * s.P99.Seconds() }}
+	halfTrip50  = metric{unit: "µs", of: func(s load.Sample, _ int) float64 { return 1e6 * s.P50.Seconds() / 2 }}
 	halfTrip99  = metric{unit: "µs", of: func(s load.Sample, _ int) float64 { return 1e6 * s.P99.Seconds() / 2 }}
 	lateness99  = roundTrip99
 	bandwidth   = metric{unit: "GB/s", higherIsBetter: true, of: func(s load.Sample, size int) float64 { return perSecond(s) * float64(size) / 1e9 }}

@@ -19,8 +19,9 @@ type plan struct {
 	options
 	rows    []row
 	sweeps  []sweep
-	skipped []string // rows and charts whose peer is not installed, or that the other build lacks
-	absent  []string // those peers
+	skipped []string // rows and charts that need something that is not installed
+	absent  []string // those things
+	unknown []string // rows that the other build cannot measure
 }
 
 func newPlan(o options) (plan, error) {
@@ -51,26 +52,53 @@ func newPlan(o options) (plan, error) {
 }
 
 func (p *plan) wants(name string, specs []load.Spec) bool {
-	if !p.pattern.MatchString(name) {
-		return false
+	if matches := p.pattern.MatchString(name); !matches || p.list {
+		return matches
 	}
 	for _, s := range specs {
-		if peer, ok := programs[s.Stack]; ok && s.Stack != load.Cmctl && !p.list {
-			if _, err := exec.LookPath(peer.name); err != nil {
-				p.skipped = append(p.skipped, name)
-				if !slices.Contains(p.absent, peer.name) {
-					p.absent = append(p.absent, peer.name)
-				}
-				return false
+		if thing := lacks(s); thing != "" {
+			p.skipped = append(p.skipped, name)
+			if !slices.Contains(p.absent, thing) {
+				p.absent = append(p.absent, thing)
 			}
+			return false
 		}
 	}
 	return true
 }
 
+// lacks names something that a spec needs and this machine does not have, or returns "".
+func lacks(s load.Spec) string {
+	program, ok := programs[s.Stack]
+	if !ok || s.Stack == load.Cmctl {
+		return ""
+	}
+	if s.Stack == load.Perftest {
+		program.name = perftestProgram(s)
+	}
+	if _, err := exec.LookPath(program.name); err != nil {
+		return program.name
+	}
+	if s.Stack == load.Perftest {
+		if err := makeLibraries("check"); err != nil {
+			return fmt.Sprintf("what builds the C libraries (%v)", err)
+		}
+	}
+	return ""
+}
+
+// rowsAt returns the rows to measure at an MTU. perftest takes far longer to
+// start than to run, so its rows keep to the targets' MTU if the run has that.
+func (p plan) rowsAt(mtu int) []row {
+	if mtu == targetMTU || !slices.Contains(p.mtus, targetMTU) {
+		return p.rows
+	}
+	return slices.DeleteFunc(slices.Clone(p.rows), func(r row) bool { return r.ours.Stack == load.Perftest })
+}
+
 func (p plan) specs(mtu int) []load.Spec {
 	var specs []load.Spec
-	for _, r := range p.rows {
+	for _, r := range p.rowsAt(mtu) {
 		specs = append(specs, r.specs()...)
 	}
 	if mtu == targetMTU {
@@ -122,7 +150,7 @@ func (p plan) measure(mtu int, progress io.Writer) (results, error) {
 
 // record adds what was measured at one MTU to r.
 func (p plan) record(r *report, mtu int, res results) {
-	for _, row := range p.rows {
+	for _, row := range p.rowsAt(mtu) {
 		r.outcomes = append(r.outcomes, row.judge(mtu, res))
 	}
 	if mtu == targetMTU {
@@ -132,10 +160,14 @@ func (p plan) record(r *report, mtu int, res results) {
 	}
 }
 
-func (p plan) execute(out, progress io.Writer) error {
+func (p plan) printSkipped(progress io.Writer) {
 	if len(p.absent) > 0 {
 		fmt.Fprintf(progress, "Not installed: %s. Leaving out %s.\n", strings.Join(p.absent, ", "), strings.Join(p.skipped, ", "))
 	}
+}
+
+func (p plan) execute(out, progress io.Writer) error {
+	p.printSkipped(progress)
 	r := report{machine: describeMachine(p.options)}
 	for _, mtu := range p.mtus {
 		res, err := p.measure(mtu, progress)

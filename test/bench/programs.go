@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -21,10 +22,11 @@ import (
 // A program is a contender with a benchmark of its own, which is started anew
 // for each sample.
 type program struct {
-	name  string
-	env   []string
-	args  func(t trial) (server, client []string)
-	parse func(t trial, output string) (load.Sample, error)
+	name     string
+	firstOps int64 // of its first run; zero if it is told a duration instead
+	env      []string
+	args     func(t trial) (server, client []string)
+	parse    func(t trial, output string) (load.Sample, error)
 }
 
 // A trial is one run of a program. Its length is given both ways.
@@ -37,12 +39,13 @@ type trial struct {
 
 var programs = map[load.Stack]program{
 	load.UCX: {
-		name: "ucx_perftest", args: ucxArgs, parse: parseUCX,
+		name: "ucx_perftest", firstOps: 20, args: ucxArgs, parse: parseUCX,
 		// With the default segments, put and get are several times slower.
 		env: []string{"UCX_TLS=tcp", "UCX_NET_DEVICES=" + device, "UCX_TCP_TX_SEG_SIZE=256k", "UCX_TCP_RX_SEG_SIZE=256k"},
 	},
-	load.Libfabric: {name: "fi_pingpong", args: libfabricArgs, parse: parseLibfabric},
+	load.Libfabric: {name: "fi_pingpong", firstOps: 20, args: libfabricArgs, parse: parseLibfabric},
 	load.Cmctl:     {name: "cmctl", args: cmctlArgs, parse: parseCmctl},
+	load.Perftest:  {name: "cmctl", firstOps: 1000, args: perftestArgs, parse: parsePerftest},
 }
 
 func ucxArgs(t trial) (server, client []string) {
@@ -89,16 +92,34 @@ func parseLibfabric(t trial, output string) (load.Sample, error) {
 
 func cmctlArgs(t trial) (server, client []string) {
 	addr := serverIP + ":" + t.port
-	return []string{"bench", "serve", addr, "--embedded"},
-		[]string{"bench", "bw", addr, "--embedded", "--json", "--op", string(t.Op), "--size", fmt.Sprint(t.Size), "--duration", t.duration.String()}
+	command := "bw"
+	if t.Kind == load.Latency {
+		command = "lat"
+	}
+	client = []string{"bench", command, addr, "--embedded", "--json", "--op", opName(t.Op), "--size", fmt.Sprint(t.Size), "--duration", t.duration.String()}
+	if t.Busy {
+		client = append(client, "--busy-poll")
+	}
+	return []string{"bench", "serve", addr, "--embedded"}, client
 }
 
-func parseCmctl(_ trial, output string) (load.Sample, error) {
+func opName(op load.Op) string { return cmp.Or(string(op), "send") }
+
+// parseCmctl reads a count, and its time or the latencies, which are of half a
+// round trip.
+func parseCmctl(t trial, output string) (load.Sample, error) {
 	var result struct {
 		Count   int64   `json:"count"`
 		Elapsed float64 `json:"elapsed_us"`
+		Mean    float64 `json:"mean_us"`
+		P50     float64 `json:"p50_us"`
+		P99     float64 `json:"p99_us"`
 	}
 	err := json.Unmarshal([]byte(output), &result)
+	if t.Kind == load.Latency {
+		elapsed := micros(2 * float64(result.Count) * result.Mean)
+		return load.Sample{Ops: result.Count, Elapsed: elapsed, P50: micros(2 * result.P50), P99: micros(2 * result.P99)}, err
+	}
 	return load.Sample{Ops: result.Count, Elapsed: micros(result.Elapsed)}, err
 }
 
@@ -128,16 +149,18 @@ type outsider struct {
 	next trial
 }
 
-// startProgram prepares a program. A peer can only be told a number of
-// operations, so it first makes two runs to find how many fill a sample.
+// startProgram prepares a program. Most can only be told a number of
+// operations, so at first they make two runs to find how many fill a sample.
 func (l *lab) startProgram(spec load.Spec) (contender, error) {
-	const firstOps = 20
-	o := &outsider{program: programs[spec.Stack], lab: l, next: trial{Spec: spec, ops: firstOps, duration: l.duration}}
-	if spec.Stack == load.Cmctl {
+	o := &outsider{program: programs[spec.Stack], lab: l, next: trial{Spec: spec, duration: l.duration}}
+	if o.name == "cmctl" {
 		o.name = filepath.Join(l.scratch, o.name)
 		if spec.OtherBuild {
 			o.name = l.otherCmctl()
 		}
+		o.env = []string{"WARPCM_LIB=" + l.libraries(spec.OtherBuild)}
+	}
+	if o.firstOps == 0 || l.fills[spec] > 0 {
 		return o, nil
 	}
 	for range 2 {
@@ -152,7 +175,7 @@ func (o *outsider) sample() (load.Sample, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience+o.next.duration)
 	defer cancel()
 	port := o.lab.unique()
-	o.next.port = strconv.Itoa(port)
+	o.next.port, o.next.ops = strconv.Itoa(port), cmp.Or(o.lab.fills[o.next.Spec], o.firstOps)
 	serverArgs, clientArgs := o.args(o.next)
 	server, err := o.start(o.lab.server, serverArgs)
 	if err != nil {
@@ -175,7 +198,7 @@ func (o *outsider) sample() (load.Sample, error) {
 		return s, blame(client, err)
 	}
 	const leastOps = 10
-	o.next.ops = max(int64(float64(s.Ops)*o.next.duration.Seconds()/max(s.Elapsed, time.Microsecond).Seconds()), leastOps)
+	o.lab.fills[o.next.Spec] = max(int64(float64(s.Ops)*o.next.duration.Seconds()/max(s.Elapsed, time.Microsecond).Seconds()), leastOps)
 	return s, nil
 }
 

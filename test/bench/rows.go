@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	small = 64
-	large = 1 << 20
+	small  = 64
+	medium = 64 << 10
+	large  = 1 << 20
 
 	// readers is how many peers read in bulk from one server.
 	readers = 4
@@ -121,6 +122,13 @@ func allRows() []row {
 		add("bw/"+o.name+"/ucx", title, bandwidth, ours, stream(load.UCX, o.op, large), above(1))
 	}
 	add("bw/cmctl", "1 MiB Write, CRC on, by cmctl bench bw", bandwidth, stream(load.Cmctl, load.Write, large), rawBulk, atLeast(0.35))
+	cPing, cBulk := latency(load.Perftest, small), stream(load.Perftest, load.Write, medium)
+	cmctlPing := busy(latency(load.Cmctl, small))
+	add("dropin/lat", "ib_send_lat, 64 B, median", halfTrip50, cPing, cmctlPing, atMost(1.3))
+	add("dropin/lat/mean", "ib_send_lat, 64 B, mean", halfTrip, cPing, cmctlPing, none)
+	add("dropin/lat/ucx", "ib_send_lat, 64 B, mean", halfTrip, cPing, latency(load.UCX, small), none)
+	add("dropin/bw", "ib_write_bw, 64 KiB", bandwidth, cBulk, stream(load.Cmctl, load.Write, medium), atLeast(0.7))
+	add("dropin/bw/ucx", "ib_write_bw, 64 KiB", bandwidth, cBulk, stream(load.UCX, load.Write, medium), none)
 	add("rate/ucx", "64 B pipelined Sends", messageRate, pipelined, stream(load.UCX, load.Send, small), atLeast(20))
 	add("rate/tcp", "64 B pipelined Sends", messageRate, pipelined, stream(load.TCP, load.Send, small), none)
 

@@ -13,7 +13,7 @@ import (
 // A Stack is what carries a workload.
 type Stack string
 
-// The stacks. The last three are programs of their own, which this package
+// The stacks. The last four are programs of their own, which this package
 // does not run.
 const (
 	TCP       Stack = "tcp"    // package net
@@ -21,6 +21,7 @@ const (
 	Daemon    Stack = "daemon" // client.Open, with a daemon on each host
 	Hosted    Stack = "hosted" // the client's QP is in a daemon, and is driven over gRPC
 	Cmctl     Stack = "cmctl"
+	Perftest  Stack = "perftest" // on warpcm's C libraries, under cmctl run
 	UCX       Stack = "ucx"
 	Libfabric Stack = "libfabric"
 )

@@ -48,16 +48,21 @@ check:
 		echo "  Fedora, RHEL:   dnf install gcc rdma-core-devel"; \
 		exit 1; }
 
-C_FILES := $(sort $(shell find . ../test -name '*.[ch]' \( -path './*' -o -path '../test/dropin/*' \)))
-LINTED := $(addprefix lint/,$(filter %.c,$(C_FILES)))
+C_FILES := $(wildcard */*.[ch] $(addprefix ../test/dropin/testdata/,*.[ch] */*.[ch]))
+LINT_C = $(COMPILE) -Werror $(2) -S $(1) -o /dev/null && \
+	clang-tidy --quiet $(1) -- $(LANGUAGE) $(CPPFLAGS) $(2) -fno-caret-diagnostics
 
-lint: $(LINTED)
+lint: $(addprefix lint/,$(filter %.c,$(C_FILES)))
 	clang-format --dry-run -Werror $(C_FILES)
 
 lint/%.c: check
-	@echo "checking $*.c"
-	@$(COMPILE) -Werror -S $*.c -o /dev/null
-	@clang-tidy --quiet $*.c -- $(LANGUAGE) $(CPPFLAGS) -fno-caret-diagnostics
+	$(call LINT_C,$*.c)
+
+# The core's C includes a header that cgo writes.
+lint/core/%.c: check
+	tmp=$$(mktemp -d) && trap 'rm -rf "$$tmp"' EXIT && \
+	(cd core && $(GO) tool cgo -objdir "$$tmp" $$($(GO) list -tags dropin -f '{{join .CgoFiles " "}}')) && \
+	$(call LINT_C,core/$*.c,-Icore -isystem "$$tmp")
 
 format:
 	clang-format -i $(C_FILES)

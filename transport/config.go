@@ -3,6 +3,8 @@ package transport
 import (
 	"cmp"
 	"time"
+
+	"github.com/warpcm/warpcm/internal/rdmap"
 )
 
 // A QPConfig describes a QP. The zero value gives one for blocking calls, which
@@ -31,11 +33,21 @@ type QPConfig struct {
 	// sent before it closed.
 	ReportEnd bool
 
+	// ReportWriteLen is for a posted receive that an Immediate completes. Its Len is then not
+	// 0, but the length of the Write that came just before, as in a WriteImmediate.
+	ReportWriteLen bool
+
 	// RecvWait is how long a QP with a RecvCQ stops reading when a message finds
 	// no receive, before it terminates the connection. Zero means 2 s. If it is
 	// negative, any QP terminates at once, as hardware does. If the peer has closed
 	// by then, the QP ends as the peer did, and keeps the messages for later receives.
 	RecvWait time.Duration
+
+	// WaitForRecv makes a message wait for its receive for as long as the peer keeps the
+	// connection open, as an rnr_retry of 7 does on InfiniBand. RecvWait, which must not
+	// be negative, then applies only once the peer has closed. While a Read or an atomic
+	// awaits its response, up to EarlyBytes of such messages are held so that it gets through.
+	WaitForRecv bool
 
 	// EarlyBytes is how much a QP without a RecvCQ holds of messages that nobody
 	// has asked for yet. Beyond that it stops reading, with no time limit of its
@@ -65,8 +77,7 @@ const (
 	defaultCloseTimeout = 5 * time.Second
 )
 
-// resolve checks c and fills in the defaults. Afterwards EarlyBytes is 0 for a
-// QP that holds no messages.
+// resolve checks c and fills in the defaults.
 func (c *QPConfig) resolve(pd *PD) error {
 	switch {
 	case c.SRQ != nil && c.SRQ.pd != pd:
@@ -77,15 +88,26 @@ func (c *QPConfig) resolve(pd *PD) error {
 		return invalid("ReportEnd needs a RecvCQ or a SendCQ")
 	case c.EarlyBytes < 0 || c.MaxMessage < 0 || c.BusyPoll < 0 || c.CloseTimeout < 0:
 		return invalid("EarlyBytes, MaxMessage, BusyPoll and CloseTimeout must not be negative")
+	case c.WaitForRecv && c.RecvWait < 0:
+		return invalid("WaitForRecv and a negative RecvWait rule each other out")
 	}
 	c.RecvWait = cmp.Or(c.RecvWait, defaultRecvWait)
 	c.EarlyBytes = cmp.Or(c.EarlyBytes, defaultEarlyBytes)
-	if c.RecvCQ != nil || c.RecvWait < 0 {
-		c.EarlyBytes = 0
-	}
 	c.MaxMessage = cmp.Or(c.MaxMessage, defaultMaxMessage)
 	c.CloseTimeout = cmp.Or(c.CloseTimeout, defaultCloseTimeout)
 	return nil
+}
+
+// core returns the settings of the QP's core.
+func (c *QPConfig) core() rdmap.Config {
+	core := rdmap.Config{RecvWait: c.RecvWait, WaitForRecv: c.WaitForRecv, CloseTimeout: c.CloseTimeout}
+	switch {
+	case c.RecvCQ == nil && c.RecvWait >= 0:
+		core.EarlyBytes = c.EarlyBytes
+	case c.WaitForRecv:
+		core.BytesPastRead = c.EarlyBytes
+	}
+	return core
 }
 
 // homeCQ returns the CQ that hears of the QP's end, or nil.

@@ -33,6 +33,9 @@ type CQ struct {
 
 	// The channels that Notify has handed out, or nil.
 	notifyAny, notifySolicited chan struct{}
+
+	onNext       func() // see OnNext; nil if none is due
+	onUrgentOnly bool
 }
 
 // maxPreallocated bounds what a CQ allocates before it is needed.
@@ -65,6 +68,13 @@ func (cq *CQ) Poll(out []Completion) int {
 			cq.likeliest().tryRead(1)
 		}
 	}
+	return cq.take(out)
+}
+
+// Take is like [CQ.Poll], but does no socket work. It is for a caller that only looks in
+// passing, and so should not take a busy CQ's sockets from the background.
+func (cq *CQ) Take(out []Completion) int {
+	cq.polls.Add(1)
 	return cq.take(out)
 }
 
@@ -152,6 +162,21 @@ func (cq *CQ) Notify(solicitedOnly bool) <-chan struct{} {
 	return ch
 }
 
+// OnNext has f called once, when the next entry is added, as ibv_req_notify_cq does.
+// Entries that are already there do not count, so poll after calling it. solicitedOnly is
+// as for [CQ.Notify], but does not narrow an earlier request that is still due. That
+// request's function is replaced, and a nil f cancels it. f runs under the engine's
+// locks: it must be quick, and must not call this package.
+func (cq *CQ) OnNext(solicitedOnly bool, f func()) {
+	if cq.hasBusyQP.Load() {
+		poll.StopSpinning()
+	}
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	cq.onUrgentOnly = solicitedOnly && (cq.onNext == nil || cq.onUrgentOnly)
+	cq.onNext = f
+}
+
 // Close makes Wait fail instead of blocking, now and later. Completions still
 // arrive and can be polled. A CQ holds only memory, so one that nobody waits on
 // needs no closing. Close always returns nil.
@@ -183,6 +208,10 @@ func (cq *CQ) unlockAfterAdding() {
 	cq.filled.Set()
 	cq.wakeOne()
 	fire(&cq.notifyAny)
+	if f := cq.onNext; f != nil && (cq.urgent || !cq.onUrgentOnly) {
+		cq.onNext = nil
+		f()
+	}
 	if cq.urgent {
 		cq.urgent = false
 		fire(&cq.notifySolicited)

@@ -14,6 +14,10 @@ import (
 // the reason for the end, which is what a blocking call returns.
 var ErrFlushed = errors.New("work request flushed")
 
+// ErrFlushedFirst matches too for the oldest request of the send queue. If the QP ended
+// because a warpcm peer refused a Read or an atomic, that is the one.
+var ErrFlushedFirst = errors.New("work request flushed from the head of the send queue")
+
 // A PostError reports the first work request of a chain that could not be
 // posted. Those before it were posted and will complete; it and those after it
 // were not.
@@ -41,10 +45,21 @@ func interrupted(ctx context.Context, doing string) *cmerr.Error {
 	return cmerr.Wrap(ctx.Err(), cmerr.PhaseData, "%s", doing)
 }
 
+// failure returns the error of a request whose Fail is err.
+func failure(err error) *cmerr.Error {
+	if err == nil {
+		return nil
+	}
+	return invalid("%w", err)
+}
+
 // flushed returns the error of posted work whose QP ended for cause.
-func flushed(cause *cmerr.Error) *cmerr.Error {
+func flushed(cause *cmerr.Error, first bool) *cmerr.Error {
 	e := *cause
 	e.Message = "flushed: " + cause.Message
 	e.Err = errors.Join(ErrFlushed, cause)
+	if first {
+		e.Err = errors.Join(e.Err, ErrFlushedFirst)
+	}
 	return &e
 }

@@ -26,7 +26,10 @@ func (qp *QP) publish() {
 			qp.endStep(e.Kind)
 		case w.Caller != nil:
 			w.Caller.(*call).finish() // the caller reads the result and frees w
-		case w.Unsignaled && w.Err == nil:
+		case qp.silent && w.Op.IsRecv():
+			qp.recvSlots.release(1)
+			qp.free.Put(w)
+		case qp.silent, w.Unsignaled && w.Err == nil:
 			qp.sendSlots.release(1)
 			qp.free.Put(w)
 		default:
@@ -51,7 +54,7 @@ func (qp *QP) report(w *rdmap.Work, c *Completion) {
 	c.ID, c.Op, c.QP = w.ID, Op(w.Op), qp
 	switch {
 	case w.Flushed && w.Caller == nil:
-		c.Err = flushed(w.Err)
+		c.Err = flushed(w.Err, w.Oldest)
 	case w.Err == rdmap.ErrPeerClosed && w.Op.IsRecv():
 		c.Err = io.EOF
 	case w.Err != nil:
@@ -60,6 +63,9 @@ func (qp *QP) report(w *rdmap.Work, c *Completion) {
 		c.Len, c.Original = rdmap.AtomicSize, w.Value
 	case w.Op.IsRecv():
 		c.Len, c.Solicited, c.Invalidated, c.Immediate = w.Len, w.Solicited, w.STag, w.Value
+		if w.Op == rdmap.RecvImmediate && w.Caller == nil && qp.config.ReportWriteLen {
+			c.Len = int(w.WriteLen)
+		}
 	default:
 		c.Len = w.Len
 	}
@@ -74,7 +80,7 @@ func (qp *QP) endStep(kind rdmap.Kind) {
 		if !qp.core.HasEarlyMessages() {
 			qp.config.SRQ.forget(qp)
 		}
-		if cq := qp.config.homeCQ(); qp.config.ReportEnd {
+		if cq := qp.config.homeCQ(); qp.config.ReportEnd && !qp.silent {
 			cq.mu.Lock()
 			*cq.entries.Add(), cq.urgent = Completion{Op: End, QP: qp, Err: qp.err()}, true
 			cq.unlockAfterAdding()

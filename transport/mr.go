@@ -147,7 +147,7 @@ func (mr *MR) reach(qp *QP, s rdmap.Span) ([]byte, wire.Cause) {
 		return nil, wire.SourceSTag
 	case mr.qp != nil && mr.qp != qp:
 		return nil, wire.SourceStream
-	case mr.access&Access(s.Access) == 0:
+	case mr.access&^qp.denied&Access(s.Access) == 0:
 		return nil, wire.SourceAccess
 	case end < s.Offset:
 		return nil, wire.SourceWrap

@@ -61,13 +61,14 @@ func (qp *QP) newSendWork(wr *SendWR) (*rdmap.Work, error) {
 	if err == nil && (wr.Op != Send || wr.Flags&^Unsignaled != 0) {
 		err = qp.checkSend(wr, w.Size())
 	}
-	if err == nil && wr.Flags&Inline != 0 {
+	if err == nil && wr.Flags&Inline != 0 && wr.Fail == nil {
 		err = w.Inline()
 	}
 	if err != nil {
 		w.Free()
 		return nil, err
 	}
+	w.Failure = failure(wr.Fail)
 	w.ID, w.Unsignaled, w.Fence, w.Solicited = wr.ID, wr.Flags&Unsignaled != 0, wr.Flags&Fence != 0, wr.Flags&Solicited != 0
 	switch wr.Op {
 	case Send:
@@ -103,10 +104,14 @@ func (qp *QP) checkSend(wr *SendWR, n int) error {
 		return invalid("%v is not an operation of a send queue", op)
 	case wr.Flags&^allFlags != 0:
 		return invalid("unknown flags %#x", uint8(wr.Flags))
-	case n > 0 && !kind.HasPayload() && op != Read:
+	case wr.Fail != nil: // it will send nothing
+		return nil
+	case n > 0 && kind.IsAtomic() && n != atomicSize:
+		return invalid("%v takes no buffer, or one of %d bytes", op, atomicSize)
+	case n > 0 && !kind.HasPayload() && !kind.HasResponse():
 		return invalid("%v takes no buffer", op)
-	case wr.Flags&Inline != 0 && op == Read:
-		return invalid("a Read cannot be inline")
+	case wr.Flags&Inline != 0 && (op == Read || n > 0 && kind.IsAtomic()):
+		return invalid("a %v cannot be inline", op)
 	case wr.Flags&Inline != 0 && n > MaxInline:
 		return invalid("%d bytes of inline data; the limit is %d", n, MaxInline)
 	case kind.HasResponse() && qp.core.RefusesReads():
@@ -143,6 +148,16 @@ func (qp *QP) PostRecv(wrs ...RecvWR) error {
 	return err
 }
 
+// FailBuffers is for memory that is about to be freed while posted work may name it. Each
+// request that has yet to use a buffer for which match returns true then fails as if it
+// had been posted with err as its Fail, and that buffer is not touched again. match sees
+// the unused part of a buffer. It runs under the QP's lock, and must not call this package.
+//
+// Of an SRQ's receives it covers the one that the QP has taken. Call [SRQ.FailBuffers] first.
+func (qp *QP) FailBuffers(match func(buf []byte) bool, err error) {
+	qp.locked(func(core *rdmap.Conn) { core.FailBuffers(match, failure(err)) })
+}
+
 // newRecvWork gives add a work request for each of wrs, until one is refused.
 func newRecvWork(wrs []RecvWR, slots *slots, free *rdmap.FreeList, add func(*rdmap.Work)) error {
 	for i := range wrs {
@@ -155,7 +170,7 @@ func newRecvWork(wrs []RecvWR, slots *slots, free *rdmap.FreeList, add func(*rdm
 			w.Free()
 			return &PostError{Index: i, Err: err}
 		}
-		w.ID = wrs[i].ID
+		w.ID, w.Failure = wrs[i].ID, failure(wrs[i].Fail)
 		add(w)
 	}
 	return nil

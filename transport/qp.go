@@ -71,6 +71,8 @@ type QP struct {
 	free     rdmap.FreeList
 	acquired acquisition
 	end      ending
+	denied   Access // see SetAccess
+	silent   bool   // see StopReporting
 
 	// See PostSend.
 	burst          bool   // a post has been written at once, and the peer has sent nothing since
@@ -99,7 +101,7 @@ func (pd *PD) NewQP(config QPConfig) (*QP, error) {
 			cq.hasBusyQP.Store(true)
 		}
 	}
-	qp.core.Init((*host)(qp), rdmap.Config{RecvWait: config.RecvWait, EarlyBytes: config.EarlyBytes, CloseTimeout: config.CloseTimeout})
+	qp.core.Init((*host)(qp), config.core())
 	return qp, nil
 }
 
@@ -142,6 +144,22 @@ func (qp *QP) PD() *PD { return qp.pd }
 
 // Context returns the value given in [QPConfig.Context].
 func (qp *QP) Context() any { return qp.config.Context }
+
+// SetAccess limits what this QP's peer may do, whatever a region allows. A new QP
+// has all rights. Any other access terminates the connection.
+func (qp *QP) SetAccess(access Access) {
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	qp.denied = ^access
+}
+
+// StopReporting drops the QP's completions from now on, failures and its End too. It
+// is for a QP that is being given up, on CQs that others still use.
+func (qp *QP) StopReporting() {
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	qp.silent = true
+}
 
 // State returns the QP's state at this moment.
 func (qp *QP) State() State {

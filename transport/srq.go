@@ -18,8 +18,12 @@ type SRQ struct {
 
 	mu      sync.Mutex // guards the fields below, and each QP's srqWait
 	posted  rdmap.List
+	count   int // of posted
 	free    rdmap.FreeList
 	starved list.List // of *QP: those that wait for a buffer, longest first
+
+	limit int // see OnLow
+	onLow func()
 }
 
 // An srqWait is a QP's place among those that wait for a shared receive.
@@ -42,7 +46,10 @@ func (pd *PD) NewSRQ(depth int) (*SRQ, error) {
 func (srq *SRQ) PostRecv(wrs ...RecvWR) error {
 	srq.mu.Lock()
 	defer srq.mu.Unlock()
-	err := newRecvWork(wrs, &srq.slots, &srq.free, srq.posted.Push)
+	err := newRecvWork(wrs, &srq.slots, &srq.free, func(w *rdmap.Work) {
+		srq.posted.Push(w)
+		srq.count++
+	})
 	for !srq.posted.Empty() && srq.starved.Len() > 0 {
 		qp := srq.starved.Remove(srq.starved.Front()).(*QP)
 		qp.srqWait = srqWait{turn: true}
@@ -51,6 +58,22 @@ func (srq *SRQ) PostRecv(wrs ...RecvWR) error {
 		srq.mu.Lock()
 	}
 	return err
+}
+
+// OnLow has f called once, when a message takes a receive and leaves fewer than limit.
+// It replaces any earlier request, and a limit of 0 only does that. f runs under the
+// engine's locks: it must be quick, and must not call this package.
+func (srq *SRQ) OnLow(limit int, f func()) {
+	srq.mu.Lock()
+	defer srq.mu.Unlock()
+	srq.limit, srq.onLow = limit, f
+}
+
+// FailBuffers is like [QP.FailBuffers], for the receives that no QP has taken.
+func (srq *SRQ) FailBuffers(match func(buf []byte) bool, err error) {
+	srq.mu.Lock()
+	defer srq.mu.Unlock()
+	srq.posted.FailBuffers(match, failure(err))
 }
 
 // take returns the oldest receive, unless other QPs are waiting for it. Otherwise it
@@ -67,6 +90,10 @@ func (srq *SRQ) take(qp *QP) *rdmap.Work {
 	switch {
 	case wait.place != nil:
 	case !srq.posted.Empty() && (turn || srq.starved.Len() == 0):
+		if srq.count--; srq.count < srq.limit {
+			srq.limit = 0
+			srq.onLow()
+		}
 		return srq.posted.Pop()
 	case turn: // another QP was quicker
 		wait.place = srq.starved.PushFront(qp)

@@ -67,8 +67,10 @@ type SendWR struct {
 	Op    Op
 	Flags Flags
 
-	// Buf holds the bytes of a Send or a Write, or takes those of a Read. Bufs
-	// does the same with a list; set one or the other. The list itself is copied.
+	// Buf holds the bytes of a Send or a Write, or takes those of a Read. For an
+	// atomic it is empty, or has eight bytes that take the original word in this host's
+	// byte order. Bufs does the same with a list; set one or the other. The list itself
+	// is copied.
 	Buf  []byte
 	Bufs [][]byte
 
@@ -76,6 +78,11 @@ type SendWR struct {
 	STag      uint32 // what SendInvalidate or LocalInvalidate invalidates
 	Immediate uint64 // the value of Immediate or WriteImmediate
 	Atomic    Atomic // the operands of FetchAdd or CompareSwap
+
+	// Fail, if not nil, makes the request fail as an adapter fails one with a bad local
+	// key. Earlier requests complete as usual. Then this one completes with an error
+	// that matches Fail, and the connection ends with a Terminate.
+	Fail error
 }
 
 // Atomic holds the operands of an atomic operation on a 64-bit word, which is
@@ -101,6 +108,9 @@ type RecvWR struct {
 	// other. The list itself is copied.
 	Buf  []byte
 	Bufs [][]byte
+
+	// Fail is like [SendWR.Fail]. The receive fails when a message reaches it.
+	Fail error
 }
 
 // A Completion reports the end of one work request. Each queue completes in the
@@ -112,7 +122,7 @@ type Completion struct {
 	Op          Op
 	Solicited   bool   // Recv, RecvImmediate: the sender set the flag
 	Invalidated uint32 // Recv: the STag that the message invalidated, or 0
-	Len         int    // the bytes moved
+	Len         int    // the bytes moved; for RecvImmediate see [QPConfig.ReportWriteLen]
 	Immediate   uint64 // RecvImmediate: the value
 	Original    uint64 // FetchAdd, CompareSwap: the word before the operation
 	QP          *QP

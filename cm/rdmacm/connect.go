@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
@@ -32,10 +33,29 @@ func (id *ID) Connect(param *ConnParam) error {
 	if param == nil {
 		param = &ConnParam{ResponderResources: MaxDepth, InitiatorDepth: MaxDepth}
 	}
+	return op.establish(id.params(op.settings, param), op.dial)
+}
+
+// dial connects from the ID's binding. After a refusal it binds the same address
+// again, at growing intervals, for as long as [ID.SetRedial] allows.
+func (op operation) dial(ctx context.Context, p cm.Params) (*cm.Conn, error) {
+	id, end := op.id, time.Now().Add(op.settings.redial)
 	binding, address := locked(id, &id.binding), id.PeerAddr().String()
-	return op.establish(id.params(op.settings, param), func(ctx context.Context, p cm.Params) (*cm.Conn, error) {
-		return binding.Dial(ctx, address, p)
-	})
+	conn, err := binding.Dial(ctx, address, p)
+	for pause := time.Millisecond; errors.Is(err, cmerr.Refused) && time.Now().Before(end); pause *= 2 {
+		select {
+		case <-time.After(min(pause, time.Until(end))):
+		case <-ctx.Done():
+			return nil, err
+		}
+		again, bindErr := id.bind(ctx, binding.Addr(), op.settings)
+		if bindErr != nil {
+			break
+		}
+		conn, err = again.Dial(ctx, address, p)
+		again.Close()
+	}
+	return conn, err
 }
 
 // Accept accepts a request, and ends as [ID.Connect] does. It is called on the

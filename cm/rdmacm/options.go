@@ -13,6 +13,7 @@ type settings struct {
 	reuseAddr bool
 	afOnly    bool
 	timeout   time.Duration
+	redial    time.Duration
 	params    cm.Params
 }
 
@@ -66,6 +67,16 @@ func (id *ID) SetConnectTimeout(d time.Duration) error {
 		return err
 	}
 	return id.set("SetConnectTimeout", beforeHandshake, func(s *settings) { s.timeout = d })
+}
+
+// SetRedial makes [ID.Connect] try again, for up to d, while nothing listens on the
+// peer's port. It is for a client that may be a little ahead of its server. A peer's
+// reject is never retried. It has no counterpart in C.
+func (id *ID) SetRedial(d time.Duration) error {
+	if err := checkTimeout("SetRedial", cmerr.PhaseTCP, d); err != nil {
+		return err
+	}
+	return id.set("SetRedial", beforeTCP, func(s *settings) { s.redial = d })
 }
 
 // SetParams chooses what librdmacm has no call for, such as DeadPeerTimeout,

@@ -1,6 +1,8 @@
 package rdmap
 
 import (
+	"cmp"
+
 	"github.com/warpcm/warpcm/api/cmerr"
 )
 
@@ -222,6 +224,9 @@ func (c *Conn) end(cause *cmerr.Error) {
 	}
 	c.closing.cause = cause
 	c.emit(Event{Kind: Ending})
+	if w := cmp.Or(c.sq.sent.first, c.sq.unsent.first); w != nil {
+		w.Oldest = true
+	}
 	c.flushSends(cause)
 	c.flushReceives(cause)
 	c.responder = responder{}

@@ -63,14 +63,19 @@ const (
 	OK         wire.Cause = 0
 	RegionBusy wire.Cause = 0xfffe // the region's owner is copying it
 	noReceive  wire.Cause = 0xffff // the message has nowhere to go yet
+
+	responsesOwed wire.Cause = 0xfffd // the request is bad, but those before it are to be answered first
 )
 
 // Config holds the settings that transport.QPConfig explains, with the defaults
-// filled in. EarlyBytes is 0 for a connection that holds no messages.
+// filled in. EarlyBytes is 0 for a connection that holds no messages, and BytesPastRead
+// takes its place for one that has WaitForRecv.
 type Config struct {
-	RecvWait     time.Duration
-	EarlyBytes   int
-	CloseTimeout time.Duration
+	RecvWait      time.Duration
+	WaitForRecv   bool
+	EarlyBytes    int
+	BytesPastRead int
+	CloseTimeout  time.Duration
 }
 
 // Terms are the outcome of the handshake, which transport.Handover explains.

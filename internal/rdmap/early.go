@@ -23,6 +23,9 @@ func (c *Conn) mayBuffer() bool {
 	if rq.current != nil {
 		held += rq.current.Len
 	}
+	if held < c.config.BytesPastRead && c.sq.responses.Len() > 0 {
+		return true
+	}
 	// A receive that waits for this very message bounds it too.
 	return held < c.config.EarlyBytes || rq.bufferAll || rq.current != nil && c.nextReceive() != nil
 }
@@ -46,6 +49,8 @@ func (c *Conn) stallExpired() {
 	case c.rx.hungUp || c.tx.err != nil:
 		c.rq.endDeferred = true
 		c.bufferTheRest()
+	case c.config.WaitForRecv:
+		c.startTimer(stallTimer, c.config.RecvWait)
 	default:
 		c.terminate(wire.NoBuffer, c.rx.stalled)
 	}
@@ -63,6 +68,10 @@ func (c *Conn) matchEarly() {
 	rq := &c.rq
 	for !rq.early.Empty() && c.nextReceive() != nil {
 		message, w := rq.early.first, rq.posted.first
+		if w.Failure != nil {
+			c.failReceiveInTurn(w)
+			return
+		}
 		if message.Len > w.data.len {
 			s := message.segment
 			h := wire.Header{Opcode: s.opcode, Last: true, STag: message.STag, MSN: s.msn, Offset: uint64(message.Len) - uint64(s.size)}
@@ -78,6 +87,7 @@ func (c *Conn) matchEarly() {
 			return
 		}
 		w.Op, w.Len, w.Solicited, w.STag, w.Value = message.Op, message.Len, message.Solicited, message.STag, message.Value
+		w.WriteLen = message.WriteLen
 		c.complete(rq.posted.Pop())
 		message.Free()
 	}

@@ -1,6 +1,11 @@
 package rdmap
 
-import "github.com/warpcm/warpcm/internal/wire"
+import (
+	"encoding/binary"
+
+	"github.com/warpcm/warpcm/internal/buffer"
+	"github.com/warpcm/warpcm/internal/wire"
+)
 
 // placeWrite places one segment of the peer's Write. The target of an empty one is
 // not checked (RFC 5041, section 5.2). The region stays acquired through a run of
@@ -11,8 +16,16 @@ func (c *Conn) placeWrite(h *wire.Header, payload []byte) wire.Cause {
 		if verdict != OK {
 			return taggedCause(verdict)
 		}
-		copy(target, payload)
+		if h.Last { // C programs spin on the last byte
+			buffer.CopyLastByteLast(target, payload)
+		} else {
+			copy(target, payload)
+		}
 	}
+	if !c.rx.midWrite {
+		c.rx.writeLen = 0
+	}
+	c.rx.writeLen += uint32(len(payload))
 	if h.Last && (c.rx.midWrite || len(payload) > 0) {
 		c.emit(Event{Kind: messageReceived, Opcode: wire.OpWrite})
 	}
@@ -60,6 +73,9 @@ func (c *Conn) placeResponse(h *wire.Header, payload []byte) wire.Cause {
 	if h.Last && r.got+len(payload) < r.size {
 		return wire.Malformed
 	}
+	if c.failedInTurn(r.work) {
+		return OK
+	}
 	if r.work != nil {
 		r.work.data.scatter(payload)
 	}
@@ -82,8 +98,14 @@ func (c *Conn) acceptAtomicResponse(payload []byte) wire.Cause {
 	if message.ID != r.tag {
 		return wire.Malformed
 	}
-	if r.work != nil {
-		r.work.Value = message.Original
+	if c.failedInTurn(r.work) {
+		return OK
+	}
+	if w := r.work; w != nil {
+		var word [AtomicSize]byte
+		binary.NativeEndian.PutUint64(word[:], message.Original)
+		w.data.scatter(word[:w.data.len])
+		w.Value = message.Original
 	}
 	c.responseArrived()
 	return OK
@@ -100,7 +122,7 @@ func (c *Conn) placeRun(h *wire.Header, size int) {
 	switch h.Opcode {
 	case wire.OpWrite:
 		target, _ := c.host.Acquire(writeSpan(h, size))
-		c.openRun(target[size:], h, size)
+		c.rx.writeLen += uint32(c.openRun(target[size:], h, size))
 	case wire.OpReadResponse:
 		if r := c.sq.nextResponse(); r.work != nil {
 			data := &r.work.data

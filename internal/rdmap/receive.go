@@ -19,11 +19,12 @@ type receiver struct {
 	input    *buffer.Buffer // nil when all is consumed
 	consumed int            // bytes of input that have been split off
 	midWrite bool           // a Write has more segments
+	writeLen uint32         // of the latest Write, until a Send or an Immediate follows it
 	heard    bool           // a valid FPDU has come
 	nopBytes int            // of the input, those that the counters leave out
 
-	// stalled is the segment in input that must wait, for a receive or for its
-	// region. Nothing is read while there is one.
+	// stalled is the segment in input that must wait: for a receive, for its region,
+	// or for our responses to earlier requests. Nothing is read while there is one.
 	stalled []byte
 
 	hungUp bool // the peer sends no more, though the stream may hold some input
@@ -240,8 +241,8 @@ func (c *Conn) act(segment []byte) wire.Cause {
 		verdict = c.dispatch(&h, payload)
 	}
 	switch {
-	case verdict == RegionBusy:
-		return RegionBusy
+	case verdict == RegionBusy, verdict == responsesOwed:
+		return verdict
 	case verdict == noReceive && c.config.RecvWait >= 0:
 		c.beginStall()
 		return noReceive

@@ -113,14 +113,14 @@ func (c *Conn) deliver(h *wire.Header, payload []byte) wire.Cause {
 	if !h.Last {
 		return OK
 	}
-	w := rq.current
-	rq.current, rq.offset = nil, 0
+	w, writeLen := rq.current, c.rx.writeLen
+	rq.current, rq.offset, c.rx.writeLen = nil, 0, 0
 	c.emit(Event{Kind: messageReceived, Opcode: h.Opcode})
 	if w == nil {
 		return OK
 	}
 	if w.Solicited = h.Opcode.Solicited(); immediate {
-		w.Op, w.Value = RecvImmediate, value
+		w.Op, w.Value, w.WriteLen = RecvImmediate, value, writeLen
 	}
 	if !w.early {
 		c.complete(w)
@@ -149,6 +149,10 @@ func (c *Conn) fill(h *wire.Header, payload []byte) wire.Cause {
 	receive := w
 	if w.early && !rq.posted.Empty() {
 		receive = rq.posted.first
+	}
+	if receive.Failure != nil {
+		c.failReceiveInTurn(receive)
+		return OK
 	}
 	if len(payload) > receive.data.len-w.Len {
 		c.overflow(receive, uint64(w.Len)+uint64(len(payload)), append(h.Append(nil), payload...))
@@ -187,17 +191,23 @@ func (c *Conn) overflow(w *Work, n uint64, segment []byte) {
 	if c.closing.cause == nil {
 		err = c.terminateError(wire.TooLong, "%v", err)
 	}
-	if !w.early { // else it is flushed as the current message
+	c.failReceive(w, err, err, wire.TooLong, segment)
+}
+
+// failReceive fails w with its own error, and the connection with err and a Terminate.
+func (c *Conn) failReceive(w *Work, own, err *cmerr.Error, cause wire.Cause, segment []byte) {
+	early := w.early
+	if !early { // else it is flushed as the current message
 		if w == c.rq.current {
 			c.rq.current = nil
 		} else {
 			c.rq.posted.remove(w)
 		}
-		w.Err = err
+		w.Err = own
 		c.complete(w)
 	}
-	c.sendTerminate(err, wire.TooLong, segment)
-	if !w.early {
+	c.sendTerminate(err, cause, segment)
+	if !early {
 		c.dropAfterFailure(err)
 	}
 }

@@ -56,6 +56,10 @@ func (c *Conn) acceptRequest(h *wire.Header, payload []byte) wire.Cause {
 	verdict := causeOf(err)
 	if verdict == OK {
 		verdict = c.authorize(r.source())
+		// The peer then knows which request was bad: its oldest that has no response.
+		if verdict != OK && pending.Len() > 0 && c.tx.err == nil {
+			return responsesOwed
+		}
 	}
 	// An atomic waits only for earlier Reads, which must not see its result.
 	if n := pending.Len(); verdict == OK && h.Opcode == wire.OpAtomicRequest && (n == 0 || pending.At(n-1).performed) {

@@ -70,7 +70,7 @@ func (c *Conn) CancelSend(w *Work, err *cmerr.Error) {
 // postedReadBefore reports whether a posted Read that is ahead of w awaits its response.
 func (sq *sendQueue) postedReadBefore(w *Work) bool {
 	for i := range sq.responses.Len() {
-		if r := sq.responses.At(i).work; r != nil && r.Op == Read && r.Caller == nil {
+		if r := sq.responses.At(i).work; r != nil && (r.Op == Read || r.data.len > 0) && r.Caller == nil {
 			return r.end <= w.end
 		}
 	}
@@ -81,6 +81,7 @@ func (sq *sendQueue) postedReadBefore(w *Work) bool {
 func (sq *sendQueue) next() *Work {
 	switch w := sq.unsent.first; {
 	case w == nil, w.late,
+		w.Failure != nil && !sq.sent.Empty(),
 		w.Fence && sq.responses.Len() > 0,
 		w.Op.HasResponse() && sq.ord > 0 && sq.responses.Len() >= sq.ord: // RFC 5040, section 6.1
 		return nil

@@ -88,6 +88,7 @@ func (c *Conn) Wrote(n int) {
 	}
 	c.emit(Event{Kind: bytesSent, N: int32(n)})
 	c.retire()
+	c.retryStalled() // it may have waited for a response of ours, or now holds up one of the peer's
 	c.advance()
 }
 
@@ -97,6 +98,7 @@ func (c *Conn) OutputFailed(err error) {
 	c.tx.err = c.explain(err)
 	c.tx.dropStaging()
 	c.startTimer(drainTimer, drainTimeout)
+	c.retryStalled()
 	c.advance()
 }
 
@@ -134,6 +136,8 @@ func (c *Conn) stage() {
 // stageRequest stages w, the oldest unsent request, or as much of it as fits.
 func (c *Conn) stageRequest(w *Work) {
 	switch {
+	case c.failedInTurn(w):
+		return
 	case w.Op == Send || w.Op == SendInvalidate: // RFC 5040, section 5.3
 		h := wire.Header{Opcode: wire.OpSend}
 		if w.Op == SendInvalidate {

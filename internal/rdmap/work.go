@@ -58,12 +58,18 @@ type Work struct {
 	Value  uint64
 	Atomic Atomic
 
+	// Failure, if not nil, is what the request fails with when its turn comes.
+	Failure *cmerr.Error
+
 	// Caller is not nil for a call that blocks, and is otherwise the driver's affair.
 	Caller any
 
 	Len     int          // the bytes moved, so far or in all
 	Err     *cmerr.Error // nil on success
 	Flushed bool         // Err is why the connection ended
+	Oldest  bool         // it was first in the send queue when the connection ended
+
+	WriteLen uint32 // of the Write that an Immediate followed
 
 	// Buffered has the bytes of an inline request. It has those of a received message
 	// if the receive has no buffer, or if the message came before a blocking one.
@@ -212,8 +218,11 @@ func (l *List) remove(w *Work) {
 // complete gives w, which is in no list, back to the driver.
 func (c *Conn) complete(w *Work) { c.emit(Event{Kind: Completed, Work: w}) }
 
-// flush completes w, which is in no list, with the reason for the connection's end.
+// flush completes w, which is in no list, with the reason for the connection's end,
+// unless it has an error of its own.
 func (c *Conn) flush(w *Work, cause *cmerr.Error) {
-	w.Err, w.Flushed = cause, true
+	if w.Err == nil {
+		w.Err, w.Flushed = cause, true
+	}
 	c.complete(w)
 }

@@ -1,7 +1,8 @@
 /* The contract between the C libraries and their Go core, libwarpcm-core.so.
  *
  * C allocates each public struct. The core knows an object by that struct's address,
- * and fails with EINVAL for an address that it does not know. */
+ * and fails with EINVAL for an address that it does not know. It never loads a pointer that
+ * a program may have left unset, or filled with a number: Go's runtime would end the process. */
 #ifndef WARPCM_CORE_H
 #define WARPCM_CORE_H
 
@@ -59,7 +60,7 @@ struct warpcm_cm_event {
 
 struct warpcm_cm_callbacks {
 	/* Returns the id for a connection request, or NULL to have it rejected. */
-	struct rdma_cm_id *(*new_request)(struct rdma_cm_id *listener);
+	struct rdma_cm_id *(*new_request)(void);
 	/* listener is NULL except for RDMA_CM_EVENT_CONNECT_REQUEST. */
 	void (*event)(struct rdma_cm_id *id, struct rdma_cm_id *listener, const struct warpcm_cm_event *event);
 };
@@ -69,6 +70,8 @@ struct warpcm_cm_callbacks {
  * call has returned. */
 struct warpcm_core {
 	int (*start)(struct warpcm_settings *settings, struct warpcm_verbs_callbacks *callbacks);
+	/* Does nothing, but like any first call on a thread it has the runtime set that thread up. */
+	void (*attach_thread)(void);
 	/* Closes every connection in order, for a process that is exiting. */
 	int (*finish)(void);
 	int (*close_device)(struct ibv_context *context);
@@ -91,9 +94,9 @@ struct warpcm_core {
 	int (*query_srq)(struct ibv_srq *srq, struct ibv_srq_attr *attr);
 	int (*destroy_srq)(struct ibv_srq *srq);
 
-	int (*create_qp)(struct ibv_qp *qp, struct ibv_qp_init_attr *attr);
+	int (*create_qp)(struct ibv_qp *qp, struct ibv_qp_cap *cap, bool signal_all);
 	int (*modify_qp)(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
-	int (*query_qp)(struct ibv_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr);
+	int (*query_qp)(struct ibv_qp *qp, struct ibv_qp_attr *attr);
 	int (*destroy_qp)(struct ibv_qp *qp);
 
 	int (*post_send)(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);

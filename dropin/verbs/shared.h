@@ -19,6 +19,10 @@ const struct warpcm_settings *warpcm_settings(void);
 int warpcm_fail(const char *call, int error, const char *format, ...) __attribute__((format(printf, 3, 4)));
 #define FAIL(error, ...) warpcm_fail(__func__, error, __VA_ARGS__)
 
+/* Returns size zeroed bytes, or fails the call with ENOMEM and returns NULL. */
+void *warpcm_allocate(const char *call, size_t size);
+#define NEW(type) ((type *)warpcm_allocate(__func__, sizeof(type)))
+
 /* load.c */
 
 /* Loads the core unless this process has one, and returns 0 or an errno. */
@@ -34,10 +38,10 @@ const struct warpcm_core *warpcm_enter(const char *call);
 /* Ends that call, and returns result. It sets errno to a result that is positive. */
 int warpcm_leave(int result);
 /* Makes one call of the core, and gives its result. */
-#define CORE(name, ...)                                                       \
-	__extension__({                                                       \
-		const struct warpcm_core *core_ = warpcm_enter(__func__);     \
-		core_ ? warpcm_leave(core_->name(__VA_ARGS__)) : errno;       \
+#define CORE(name, ...)                                                   \
+	__extension__({                                                   \
+		const struct warpcm_core *core_ = warpcm_enter(__func__); \
+		core_ ? warpcm_leave(core_->name(__VA_ARGS__)) : errno;   \
 	})
 
 /* The one lock of both libraries. It guards the event queues and the lists of objects, and
@@ -59,14 +63,15 @@ TAILQ_HEAD(warpcm_events, warpcm_event);
 
 /* A source is the part of a CQ, QP, SRQ or id that has events. */
 struct warpcm_source {
-	struct warpcm_queue *queue; /* NULL if its events go nowhere */
+	struct warpcm_queue *queue; /* NULL while its events only wait here */
 	struct warpcm_events unread;
+	unsigned unread_count;
 	unsigned unacked; /* events that the program has read and not acknowledged */
 	sem_t *waiter;    /* posted when unacked reaches 0 */
 };
 
 /* Returns a new queue and sets *fd, or returns NULL and sets errno. */
-struct warpcm_queue *warpcm_queue_open(int *fd);
+struct warpcm_queue *warpcm_queue_open(const char *call, int *fd);
 /* Closes the descriptor. Sources that still use the queue get no more events read. */
 void warpcm_queue_close(struct warpcm_queue *queue);
 /* Waits as read(2) does on the descriptor, and returns the oldest event, which is then the
@@ -74,7 +79,8 @@ void warpcm_queue_close(struct warpcm_queue *queue);
 struct warpcm_event *warpcm_queue_take(struct warpcm_queue *queue);
 
 void warpcm_source_init(struct warpcm_source *source, struct warpcm_queue *queue);
-void warpcm_source_push(struct warpcm_source *source, struct warpcm_event *event);
+/* Queues an event. If the source already has limit unread ones, it frees it and returns false. */
+bool warpcm_source_push(struct warpcm_source *source, struct warpcm_event *event, unsigned limit);
 void warpcm_source_ack(struct warpcm_source *source, unsigned count);
 /* Sends the source's unread and later events to another queue, and then waits until those
  * that were read have been acknowledged. */

@@ -1,0 +1,60 @@
+//go:build dropin
+
+// Core is the Go half of the C libraries, built as libwarpcm-core.so. It puts the
+// verbs and rdma_cm objects of a C program on packages transport and rdmacm. core.h
+// is its contract with the C half, and docs/dropin.md is the manual.
+package main
+
+// #include "callbacks.h"
+import "C"
+
+import (
+	"fmt"
+	"os"
+)
+
+func main() {}
+
+// These are set by coreStart, and never change.
+var (
+	settings struct {
+		socket, device       string
+		embedded, iwarp, log bool
+	}
+	verbsCallbacks *C.struct_warpcm_verbs_callbacks
+)
+
+//export coreStart
+func coreStart(s *C.struct_warpcm_settings, callbacks *C.struct_warpcm_verbs_callbacks) C.int {
+	settings.socket, settings.device = C.GoString(s.socket), C.GoString(s.device)
+	settings.embedded, settings.iwarp, settings.log = bool(s.embedded), bool(s.iwarp), bool(s.log)
+	verbsCallbacks = callbacks
+
+	// The runtime opens its poller at first need, and ends the process if it has no
+	// descriptor then. The loader has just made sure of some.
+	r, w, err := os.Pipe()
+	if err == nil {
+		r.Close()
+		w.Close()
+	}
+	return result("loading the core", err)
+}
+
+//export attachThread
+func attachThread() {}
+
+//export coreFinish
+func coreFinish() C.int {
+	if m := openManager.Load(); m != nil {
+		return result("exit", m.Close())
+	}
+	return 0
+}
+
+// logf writes a line if WARPCM_LOG is set.
+func logf(format string, args ...any) {
+	if settings.log {
+		line := fmt.Appendf(nil, format+"\x00", args...)
+		C.call_log(verbsCallbacks, cast[C.char](&line[0]))
+	}
+}

@@ -1,0 +1,204 @@
+//go:build dropin
+
+package main
+
+// #include "callbacks.h"
+import "C"
+
+import (
+	"cmp"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/transport"
+)
+
+// A queuePair is struct ibv_qp. The engine's QP serves one connection, so RESET swaps in a new one.
+type queuePair struct {
+	c              *C.struct_ibv_qp
+	number         uint32
+	caps           C.struct_ibv_qp_cap
+	signalAll      bool
+	pd             *protectionDomain
+	sendCQ, recvCQ *completionQueue
+	srq            *sharedQueue // or nil
+	sq             sendQueue
+	rq             recvQueue
+
+	// These change under mu, and are read without it.
+	engine    atomic.Pointer[transport.QP]
+	lastState atomic.Uint32 // see recorded
+	followsCM atomic.Bool   // it is an id's own, and so is in RTS once it is connected
+	destroyed atomic.Bool
+
+	mu   sync.Mutex // guards attr, and is held while an event is reported
+	attr C.struct_ibv_qp_attr
+}
+
+// QP numbers have 24 bits. The low ones have special meanings.
+const firstQPNumber, lastQPNumber = 0x100, 0xfffffe
+
+// qpNumbers has every QP. It is guarded by ownership.
+var qpNumbers = struct {
+	qps    map[uint32]*queuePair
+	latest uint32
+}{qps: map[uint32]*queuePair{}, latest: lastQPNumber}
+
+// newQPNumber returns the free number that was used longest ago.
+func newQPNumber() uint32 {
+	for n := &qpNumbers.latest; ; {
+		if *n++; *n > lastQPNumber {
+			*n = firstQPNumber
+		}
+		if qpNumbers.qps[*n] == nil {
+			return *n
+		}
+	}
+}
+
+//export createQP
+func createQP(c *C.struct_ibv_qp, caps *C.struct_ibv_qp_cap, signalAll C.bool) C.int {
+	return result("ibv_create_qp", qps.add(c, func() (*queuePair, error) {
+		qp := &queuePair{c: c, caps: *caps, signalAll: bool(signalAll)}
+		if err := cmp.Or(qp.checkCaps(), qp.findParts()); err != nil {
+			return nil, err
+		}
+		if err := qp.newEngine(); err != nil {
+			return nil, err
+		}
+		*caps = qp.caps
+		qp.sq.pd, qp.sq.maxSGE, qp.sq.failBuffers = qp.pd, C.int(caps.max_send_sge), qp.failBuffers
+		qp.rq.pd, qp.rq.maxSGE, qp.rq.failBuffers = qp.pd, C.int(caps.max_recv_sge), qp.failBuffers
+		qp.number = newQPNumber()
+		qpNumbers.qps[qp.number] = qp
+		if qp.countUse(1); qp.srq != nil {
+			qp.srq.qps[qp] = struct{}{}
+		}
+		c.qp_num = C.uint32_t(qp.number)
+		return qp, nil
+	}))
+}
+
+// checkCaps checks the QP's type and sizes, and raises those that are 0.
+func (qp *queuePair) checkCaps() error {
+	caps := &qp.caps
+	switch qp.c.qp_type {
+	case C.IBV_QPT_RC:
+	case C.IBV_QPT_UC, C.IBV_QPT_UD, C.IBV_QPT_RAW_PACKET, C.IBV_QPT_XRC_SEND, C.IBV_QPT_XRC_RECV, C.IBV_QPT_DRIVER:
+		return unsupported("a QP of another type than IBV_QPT_RC")
+	default:
+		return invalid("%d is no type of QP", qp.c.qp_type)
+	}
+	caps.max_send_wr, caps.max_send_sge = max(caps.max_send_wr, 1), max(caps.max_send_sge, 1)
+	caps.max_recv_wr, caps.max_recv_sge = max(caps.max_recv_wr, 1), max(caps.max_recv_sge, 1)
+	if qp.c.srq != nil {
+		caps.max_recv_wr, caps.max_recv_sge = 0, 0
+	}
+	const leastInline = 64 // cards round up too, and programs have come to rely on it
+	caps.max_inline_data = max(caps.max_inline_data, leastInline)
+	return cmp.Or(
+		inRange("max_send_wr", caps.max_send_wr, 0, C.WARPCM_MAX_WR),
+		inRange("max_recv_wr", caps.max_recv_wr, 0, C.WARPCM_MAX_WR),
+		inRange("max_send_sge", caps.max_send_sge, 0, C.WARPCM_MAX_SGE),
+		inRange("max_recv_sge", caps.max_recv_sge, 0, C.WARPCM_MAX_SGE),
+		inRange("max_inline_data", caps.max_inline_data, 0, C.WARPCM_MAX_INLINE),
+	)
+}
+
+func (qp *queuePair) findParts() error {
+	var errs [4]error
+	qp.pd, errs[0] = pds.find(qp.c.pd)
+	qp.sendCQ, errs[1] = cqs.find(qp.c.send_cq)
+	qp.recvCQ, errs[2] = cqs.find(qp.c.recv_cq)
+	if qp.c.srq != nil {
+		qp.srq, errs[3] = srqs.find(qp.c.srq)
+	}
+	if err := cmp.Or(errs[:]...); err != nil {
+		return err
+	}
+	if context := qp.pd.context; qp.sendCQ.context != context || qp.recvCQ.context != context {
+		return invalid("the PD and the CQs come from different calls of ibv_open_device")
+	}
+	return nil
+}
+
+func (qp *queuePair) countUse(n users) {
+	qp.pd.users += n
+	qp.sendCQ.users += n
+	qp.recvCQ.users += n
+}
+
+// newEngine puts the QP in the state RESET. The caller holds qp.mu, unless the QP is new.
+func (qp *queuePair) newEngine() error {
+	config := transport.QPConfig{
+		SendCQ: qp.sendCQ.engine, SendDepth: int(qp.caps.max_send_wr),
+		RecvCQ: qp.recvCQ.engine, RecvDepth: int(qp.caps.max_recv_wr),
+		Context: qp, WaitForRecv: true, ReportWriteLen: true,
+	}
+	if qp.srq != nil {
+		config.SRQ = qp.srq.engine
+	}
+	engine, err := qp.pd.engine.NewQP(config)
+	if err != nil {
+		return err
+	}
+	engine.AfterEnd(func() { qp.reportEnd(engine) })
+	qp.engine.Store(engine)
+	qp.followsCM.Store(false)
+	qp.attr = C.struct_ibv_qp_attr{}
+	qp.record(C.IBV_QPS_RESET)
+	return nil
+}
+
+// reportEnd raises the asynchronous events for a connection that has ended.
+func (qp *queuePair) reportEnd(engine *transport.QP) {
+	err := engine.Err()
+	if e, ok := errors.AsType[*cmerr.Error](err); ok && e.Code != cmerr.Closed {
+		logf("QP %d: %v", qp.number, err)
+	}
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	if qp.destroyed.Load() || qp.engine.Load() != engine {
+		return
+	}
+	if event, ok := eventOf(err); ok {
+		C.call_qp_event(verbsCallbacks, qp.c, event)
+	}
+	if qp.srq != nil {
+		C.call_qp_event(verbsCallbacks, qp.c, C.IBV_EVENT_QP_LAST_WQE_REACHED)
+	}
+}
+
+func (qp *queuePair) failBuffers(match func([]byte) bool, err error) {
+	qp.engine.Load().FailBuffers(match, err)
+}
+
+// retire closes an engine's QP in order, and returns when it is done with the program's
+// buffers. That is at once, unless the send queue has work that the peer is slow to take.
+func retire(engine *transport.QP) {
+	engine.StopReporting()
+	engine.StartClose()
+	<-engine.Done()
+}
+
+//export destroyQP
+func destroyQP(c *C.struct_ibv_qp) C.int {
+	return qps.with("ibv_destroy_qp", c, func(qp *queuePair) error {
+		qp.mu.Lock()
+		qp.destroyed.Store(true)
+		qp.mu.Unlock()
+		retire(qp.engine.Load())
+		_, err := qps.remove(c, func(*queuePair) error {
+			qp.sq.close()
+			qp.rq.close()
+			delete(qpNumbers.qps, qp.number)
+			if qp.countUse(-1); qp.srq != nil {
+				delete(qp.srq.qps, qp)
+			}
+			return nil
+		})
+		return err
+	})
+}

@@ -1,0 +1,138 @@
+/* Queue pairs and shared receive queues. */
+#include <stdlib.h>
+
+#include "verbs.h"
+
+EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+{
+	if (!pd || !qp_init_attr) {
+		FAIL(EINVAL, "an argument is NULL");
+		return NULL;
+	}
+	struct qp *qp = NEW(struct qp);
+	if (!qp)
+		return NULL;
+	qp->ibv = (struct ibv_qp){
+		.context = pd->context,
+		.qp_context = qp_init_attr->qp_context,
+		.pd = pd,
+		.send_cq = qp_init_attr->send_cq,
+		.recv_cq = qp_init_attr->recv_cq,
+		.srq = qp_init_attr->srq,
+		.state = IBV_QPS_RESET,
+		.qp_type = qp_init_attr->qp_type,
+	};
+	qp->signal_all = qp_init_attr->sq_sig_all != 0;
+	if (CORE(create_qp, &qp->ibv, &qp_init_attr->cap, qp->signal_all) != 0) {
+		free(qp);
+		return NULL;
+	}
+	warpcm_source_init(&qp->events, async_queue(pd->context));
+	return &qp->ibv;
+}
+
+EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
+{
+	return attr ? CORE(modify_qp, qp, attr, attr_mask) : FAIL(EINVAL, "attr is NULL");
+}
+
+EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask, struct ibv_qp_init_attr *init_attr)
+{
+	(void)attr_mask; /* it is only a hint */
+	if (!attr || !init_attr)
+		return FAIL(EINVAL, "an argument is NULL");
+
+	int error = CORE(query_qp, qp, attr);
+	if (error)
+		return error;
+	*init_attr = (struct ibv_qp_init_attr){
+		.qp_context = qp->qp_context,
+		.send_cq = qp->send_cq,
+		.recv_cq = qp->recv_cq,
+		.srq = qp->srq,
+		.cap = attr->cap,
+		.qp_type = qp->qp_type,
+		.sq_sig_all = ((struct qp *)qp)->signal_all,
+	};
+	return 0;
+}
+
+EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
+{
+	int error = CORE(destroy_qp, qp);
+
+	if (error)
+		return error;
+	warpcm_source_close(&((struct qp *)qp)->events, free);
+	free(qp);
+	return 0;
+}
+
+EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
+{
+	if (!pd || !srq_init_attr) {
+		FAIL(EINVAL, "an argument is NULL");
+		return NULL;
+	}
+	struct srq *srq = NEW(struct srq);
+	if (!srq)
+		return NULL;
+	srq->ibv = (struct ibv_srq){.context = pd->context, .srq_context = srq_init_attr->srq_context, .pd = pd};
+	if (CORE(create_srq, &srq->ibv, &srq_init_attr->attr) != 0) {
+		free(srq);
+		return NULL;
+	}
+	warpcm_source_init(&srq->events, async_queue(pd->context));
+	return &srq->ibv;
+}
+
+EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
+{
+	return srq_attr ? CORE(modify_srq, srq, srq_attr, srq_attr_mask) : FAIL(EINVAL, "srq_attr is NULL");
+}
+
+EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
+{
+	return srq_attr ? CORE(query_srq, srq, srq_attr) : FAIL(EINVAL, "srq_attr is NULL");
+}
+
+EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
+{
+	int error = CORE(destroy_srq, srq);
+
+	if (error)
+		return error;
+	warpcm_source_close(&((struct srq *)srq)->events, free);
+	free(srq);
+	return 0;
+}
+
+/* In these three, a failure that is not any one request's is the first one's. The core is not
+ * given the program's own bad_wr: Go's collector would read its old value, which may be garbage. */
+
+int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	int error = CORE(post_send, qp, wr, &wr);
+
+	if (error && bad)
+		*bad = wr;
+	return error;
+}
+
+int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	int error = CORE(post_recv, qp, wr, &wr);
+
+	if (error && bad)
+		*bad = wr;
+	return error;
+}
+
+int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	int error = CORE(post_srq_recv, srq, wr, &wr);
+
+	if (error && bad)
+		*bad = wr;
+	return error;
+}

@@ -1,0 +1,88 @@
+/* The environment's settings, and the log that WARPCM_LOG turns on. */
+#include <ctype.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "verbs.h"
+
+enum { MAX_LINE = 1024 };
+
+static struct warpcm_settings settings;
+
+/* Returns a copy, since the program may change its environment. */
+static const char *text(const char *name)
+{
+	const char *value = secure_getenv(name);
+	const char *copy = value ? strdup(value) : NULL;
+
+	return copy ? copy : "";
+}
+
+static bool flag(const char *name)
+{
+	const char *value = secure_getenv(name);
+
+	return value && *value && strcmp(value, "0") != 0;
+}
+
+static void read_settings(void)
+{
+	settings = (struct warpcm_settings){
+		.socket = text("WARPCM_SOCKET"),
+		.device = text("WARPCM_DEV"),
+		.embedded = flag("WARPCM_EMBEDDED"),
+		.iwarp = flag("WARPCM_IWARP"),
+		.log = flag("WARPCM_LOG"),
+	};
+}
+
+EXPORT const struct warpcm_settings *warpcm_settings(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, read_settings);
+	return &settings;
+}
+
+/* One write keeps the line whole, and takes none of stdio's locks. */
+void log_line(const char *line)
+{
+	char out[MAX_LINE] = "warpcm: ";
+	size_t n = strlen(out);
+
+	for (; *line && n < sizeof(out) - 1; line++)
+		out[n++] = (char)(iscntrl((unsigned char)*line) ? ' ' : *line);
+	out[n++] = '\n';
+	begin_section();
+	(void)!write(STDERR_FILENO, out, n);
+	end_section();
+}
+
+EXPORT int warpcm_fail(const char *call, int error, const char *format, ...)
+{
+	if (warpcm_settings()->log) {
+		char line[MAX_LINE];
+		int n = snprintf(line, sizeof(line), "%.64s: ", call);
+		va_list args;
+
+		va_start(args, format);
+		(void)vsnprintf(line + n, sizeof(line) - n, format, args);
+		va_end(args);
+		log_line(line);
+	}
+	errno = error;
+	return error;
+}
+
+EXPORT void *warpcm_allocate(const char *call, size_t size)
+{
+	void *block = calloc(1, size);
+
+	if (!block)
+		warpcm_fail(call, ENOMEM, "out of memory");
+	return block;
+}

@@ -41,7 +41,7 @@ func TestEveryEndHoldsTheStreamForASilentResponder(t *testing.T) {
 		"a cancelled set-up":  {"1m", true, func(c *heldCall) { c.cancel() }},
 		"a half-close":        {"1m", false, func(c *heldCall) { _ = c.stream.CloseSend() }},
 		"a failed operation":  {"1m", false, func(c *heldCall) { _ = c.stream.Send(&pb.OpenRequest{}) }},
-		"a stop":              {"1m", false, func(c *heldCall) { c.signal(syscall.SIGHUP) }},
+		"a stop":              {"1m", false, func(c *heldCall) { c.signal(syscall.SIGTERM) }},
 		"a stop in a set-up":  {"0s", true, func(c *heldCall) { c.signal(syscall.SIGTERM) }},
 		"the stop's time-out": {"0s", false, func(c *heldCall) { c.signal(syscall.SIGTERM) }},
 		"further signals": {"1m", false, func(c *heldCall) {

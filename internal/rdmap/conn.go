@@ -116,7 +116,9 @@ type Conn struct {
 }
 
 // Init makes the zero Conn an unconnected one, which takes work and keeps it.
-func (c *Conn) Init(host Host, config Config) { c.host, c.config = host, config }
+func (c *Conn) Init(host Host, config Config) {
+	c.host, c.config, c.rq.endDeferred = host, config, config.BytesPastRead > 0
+}
 
 // Start connects an unconnected Conn.
 func (c *Conn) Start(t *Terms) {

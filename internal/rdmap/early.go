@@ -23,7 +23,7 @@ func (c *Conn) mayBuffer() bool {
 	if rq.current != nil {
 		held += rq.current.Len
 	}
-	if held < c.config.BytesPastRead && c.sq.responses.Len() > 0 {
+	if held < c.config.BytesPastRead && c.sq.responses.Len() > 0 { // the response may lie behind this message
 		return true
 	}
 	// A receive that waits for this very message bounds it too.

@@ -32,6 +32,7 @@ func TestSimulatorFindsPlantedFaults(t *testing.T) {
 		"a cancelled receive drops bytes":   {"recvqueue.go", "early.Buffered.Append(buf[:w.Len])", "early.Buffered.Append(buf[:w.Len/2])"},
 		"a long Write loses its place":      {"transmit.go", "h.Offset += uint64(w.Len)", "h.Offset += uint64(w.Len / 2)"},
 		"a region stays acquired":           {"receive.go", "c.host.Release()\n\tif c.closing.cause", "if c.closing.cause"},
+		"a failed Read fills its buffer":    {"fail.go", "if w == nil || w.Failure == nil {", "if w == nil || w.Failure == nil || w.awaiting {"},
 		"a close waits for ever":            {"close.go", "c.startTimer(finTimer, c.config.CloseTimeout)\n\treturn writingLast", "return holding"},
 	} {
 		t.Run(name, func(t *testing.T) {

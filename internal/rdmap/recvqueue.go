@@ -21,7 +21,7 @@ type recvQueue struct {
 	opcode  wire.Opcode // its kind, once offset is not 0
 
 	bufferAll   bool // the peer has hung up, and the rest of its messages are held
-	endDeferred bool // and Delivered waits until they have been received
+	endDeferred bool // Delivered waits until the early messages have been received
 	endReported bool
 
 	// failure is why messages were dropped after the connection's end. Receives

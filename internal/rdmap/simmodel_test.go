@@ -30,6 +30,7 @@ type request struct {
 
 	done, failed bool
 	cancelled    bool
+	takenBack    bool // its buffer was, by FailBuffers
 	withdrawn    bool // cancelled before any of it left, so the peer must not see it
 }
 
@@ -49,6 +50,9 @@ func (s *side) complete(w *rdmap.Work) {
 	r.done, r.failed = true, w.Err != nil
 	if w.Err != nil && !r.cancelled && s.calm && !w.Op.IsRecv() {
 		s.failf("request %d failed with nothing in its way: %v", w.ID, w.Err)
+	}
+	if r.takenBack && (w.Err == nil || bytes.Count(r.buf, []byte{poison}) != len(r.buf)) {
+		s.failf("request %d went on with a buffer that was taken back", w.ID)
 	}
 	if w.Op.IsRecv() {
 		s.checkOrder(r, s.receives)
@@ -119,6 +123,9 @@ func (s *side) received(r *request, w *rdmap.Work) {
 			s.failf("receive %d does not hold the peer's next message, which is request %d of its list", w.ID, s.seen-1)
 		}
 		s.checkPlaced(m)
+		if matches && m.op == rdmap.WriteImmediate && int(w.WriteLen) != len(m.want) {
+			s.failf("an Immediate reports a Write of %d bytes, not %d", w.WriteLen, len(m.want))
+		}
 		if matches {
 			s.checkMessage(m)
 			return

@@ -1,7 +1,9 @@
 package rdmap_test
 
 import (
+	"bytes"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
@@ -269,7 +271,7 @@ func (s *side) close() {
 
 // disturb does one of the things that can cost a connection its data.
 func (s *side) disturb() {
-	switch s.random.IntN(12) {
+	switch s.random.IntN(13) {
 	case 0, 1, 2:
 		s.close()
 	case 3:
@@ -292,8 +294,27 @@ func (s *side) disturb() {
 		s.appPaused = s.clock + s.pause()
 	case 10:
 		s.driverPaused = s.clock + s.pause()
+	case 11:
+		s.failBuffer()
 	default:
 		s.linkPaused = s.clock + s.pause()
+	}
+}
+
+// failBuffer takes back the memory of a posted request, which the core must then leave alone.
+func (s *side) failBuffer() {
+	all := slices.Concat(s.sends, s.receives)
+	if len(all) == 0 {
+		return
+	}
+	r := all[s.random.IntN(len(all))]
+	if r.done || r.blocking || len(r.buf) == 0 || r.op == rdmap.Recv && s.usesShared {
+		return
+	}
+	s.core.FailBuffers(func(b []byte) bool { return len(b) > 0 && &b[:cap(b)][cap(b)-1] == &r.buf[len(r.buf)-1] }, errCancelled)
+	if r.takenBack = r.work.Failure != nil; r.takenBack {
+		s.refused = true
+		copy(r.buf, bytes.Repeat([]byte{poison}, len(r.buf)))
 	}
 }
 
@@ -333,6 +354,9 @@ func (s *side) start(passive, crc bool, ird int) {
 		config.EarlyBytes = s.amount()
 	case 1:
 		s.usesShared = true
+	}
+	if config.EarlyBytes == 0 && s.chance(2) {
+		config.WaitForRecv, config.BytesPastRead = true, s.amount()
 	}
 	s.core.Init(&s.host, config)
 

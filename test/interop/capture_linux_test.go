@@ -4,11 +4,23 @@ package interop
 
 import (
 	"bytes"
+	"encoding/binary"
 	"net/netip"
 
 	"github.com/warpcm/warpcm/internal/netlab"
 	"github.com/warpcm/warpcm/test/internal/packet"
 )
+
+// last reports whether an FPDU ends its message.
+func (m message) last() bool { return m.data[2]&0x40 != 0 }
+
+func (m message) payloadSize() int {
+	end := 2 + int(binary.BigEndian.Uint16(m.data))
+	if tagged := m.data[2]&0x80 != 0; tagged {
+		return end - taggedPayload
+	}
+	return end - untaggedPayload
+}
 
 // A stream reassembles one direction of a connection.
 type stream struct {
@@ -41,13 +53,13 @@ func (s *stream) add(seg packet.Segment) (messages [][]byte) {
 	}
 }
 
-// transcribe returns the connection made to a listener, without its nudges,
-// and the number of those.
-func transcribe(frames []netlab.Frame, listener netip.AddrPort) (tr transcript, nudges int) {
+// transcribe returns the one connection that has an end at addr, without its
+// nudges, and the number of those.
+func transcribe(frames []netlab.Frame, addr netip.AddrPort) (tr transcript, nudges int) {
 	streams := map[bool]*stream{true: {}, false: {}}
 	for _, f := range frames {
 		seg := packet.Parse(f.Data)
-		if seg.From != listener && seg.To != listener {
+		if seg.From != addr && seg.To != addr {
 			continue
 		}
 		for _, data := range streams[f.Outgoing].add(seg) {

@@ -22,6 +22,9 @@ import (
 // guest's in 2.
 const tap = "tap0"
 
+// success ends the output of a command in the guest that succeeded.
+const success = "exit status 0\n"
+
 var kernelFault = regexp.MustCompile(`BUG|Oops|Kernel panic`)
 
 // A guest is Linux with siw, running under qemu.
@@ -79,7 +82,6 @@ func clockKHz(t *testing.T) int {
 // start runs a shell command in the guest. The function that it returns waits
 // for the command to succeed, and gives its output.
 func (g *guest) start(t *testing.T, command string) (wait func() string) {
-	const success = "exit status 0\n"
 	shell := g.host.For(t).Dial("192.0.2.2:23")
 	// The standard output comes last, so that no error message lands within a line of it.
 	_, err := fmt.Fprintf(shell, "(%s) </dev/null 2>&1 >/tmp/$$; s=$?; cat /tmp/$$; echo exit status $s; exit\n", command)

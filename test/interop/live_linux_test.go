@@ -116,14 +116,24 @@ func checkLongestFPDU(t *testing.T, tr transcript, size, mtu int) {
 	}
 }
 
-// run carries out an exchange, and checks both sides' results and the wire.
-func (l *lab) run(t *testing.T, e exchange, way, prefix string) (tr transcript, nudges int) {
+// nextSide returns a side whose listener has a new port, in the guest if warpcm is active.
+func (l *lab) nextSide(t *testing.T, active bool, way, prefix string) side {
 	l.port++
 	listener := netip.MustParseAddr(prefix + "1")
-	if e.active {
+	if active {
 		listener = listener.Next()
 	}
-	s := side{l.host.For(t), l.sockets[way], netip.AddrPortFrom(listener, l.port)}
+	return side{l.host.For(t), l.sockets[way], netip.AddrPortFrom(listener, l.port)}
+}
+
+// filler puts the listener's address in place of a command's ADDR and PORT.
+func (s side) filler() *strings.Replacer {
+	return strings.NewReplacer("ADDR", s.addr.Addr().String(), "PORT", strconv.Itoa(int(s.addr.Port())))
+}
+
+// run carries out an exchange, and checks both sides' results and the wire.
+func (l *lab) run(t *testing.T, e exchange, way, prefix string) (tr transcript, nudges int) {
+	s := l.nextSide(t, e.active, way, prefix)
 	t.Cleanup(func() {
 		if t.Failed() {
 			tr, nudges := transcribe(l.frames(t), s.addr)
@@ -132,9 +142,7 @@ func (l *lab) run(t *testing.T, e exchange, way, prefix string) (tr transcript, 
 	})
 
 	var wait func() string
-	startLinux := func() {
-		wait = l.start(t, strings.NewReplacer("ADDR", listener.String(), "PORT", strconv.Itoa(int(l.port))).Replace(e.linux))
-	}
+	startLinux := func() { wait = l.start(t, s.filler().Replace(e.linux)) }
 	if e.active {
 		startLinux()
 		l.awaitListener(t, l.port)
@@ -148,6 +156,12 @@ func (l *lab) run(t *testing.T, e exchange, way, prefix string) (tr transcript, 
 	}
 
 	tr, nudges = transcribe(l.frames(t), s.addr)
+	checkFPDUs(t, tr)
+	return tr, nudges
+}
+
+// checkFPDUs checks that a connection was set up, and that nothing went wrong on it.
+func checkFPDUs(t *testing.T, tr transcript) {
 	if len(tr) < 2 {
 		t.Fatal("the capture lacks the handshake")
 	}
@@ -159,7 +173,6 @@ func (l *lab) run(t *testing.T, e exchange, way, prefix string) (tr transcript, 
 			t.Errorf("FPDU %d has a wrong CRC field", n)
 		}
 	}
-	return tr, nudges
 }
 
 func (l *lab) frames(t *testing.T) []netlab.Frame {

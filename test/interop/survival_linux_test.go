@@ -50,45 +50,54 @@ func TestLinuxSurvivesEarlyEnds(t *testing.T) {
 	labtest.Run(t, func(t *testing.T, self *labtest.Host) {
 		labtest.Build(t, "cmd/cmctl")
 		sockets := map[string]string{"daemon": rig.Daemon(t, self, labtest.Build(t, "cmd/warpcmd"))}
-		r := &responder{guest: boot(t, self, "stock"), addr: netip.MustParseAddrPort(ipv4 + "2:7174")}
-		r.capture = self.Capture(tap)
-		// The server is never killed, since a kernel can fail at that too.
-		out := r.start(t, fmt.Sprintf("rping -s -P -v -S %d -a %v -p %d >/tmp/rping 2>&1 & echo $!", lastPing, r.addr.Addr(), r.addr.Port()))()
-		r.pid, _, _ = strings.Cut(out, "\n")
-		r.awaitListener(t, r.addr.Port())
-		r.timeSetUp(t)
-		timed, _ := r.connections(t)
+		boot(t, self, "stock").startResponder(t).testRoutes(t, sockets, leastEnded, routes)
+	})
+}
 
-		for _, route := range routes {
-			for _, way := range route.ways {
-				for _, m := range route.moments {
-					if !t.Run(fmt.Sprintf("%s/%s/%s", route.name, way, m), func(t *testing.T) {
-						for n := range route.times {
-							share := float64(n+1) / float64(route.times+1)
-							r.endEarly(t, side{self.For(t), sockets[way], r.addr}, route.open, m, share)
-						}
-					}) {
-						t.Fatalf("the end of rping's output:\n%s", r.start(t, "tail -20 /tmp/rping")())
+func (g *guest) startResponder(t *testing.T) *responder {
+	r := &responder{guest: g, addr: netip.MustParseAddrPort(ipv4 + "2:7174"), capture: g.host.For(t).Capture(tap)}
+	// The server is never killed, since a kernel can fail at that too.
+	out := r.start(t, fmt.Sprintf("rping -s -P -v -S %d -a %v -p %d >/tmp/rping 2>&1 & echo $!", lastPing, r.addr.Addr(), r.addr.Port()))()
+	r.pid, _, _ = strings.Cut(out, "\n")
+	r.awaitListener(t, r.addr.Port())
+	r.timeSetUp(t)
+	return r
+}
+
+// testRoutes ends connections by each route, and checks that no fewer than least
+// sent a request. The server must then still answer a ping.
+func (r *responder) testRoutes(t *testing.T, sockets map[string]string, least int, routes []route) {
+	timed, _ := r.connections(t)
+
+	for _, route := range routes {
+		for _, way := range route.ways {
+			for _, m := range route.moments {
+				if !t.Run(fmt.Sprintf("%s/%s/%s", route.name, way, m), func(t *testing.T) {
+					for n := range route.times {
+						share := float64(n+1) / float64(route.times+1)
+						r.endEarly(t, side{r.host.For(t), sockets[way], r.addr}, route.open, m, share)
 					}
+				}) {
+					t.Fatalf("the end of rping's output:\n%s", r.start(t, "tail -20 /tmp/rping")())
 				}
 			}
 		}
+	}
 
-		requests, _ := r.connections(t)
-		requests -= timed
-		t.Logf("%d connections sent a request", requests)
-		if requests < leastEnded {
-			t.Errorf("that is fewer than %d", leastEnded)
+	requests, _ := r.connections(t)
+	requests -= timed
+	t.Logf("%d connections sent a request", requests)
+	if requests < least {
+		t.Errorf("that is fewer than %d", least)
+	}
+	// The second ping pushes the first out of the server's buffer.
+	e := rping(client, lastPing)
+	e.ours(t, side{r.host.For(t), "", r.addr}, nil)
+	labtest.Eventually(t, func() error {
+		if out := r.start(t, "cat /tmp/rping")(); !strings.Contains(out, e.prints[0]+"\n") {
+			return fmt.Errorf("Linux did not print the ping, but:\n%s", out[max(len(out)-2000, 0):])
 		}
-		// The second ping pushes the first out of the server's buffer.
-		e := rping(client, lastPing)
-		e.ours(t, side{self, "", r.addr}, nil)
-		labtest.Eventually(t, func() error {
-			if out := r.start(t, "cat /tmp/rping")(); !strings.Contains(out, e.prints[0]+"\n") {
-				return fmt.Errorf("Linux did not print the ping, but:\n%s", out[max(len(out)-2000, 0):])
-			}
-			return nil
-		})
+		return nil
 	})
 }
 

@@ -54,6 +54,13 @@ func TestPerftestOutput(t *testing.T) {
 	}
 }
 
+func TestPerftestRuns(t *testing.T) {
+	if thing := lacks(latency(load.Perftest, small)); thing != "" {
+		labtest.Unavailable(t, "not installed: %s", thing)
+	}
+	smoke(t, `^dropin/(lat|bw)$`, "-mtu", "1500")
+}
+
 func TestRowsAreLeftOutWithoutTheLibraries(t *testing.T) {
 	dir := t.TempDir()
 	for name, script := range map[string]string{"ib_send_lat": "", "go": "echo .", "make": "echo install a compiler; exit 2"} {

@@ -36,8 +36,8 @@ rdmacm: verbs
 
 # Go's preemption signal, SIGURG, belongs to the program.
 core: check
-	CGO_ENABLED=1 $(GO) build -tags dropin -buildmode=c-shared -ldflags=-X=runtime.godebugDefault=asyncpreemptoff=1 \
-		-o "$(OUT)/libwarpcm-core.so" ./core
+	CGO_ENABLED=1 CGO_CPPFLAGS="$(CPPFLAGS)" $(GO) build -tags dropin -buildmode=c-shared \
+		-ldflags=-X=runtime.godebugDefault=asyncpreemptoff=1 -o "$(OUT)/libwarpcm-core.so" ./core
 	@rm -f "$(OUT)/libwarpcm-core.h"
 
 check:

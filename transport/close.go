@@ -90,6 +90,9 @@ func (qp *QP) Abort(cause error) {
 	}
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
+	if qp.deferred != nil {
+		qp.deferred.over = true
+	}
 	qp.core.Abort(e)
 	if qp.update(); qp.io.closeDue {
 		qp.awaitClosed(context.Background())

@@ -37,6 +37,10 @@ type QPConfig struct {
 	// 0, but the length of the Write that came just before, as in a WriteImmediate.
 	ReportWriteLen bool
 
+	// SendImmediate lets the peer use the flag [WithImmediate]. A receive that such a Send
+	// completes has the operation RecvWithImmediate.
+	SendImmediate bool
+
 	// RecvWait is how long a QP with a RecvCQ stops reading when a message finds
 	// no receive, before it terminates the connection. Zero means 2 s. If it is
 	// negative, any QP terminates at once, as hardware does. If the peer has closed
@@ -100,7 +104,7 @@ func (c *QPConfig) resolve(pd *PD) error {
 
 // core returns the settings of the QP's core.
 func (c *QPConfig) core() rdmap.Config {
-	core := rdmap.Config{RecvWait: c.RecvWait, WaitForRecv: c.WaitForRecv, CloseTimeout: c.CloseTimeout}
+	core := rdmap.Config{RecvWait: c.RecvWait, WaitForRecv: c.WaitForRecv, SendImmediate: c.SendImmediate, CloseTimeout: c.CloseTimeout}
 	switch {
 	case c.RecvCQ == nil && c.RecvWait >= 0:
 		core.EarlyBytes = c.EarlyBytes

@@ -78,6 +78,14 @@ func (cq *CQ) Take(out []Completion) int {
 	return cq.take(out)
 }
 
+// StopSpinning gives the sockets that polling a busy CQ has taken back to the background at
+// once, and not after 1 ms. It is for a caller that will not poll for a while.
+func (cq *CQ) StopSpinning() {
+	if cq.hasBusyQP.Load() {
+		poll.StopSpinning()
+	}
+}
+
 // Wait is like [CQ.Poll], but blocks until there is at least one completion. It
 // fails only when there is none and ctx has ended or the CQ is closed.
 func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
@@ -140,9 +148,7 @@ func (cq *CQ) pollCount() uint32 {
 // [Solicited] message counts. Entries that are already there count, so no
 // wake-up is lost. Closing the CQ closes the channel too.
 func (cq *CQ) Notify(solicitedOnly bool) <-chan struct{} {
-	if cq.hasBusyQP.Load() {
-		poll.StopSpinning()
-	}
+	cq.StopSpinning()
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
 	armed := &cq.notifyAny
@@ -168,9 +174,7 @@ func (cq *CQ) Notify(solicitedOnly bool) <-chan struct{} {
 // request's function is replaced, and a nil f cancels it. f runs under the engine's
 // locks: it must be quick, and must not call this package.
 func (cq *CQ) OnNext(solicitedOnly bool, f func()) {
-	if cq.hasBusyQP.Load() {
-		poll.StopSpinning()
-	}
+	cq.StopSpinning()
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
 	cq.onUrgentOnly = solicitedOnly && (cq.onNext == nil || cq.onUrgentOnly)
@@ -259,7 +263,7 @@ func (c *Completion) places() *slots {
 	switch c.Op {
 	case End:
 		return nil
-	case Recv, RecvImmediate:
+	case Recv, RecvImmediate, RecvWithImmediate:
 		return c.QP.recvSlots
 	default:
 		return &c.QP.sendSlots

@@ -19,6 +19,9 @@ func (qp *QP) publish() {
 		}
 	}
 	events := qp.core.Events()
+	if qp.deferred != nil {
+		events = qp.deferred.filter(qp, events)
+	}
 	for _, e := range events {
 		switch w := e.Work; {
 		case e.Kind != rdmap.Completed:
@@ -63,7 +66,9 @@ func (qp *QP) report(w *rdmap.Work, c *Completion) {
 		c.Len, c.Original = rdmap.AtomicSize, w.Value
 	case w.Op.IsRecv():
 		c.Len, c.Solicited, c.Invalidated, c.Immediate = w.Len, w.Solicited, w.STag, w.Value
-		if w.Op == rdmap.RecvImmediate && w.Caller == nil && qp.config.ReportWriteLen {
+		if w.WithImmediate {
+			c.Op = RecvWithImmediate
+		} else if w.Op == rdmap.RecvImmediate && w.Caller == nil && qp.config.ReportWriteLen {
 			c.Len = int(w.WriteLen)
 		}
 	default:

@@ -47,6 +47,7 @@ func (qp *QP) PostSend(wrs ...SendWR) (err error) {
 	switch {
 	case !qp.burst || polls != qp.polls || size > maxBatched || qp.core.Err() != nil:
 		qp.burst, qp.polls = true, polls
+		qp.io.readable = qp.io.readable || qp.deferred != nil
 		qp.update()
 	case !qp.writeScheduled && !qp.io.running.Load() && qp.hasIO():
 		qp.writeScheduled = true
@@ -68,10 +69,11 @@ func (qp *QP) newSendWork(wr *SendWR) (*rdmap.Work, error) {
 		w.Free()
 		return nil, err
 	}
-	w.Failure = failure(wr.Fail)
+	w.Failure, w.Confirm = failure(wr.Fail), wr.Flags&Confirm != 0
 	w.ID, w.Unsignaled, w.Fence, w.Solicited = wr.ID, wr.Flags&Unsignaled != 0, wr.Flags&Fence != 0, wr.Flags&Solicited != 0
 	switch wr.Op {
 	case Send:
+		w.WithImmediate, w.Value = wr.Flags&WithImmediate != 0, wr.Immediate
 	case SendInvalidate, LocalInvalidate:
 		w.STag = wr.STag
 	default:
@@ -104,6 +106,8 @@ func (qp *QP) checkSend(wr *SendWR, n int) error {
 		return invalid("%v is not an operation of a send queue", op)
 	case wr.Flags&^allFlags != 0:
 		return invalid("unknown flags %#x", uint8(wr.Flags))
+	case wr.Flags&WithImmediate != 0 && op != Send:
+		return invalid("the flag WithImmediate is for a Send, not a %v", op)
 	case wr.Fail != nil: // it will send nothing
 		return nil
 	case n > 0 && kind.IsAtomic() && n != atomicSize:

@@ -1,9 +1,11 @@
 package transport
 
 import (
+	"cmp"
 	"io"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/internal/rdmap"
@@ -71,8 +73,9 @@ type QP struct {
 	free     rdmap.FreeList
 	acquired acquisition
 	end      ending
-	denied   Access // see SetAccess
-	silent   bool   // see StopReporting
+	deferred *deferredEnd // or nil
+	denied   Access       // see SetAccess
+	silent   bool         // see StopReporting
 
 	// See PostSend.
 	burst          bool   // a post has been written at once, and the peer has sent nothing since
@@ -153,6 +156,12 @@ func (qp *QP) SetAccess(access Access) {
 	qp.denied = ^access
 }
 
+// SetRecvWait replaces [QPConfig.RecvWait] with d, and turns [QPConfig.WaitForRecv]'s unlimited
+// wait off. It is for a limit that the peer names at set-up.
+func (qp *QP) SetRecvWait(d time.Duration) {
+	qp.locked(func(core *rdmap.Conn) { core.SetRecvWait(cmp.Or(d, defaultRecvWait)) })
+}
+
 // StopReporting drops the QP's completions from now on, failures and its End too. It
 // is for a QP that is being given up, on CQs that others still use.
 func (qp *QP) StopReporting() {
@@ -166,7 +175,7 @@ func (qp *QP) State() State {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
 	switch {
-	case qp.core.Err() != nil:
+	case qp.core.Err() != nil && !qp.endIsDeferred():
 		return Ended
 	case qp.core.Closing():
 		return Closing

@@ -23,14 +23,15 @@ const (
 	CompareSwap     = Op(rdmap.CompareSwap)     // replace the 64-bit word at Remote if it matches
 	LocalInvalidate = Op(rdmap.LocalInvalidate) // invalidate one of our own STags, in queue order
 
-	Recv          = Op(rdmap.Recv)          // in completions only: a Send arrived
-	RecvImmediate = Op(rdmap.RecvImmediate) // in completions only: an Immediate arrived
-	End           = RecvImmediate + 1       // in completions only: the QP ended; see [QPConfig.ReportEnd]
+	Recv              = Op(rdmap.Recv)          // in completions only: a Send arrived
+	RecvImmediate     = Op(rdmap.RecvImmediate) // in completions only: an Immediate arrived
+	End               = RecvImmediate + 1       // in completions only: the QP ended; see [QPConfig.ReportEnd]
+	RecvWithImmediate = End + 1                 // in completions only: a Send arrived that has the flag WithImmediate
 )
 
 var opNames = [...]string{
 	"Send", "SendInvalidate", "Write", "WriteImmediate", "Immediate", "Read",
-	"FetchAdd", "CompareSwap", "LocalInvalidate", "Recv", "RecvImmediate", "End",
+	"FetchAdd", "CompareSwap", "LocalInvalidate", "Recv", "RecvImmediate", "End", "RecvWithImmediate",
 }
 
 // String returns the name of the constant.
@@ -51,7 +52,19 @@ const (
 	Fence                        // start only when all earlier Reads and atomics have completed
 	Solicited                    // mark a Send or an Immediate for the peer's [CQ.Notify]
 
-	allFlags = Unsignaled | Inline | Fence | Solicited
+	// Confirm makes a Send, a Write or an Immediate complete only when the peer has acted on it, so
+	// that a refusal fails the request itself. The engine asks with a zero-length Read, which counts
+	// against the ORD and serves many requests. With an ORD of 0 the flag has no effect. A peer's
+	// orderly close, once its TCP has every byte, counts as confirmation. As with a Read, a reply
+	// to this or a later message may be received before the completion.
+	Confirm
+
+	// WithImmediate makes a Send carry the low 32 bits of Immediate. That is an extension of warpcm's.
+	// The first such request asks the peer, with a zero-length Read. Unless the peer's QP has
+	// [QPConfig.SendImmediate], the request then fails in its turn, unsent, as with [SendWR.Fail].
+	WithImmediate
+
+	allFlags = Unsignaled | Inline | Fence | Solicited | Confirm | WithImmediate
 )
 
 // Limits on one work request. Its size is bounded by the protocol, at one byte
@@ -76,7 +89,7 @@ type SendWR struct {
 
 	Remote    Remote // the target of a Write, Read or atomic; at least as long as the operation
 	STag      uint32 // what SendInvalidate or LocalInvalidate invalidates
-	Immediate uint64 // the value of Immediate or WriteImmediate
+	Immediate uint64 // the value of Immediate, WriteImmediate, or a Send WithImmediate
 	Atomic    Atomic // the operands of FetchAdd or CompareSwap
 
 	// Fail, if not nil, makes the request fail as an adapter fails one with a bad local
@@ -123,7 +136,7 @@ type Completion struct {
 	Solicited   bool   // Recv, RecvImmediate: the sender set the flag
 	Invalidated uint32 // Recv: the STag that the message invalidated, or 0
 	Len         int    // the bytes moved; for RecvImmediate see [QPConfig.ReportWriteLen]
-	Immediate   uint64 // RecvImmediate: the value
+	Immediate   uint64 // RecvImmediate, RecvWithImmediate: the value
 	Original    uint64 // FetchAdd, CompareSwap: the word before the operation
 	QP          *QP
 	Err         error // nil on success; for End, what [QP.Err] returns

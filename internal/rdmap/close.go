@@ -274,6 +274,9 @@ func (c *Conn) endBroken(cause *cmerr.Error) state {
 func (c *Conn) endWithPeer(cause *cmerr.Error) state {
 	if delivered, _ := c.dataAcked(); !delivered {
 		c.lose(cause)
+	} else if c.closing.cause == nil { // a peer that closes answers no more Reads, and it has refused nothing
+		c.sq.confirm.given = c.tx.written
+		c.retire()
 	}
 	c.end(cause)
 	return c.closeStream(abrupt)

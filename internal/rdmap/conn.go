@@ -75,6 +75,7 @@ type Config struct {
 	WaitForRecv   bool
 	EarlyBytes    int
 	BytesPastRead int
+	SendImmediate bool
 	CloseTimeout  time.Duration
 }
 
@@ -134,6 +135,13 @@ func (c *Conn) Start(t *Terms) {
 
 // MULPDU returns the largest segment that the Conn would send now.
 func (c *Conn) MULPDU() int { return wire.MULPDU(c.host.MSS(), c.tx.Markers) }
+
+// SetRecvWait bounds the wait for a receive, whatever WaitForRecv was.
+func (c *Conn) SetRecvWait(d time.Duration) {
+	c.config.RecvWait, c.config.WaitForRecv = d, false
+	c.stopTimer(stallTimer)
+	c.receivesChanged()
+}
 
 // Resume goes on with what had to wait for a receive or a busy region.
 func (c *Conn) Resume() {

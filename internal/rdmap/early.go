@@ -87,7 +87,7 @@ func (c *Conn) matchEarly() {
 			return
 		}
 		w.Op, w.Len, w.Solicited, w.STag, w.Value = message.Op, message.Len, message.Solicited, message.STag, message.Value
-		w.WriteLen = message.WriteLen
+		w.WriteLen, w.WithImmediate = message.WriteLen, message.WithImmediate
 		c.complete(rq.posted.Pop())
 		message.Free()
 	}

@@ -31,6 +31,11 @@ func (tx *transmitter) fit(mss int) {
 	}
 }
 
+// position returns the place in the stream behind all that is staged.
+func (tx *transmitter) position() uint64 {
+	return tx.written + uint64(len(tx.staging.Bytes())-tx.batch.Written)
+}
+
 func (tx *transmitter) full() bool { return len(tx.staging.B) > tx.limit }
 
 func (tx *transmitter) dropStaging() {

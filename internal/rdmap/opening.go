@@ -102,9 +102,7 @@ func (c *Conn) openingDue() bool {
 
 func (c *Conn) stageOpening() {
 	if c.opening.probeDue {
-		r := wire.ReadRequest{SinkSTag: emptySTag, SourceSTag: emptySTag}
-		c.stageSmall(&wire.Header{Opcode: wire.OpReadRequest}, r.Append(make([]byte, 0, wire.ReadRequestLen)))
-		c.expectResponse(response{op: Read})
+		c.stageEmptyRead(0, response{})
 	} else {
 		c.stageSmall(&wire.Header{Opcode: wire.OpWrite, STag: emptySTag}, nil)
 	}

@@ -21,6 +21,8 @@ func (c *Conn) placeWrite(h *wire.Header, payload []byte) wire.Cause {
 		} else {
 			copy(target, payload)
 		}
+	} else {
+		c.rx.noteImmediate(h)
 	}
 	if !c.rx.midWrite {
 		c.rx.writeLen = 0
@@ -80,6 +82,9 @@ func (c *Conn) placeResponse(h *wire.Header, payload []byte) wire.Cause {
 		r.work.data.scatter(payload)
 	}
 	if r.got += len(payload); h.Last {
+		if r.query {
+			c.sq.noteAnswer(h)
+		}
 		c.responseArrived()
 	}
 	return OK

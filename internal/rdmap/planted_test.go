@@ -26,13 +26,14 @@ func TestSimulatorFindsPlantedFaults(t *testing.T) {
 		"the stream ends without a hold":    {"opening.go", "if !o.unconfirmed {", "if true {"},
 		"a Read completes when it is sent":  {"sendqueue.go", "w != nil && !w.awaiting &&", "w != nil &&"},
 		"a Send completes after its answer": {"transmit.go", "N: int32(n)})\n\tc.retire()", "N: int32(n)})"},
-		"the ORD is exceeded":               {"sendqueue.go", "sq.responses.Len() >= sq.ord:", "sq.responses.Len() > sq.ord:"},
+		"the ORD is exceeded":               {"sendqueue.go", "sq.responses.Len() >= sq.ord }", "sq.responses.Len() > sq.ord }"},
 		"a cancelled Read fills its buffer": {"sendqueue.go", "w.Err = err\n\t\tsq.responses.At(w.ordinal - sq.answered).work = nil", "w.Err = err"},
 		"a cancelled Send frees a Read":     {"sendqueue.go", "case sq.postedReadBefore(w):", "case false:"},
 		"a cancelled receive drops bytes":   {"recvqueue.go", "early.Buffered.Append(buf[:w.Len])", "early.Buffered.Append(buf[:w.Len/2])"},
 		"a long Write loses its place":      {"transmit.go", "h.Offset += uint64(w.Len)", "h.Offset += uint64(w.Len / 2)"},
 		"a region stays acquired":           {"receive.go", "c.host.Release()\n\tif c.closing.cause", "if c.closing.cause"},
 		"a failed Read fills its buffer":    {"fail.go", "if w == nil || w.Failure == nil {", "if w == nil || w.Failure == nil || w.awaiting {"},
+		"a Write is confirmed unseen":       {"confirm.go", "return w.Confirm && w.end > sq.confirm.given", "return w.Confirm && w.end > sq.confirm.asked"},
 		"a close waits for ever":            {"close.go", "c.startTimer(finTimer, c.config.CloseTimeout)\n\treturn writingLast", "return holding"},
 	} {
 		t.Run(name, func(t *testing.T) {

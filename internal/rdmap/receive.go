@@ -23,6 +23,10 @@ type receiver struct {
 	heard    bool           // a valid FPDU has come
 	nopBytes int            // of the input, those that the counters leave out
 
+	takesImmediates bool // the peer has been told that it may send them with Sends
+	hasImmediate    bool // for the next Send
+	immediate       uint32
+
 	// stalled is the segment in input that must wait: for a receive, for its region,
 	// or for our responses to earlier requests. Nothing is read while there is one.
 	stalled []byte

@@ -113,14 +113,16 @@ func (c *Conn) deliver(h *wire.Header, payload []byte) wire.Cause {
 	if !h.Last {
 		return OK
 	}
-	w, writeLen := rq.current, c.rx.writeLen
-	rq.current, rq.offset, c.rx.writeLen = nil, 0, 0
+	w, writeLen, withImmediate := rq.current, c.rx.writeLen, c.rx.hasImmediate
+	rq.current, rq.offset, c.rx.writeLen, c.rx.hasImmediate = nil, 0, 0, false
 	c.emit(Event{Kind: messageReceived, Opcode: h.Opcode})
 	if w == nil {
 		return OK
 	}
 	if w.Solicited = h.Opcode.Solicited(); immediate {
 		w.Op, w.Value, w.WriteLen = RecvImmediate, value, writeLen
+	} else if withImmediate {
+		w.WithImmediate, w.Value = true, uint64(c.rx.immediate)
 	}
 	if !w.early {
 		c.complete(w)

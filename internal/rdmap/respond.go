@@ -127,6 +127,7 @@ func (c *Conn) stageResponse() {
 func (c *Conn) stageReadResponse(r *request) (done bool, verdict wire.Cause) {
 	h := wire.Header{Opcode: wire.OpReadResponse, STag: r.read.SinkSTag, Offset: r.read.SinkOffset}
 	if r.read.Size == 0 {
+		c.answerQuery(&r.read, &h)
 		c.stageSmall(&h, nil)
 		return true, OK
 	}

@@ -15,16 +15,21 @@ type sendQueue struct {
 	responses fifo.Queue[response] // that are due, oldest first; at most ord
 	answered  int                  // how many have come so far
 	ord       int
+
+	confirm    confirmation
+	immediates agreement
 }
 
 // A response is what a Read or an atomic of ours is waiting for.
 type response struct {
-	work *Work // nil if the response is to be discarded
-	op   Op
-	nop  bool   // it answers the handshake's Read nop
-	tag  uint32 // a Read's sink STag, or an atomic's identifier
-	size int
-	got  int // bytes so far
+	work  *Work // nil if the response is to be discarded
+	op    Op
+	nop   bool   // it answers the handshake's Read nop
+	query bool   // it says whether the peer takes a Send with Immediate
+	after uint64 // the position of its request in the stream
+	tag   uint32 // a Read's sink STag, or an atomic's identifier
+	size  int
+	got   int // bytes so far
 }
 
 // PostSend adds w to the send queue.
@@ -57,6 +62,8 @@ func (c *Conn) CancelSend(w *Work, err *cmerr.Error) {
 		sq.responses.At(w.ordinal - sq.answered).work = nil
 	case !staged || w.Op == Barrier || c.tx.err != nil:
 		w.Err = err
+	case sq.unconfirmed(w):
+		w.Err = cmerr.Wrap(err, cmerr.PhaseData, "the request has left, but the peer has not confirmed it")
 	case sq.postedReadBefore(w): // success would tell the caller that the Read's buffer is free
 		w.Err = cmerr.Wrap(err, cmerr.PhaseData, "the request has left, but an earlier Read has not completed")
 	default:
@@ -83,12 +90,16 @@ func (sq *sendQueue) next() *Work {
 	case w == nil, w.late,
 		w.Failure != nil && !sq.sent.Empty(),
 		w.Fence && sq.responses.Len() > 0,
-		w.Op.HasResponse() && sq.ord > 0 && sq.responses.Len() >= sq.ord: // RFC 5040, section 6.1
+		sq.holdsMessage(w), sq.holdsImmediate(w),
+		w.Op.HasResponse() && sq.atORD():
 		return nil
 	default:
 		return w
 	}
 }
+
+// atORD reports whether another Read or atomic has to wait (RFC 5040, section 6.1).
+func (sq *sendQueue) atORD() bool { return sq.ord > 0 && sq.responses.Len() >= sq.ord }
 
 // finished reports whether all that was posted before Close has completed.
 func (sq *sendQueue) finished() bool {
@@ -99,6 +110,8 @@ func (c *Conn) expectResponse(r response) {
 	if w := r.work; w != nil {
 		w.awaiting, w.ordinal = true, c.sq.answered+c.sq.responses.Len()
 	}
+	r.after = c.tx.position()
+	c.sq.confirm.asked = r.after
 	c.sq.responses.Push(r)
 	c.opening.requested = true
 }
@@ -114,15 +127,16 @@ func (sq *sendQueue) nextResponse() *response {
 // responseArrived notes that the next response is whole.
 func (c *Conn) responseArrived() {
 	c.sq.answered++
-	if w := c.sq.responses.Pop().work; w != nil {
-		w.awaiting = false
-		c.retire()
+	r := c.sq.responses.Pop()
+	if c.sq.confirm.given = r.after; r.work != nil {
+		r.work.awaiting = false
 	}
+	c.retire()
 }
 
 // retire completes the requests that are written and answered.
 func (c *Conn) retire() {
-	for w := c.sq.sent.first; w != nil && !w.awaiting && w.end <= c.tx.written; w = c.sq.sent.first {
+	for w := c.sq.sent.first; w != nil && !w.awaiting && w.end <= c.tx.written && !c.sq.unconfirmed(w); w = c.sq.sent.first {
 		w.Len = w.data.len
 		c.complete(c.sq.sent.Pop())
 	}

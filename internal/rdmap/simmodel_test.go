@@ -21,12 +21,13 @@ type request struct {
 	blocking bool
 	late     bool // posted after the close began
 
-	buf, want []byte // its memory; what it carries, or a Read must find
-	offset    int    // of a Write
-	stag      uint32 // that it invalidates
-	value     uint64
-	solicited bool
-	answers   *request // the last of the peer's messages that had been received at its post
+	buf, want     []byte // its memory; what it carries, or a Read must find
+	offset        int    // of a Write
+	stag          uint32 // that it invalidates
+	value         uint64
+	solicited     bool
+	withImmediate bool
+	answers       *request // the last of the peer's messages that had been received at its post
 
 	done, failed bool
 	cancelled    bool
@@ -77,6 +78,9 @@ func (s *side) checkOrder(r *request, queue []*request) {
 }
 
 func (s *side) sent(r *request, w *rdmap.Work) {
+	if w.Confirm && !r.failed && !s.socket.finCame {
+		s.peer.checkPlaced(r)
+	}
 	switch {
 	case r.failed:
 	case r.isMessage():
@@ -138,7 +142,8 @@ func (r *request) matches(w *rdmap.Work, got []byte) bool {
 	if r.op == rdmap.Immediate || r.op == rdmap.WriteImmediate {
 		return w.Op == rdmap.RecvImmediate && w.Value == r.value && w.Solicited == r.solicited
 	}
-	return w.Op == rdmap.Recv && bytes.Equal(got, r.want) && w.STag == r.stag && w.Solicited == r.solicited
+	return w.Op == rdmap.Recv && bytes.Equal(got, r.want) && w.STag == r.stag && w.Solicited == r.solicited &&
+		w.WithImmediate == r.withImmediate && (!r.withImmediate || w.Value == r.value)
 }
 
 func (s *side) checkPlaced(m *request) {
@@ -154,8 +159,8 @@ func (s *side) checkMessage(m *request) {
 		s.failf("STag %#x is still valid after its SendInvalidate", m.stag)
 	}
 	// Only the order of the queue may keep a request from completing before its answer.
-	if asked := m.answers; asked != nil && !asked.done && !slices.ContainsFunc(s.sends[:slices.Index(s.sends, asked)],
-		func(r *request) bool { return !r.done && r.op.HasResponse() }) {
+	if asked := m.answers; asked != nil && !asked.done && !asked.work.Confirm && !slices.ContainsFunc(s.sends[:slices.Index(s.sends, asked)],
+		func(r *request) bool { return !r.done && (r.op.HasResponse() || r.work.Confirm) }) {
 		s.failf("an answer was received before request %d completed", asked.work.ID)
 	}
 }

@@ -199,7 +199,11 @@ func (s *side) post(op rdmap.Op) {
 		r.value, r.solicited = w.ID, s.chance(2)
 		w.Value, w.Solicited = r.value, r.solicited
 	}
+	w.Confirm = s.chance(4)
 	switch op {
+	case rdmap.Send:
+		w.WithImmediate = s.ord > 0 && s.chance(3)
+		r.withImmediate = w.WithImmediate
 	case rdmap.SendInvalidate:
 		r.stag, w.STag = s.spare, s.spare
 		s.peer.regions[s.spare] = region{}
@@ -348,7 +352,7 @@ func (s *side) start(passive, crc bool, ird int) {
 		sinkSTag:    {s.sink, rdmap.RemoteRead | rdmap.RemoteWrite},
 		counterSTag: {make([]byte, 8), rdmap.RemoteAtomic},
 	}
-	config := rdmap.Config{RecvWait: 2 * time.Second, CloseTimeout: 5 * time.Second}
+	config := rdmap.Config{RecvWait: 2 * time.Second, SendImmediate: true, CloseTimeout: 5 * time.Second}
 	switch s.random.IntN(3) {
 	case 0:
 		config.EarlyBytes = s.amount()

@@ -57,7 +57,7 @@ func (c *Conn) HasOutput() bool {
 // messageDue reports whether a request or a response can be staged now.
 func (c *Conn) messageDue() bool {
 	return c.closing.state <= finishing && !c.opening.mustNotSend && !c.tx.regionBusy &&
-		(c.sq.next() != nil || c.responder.requests.Len() > 0)
+		(c.sq.next() != nil || c.responder.requests.Len() > 0 || c.confirmDue())
 }
 
 // Output returns the FPDUs that are to be written next, which may be none. If it
@@ -121,7 +121,13 @@ func (c *Conn) stage() {
 	if c.openingDue() {
 		c.stageOpening()
 	}
+	overdue := c.sq.confirm.wanted > c.sq.confirm.asked // since an earlier batch
 	for !tx.full() && c.messageDue() {
+		if c.confirmDue() && (overdue || c.sq.next() == nil) {
+			overdue = false
+			c.stageEmptyRead(0, response{})
+			continue
+		}
 		if !tx.midMessage {
 			tx.responding = c.responder.requests.Len() > 0 && (c.sq.next() == nil || !tx.responding)
 		}
@@ -137,6 +143,9 @@ func (c *Conn) stage() {
 func (c *Conn) stageRequest(w *Work) {
 	switch {
 	case c.failedInTurn(w):
+		return
+	case w.WithImmediate && !w.wrote:
+		c.stageImmediate(w)
 		return
 	case w.Op == Send || w.Op == SendInvalidate: // RFC 5040, section 5.3
 		h := wire.Header{Opcode: wire.OpSend}
@@ -176,8 +185,11 @@ func (c *Conn) stageRequest(w *Work) {
 	case w.Op == LocalInvalidate:
 		c.host.Invalidate(w.STag, false)
 	}
-	if w.end = c.tx.written + uint64(len(c.tx.staging.B)); w.carriesData() {
+	if w.end = c.tx.position(); w.carriesData() {
 		c.tx.dataEnd = w.end
+	}
+	if w.Confirm = w.Confirm && w.Op <= Immediate && c.sq.ord > 0; w.Confirm {
+		c.sq.confirm.wanted = w.end
 	}
 	c.sq.sent.Push(c.sq.unsent.Pop())
 }

@@ -44,11 +44,13 @@ func (op Op) IsRecv() bool { return op == Recv || op == RecvImmediate }
 // A Work is one work request and, once it is complete, its result. Between the
 // post and the Completed event it belongs to the Conn.
 type Work struct {
-	ID         uint64
-	Op         Op
-	Unsignaled bool // for the driver
-	Fence      bool
-	Solicited  bool // in a receive, part of the result
+	ID            uint64
+	Op            Op
+	Unsignaled    bool // for the driver
+	Fence         bool
+	Confirm       bool // it completes only when the peer has acted on it
+	WithImmediate bool // a Send, or in a result the Send received, has 32 bits in Value
+	Solicited     bool // in a receive, part of the result
 
 	// STag and Offset name the peer's memory. STag is also what an invalidation
 	// revokes and, in the result of a receive, what was revoked.
@@ -81,7 +83,7 @@ type Work struct {
 	early   bool // not a request, but a message that came before its receive
 
 	late     bool   // posted after Close, and never to be sent
-	wrote    bool   // the Write of a WriteImmediate is staged
+	wrote    bool   // the Write that comes first in a WriteImmediate, or in a Send WithImmediate, is staged
 	awaiting bool   // its response is due
 	ordinal  int    // of that response, counting from the start of the connection
 	end      uint64 // the stream position behind its last FPDU

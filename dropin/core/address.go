@@ -25,14 +25,21 @@ func parseAddress(sa *C.struct_sockaddr) (netip.AddrPort, error) {
 	}
 	in := cast[syscall.RawSockaddrInet6](sa)
 	addr := netip.AddrFrom16(in.Addr).Unmap()
-	if in.Scope_id != 0 && addr.IsLinkLocalUnicast() {
-		port, err := net.InterfaceByIndex(int(in.Scope_id))
-		if err != nil {
-			return netip.AddrPort{}, refuse(syscall.ENODEV, "the scope %d of %v is no port of this host", in.Scope_id, addr)
-		}
-		addr = addr.WithZone(port.Name)
+	err := addZone(&addr, in.Scope_id)
+	return netip.AddrPortFrom(addr, swapPort(in.Port)), err
+}
+
+// addZone names the port of a link-local IPv6 address, if its index is known.
+func addZone(addr *netip.Addr, index uint32) error {
+	if index == 0 || !addr.Is6() || !addr.IsLinkLocalUnicast() {
+		return nil
 	}
-	return netip.AddrPortFrom(addr, swapPort(in.Port)), nil
+	port, err := net.InterfaceByIndex(int(index))
+	if err != nil {
+		return refuse(syscall.ENODEV, "the scope %d of %v is no port of this host", index, addr)
+	}
+	*addr = addr.WithZone(port.Name)
+	return nil
 }
 
 // storeAddress is the reverse of parseAddress.

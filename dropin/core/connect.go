@@ -16,7 +16,7 @@ import (
 // A setUp is what an id was given at rdma_connect or rdma_accept.
 type setUp struct {
 	active bool
-	qp     *queuePair // the id's own, from rdma_create_qp; nil if the program moves its QP itself
+	qp     *queuePair // nil if the program moves its QP itself, which on iWARP it never does
 	engine *transport.QP
 }
 
@@ -51,7 +51,7 @@ func (id *cmID) begin(active bool, c *C.struct_rdma_conn_param, defaults rdmacm.
 		return err
 	}
 	if qp != nil {
-		if param.QP = qp.engine.Load(); param.QP.State() != transport.Unconnected {
+		if param.QP = qp.engine.Load(); param.QP.State() != transport.Unconnected || qp.direct.Load() != nil {
 			return invalid("QP %d has been connected or has failed: move it to RESET first", qp.number)
 		}
 	}
@@ -61,7 +61,7 @@ func (id *cmID) begin(active bool, c *C.struct_rdma_conn_param, defaults rdmacm.
 	if err := start(&param); err != nil {
 		return err
 	}
-	if id.setUp = (setUp{active: active}); id.c.qp != nil {
+	if id.setUp = (setUp{active: active}); qp != nil && (id.c.qp != nil || settings.iwarp) {
 		id.setUp.qp, id.setUp.engine = qp, param.QP
 		qp.followCM(&param, active)
 	}
@@ -89,9 +89,7 @@ func (id *cmID) queuePair(number uint32) (*queuePair, error) {
 	if id.c.qp != nil {
 		return qps.find(id.c.qp)
 	}
-	ownership.Lock()
-	defer ownership.Unlock()
-	return qpNumbers.qps[number], nil
+	return qpByNumber(number), nil
 }
 
 // followCM makes the moves that librdmacm makes for an id's own QP. A passive side may

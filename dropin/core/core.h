@@ -35,6 +35,9 @@ struct warpcm_settings {
 	bool embedded;      /* WARPCM_EMBEDDED: use no daemon */
 	bool iwarp;         /* WARPCM_IWARP: show the device as iWARP, not RoCE */
 	bool log;           /* WARPCM_LOG */
+	bool confirm_sends; /* WARPCM_CONFIRM_SENDS: a Send completes only when the peer has received it */
+	/* WARPCM_TCP_PORTS: the ports that QP numbers stand for. Both are 0 for any, and -1 if it is not valid. */
+	int low_port, high_port;
 };
 
 /* The core calls these on any thread. They neither wait nor call the core. */
@@ -43,6 +46,12 @@ struct warpcm_verbs_callbacks {
 	void (*cq_event)(struct ibv_cq *cq);
 	void (*qp_event)(struct ibv_qp *qp, enum ibv_event_type type);
 	void (*srq_event)(struct ibv_srq *srq, enum ibv_event_type type);
+};
+
+/* The two GIDs that an address vector stands for, and the network port that has the source. */
+struct warpcm_route {
+	union ibv_gid source, destination;
+	uint32_t ifindex;
 };
 
 /* An address that an id does not have yet has the family AF_UNSPEC. */
@@ -95,7 +104,7 @@ struct warpcm_core {
 	int (*destroy_srq)(struct ibv_srq *srq);
 
 	int (*create_qp)(struct ibv_qp *qp, struct ibv_qp_cap *cap, bool signal_all);
-	int (*modify_qp)(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
+	int (*modify_qp)(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask, struct warpcm_route *route);
 	int (*query_qp)(struct ibv_qp *qp, struct ibv_qp_attr *attr);
 	int (*destroy_qp)(struct ibv_qp *qp);
 

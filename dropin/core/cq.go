@@ -84,19 +84,24 @@ func pollCQ(c *C.struct_ibv_cq, room C.int, first *C.struct_ibv_wc, spinning C.b
 		}
 		more = n == len(taken) && filled < len(out)
 	}
+	// A program that has waited for its Write often watches its memory for the answer next.
+	if filled > 0 && out[filled-1].opcode == C.IBV_WC_RDMA_WRITE {
+		cq.engine.StopSpinning()
+	}
 	return C.int(filled)
 }
 
 var completionOpcodes = [...]C.enum_ibv_wc_opcode{
-	transport.Send:           C.IBV_WC_SEND,
-	transport.SendInvalidate: C.IBV_WC_SEND,
-	transport.Write:          C.IBV_WC_RDMA_WRITE,
-	transport.WriteImmediate: C.IBV_WC_RDMA_WRITE,
-	transport.Read:           C.IBV_WC_RDMA_READ,
-	transport.FetchAdd:       C.IBV_WC_FETCH_ADD,
-	transport.CompareSwap:    C.IBV_WC_COMP_SWAP,
-	transport.Recv:           C.IBV_WC_RECV,
-	transport.RecvImmediate:  C.IBV_WC_RECV_RDMA_WITH_IMM,
+	transport.Send:              C.IBV_WC_SEND,
+	transport.SendInvalidate:    C.IBV_WC_SEND,
+	transport.Write:             C.IBV_WC_RDMA_WRITE,
+	transport.WriteImmediate:    C.IBV_WC_RDMA_WRITE,
+	transport.Read:              C.IBV_WC_RDMA_READ,
+	transport.FetchAdd:          C.IBV_WC_FETCH_ADD,
+	transport.CompareSwap:       C.IBV_WC_COMP_SWAP,
+	transport.Recv:              C.IBV_WC_RECV,
+	transport.RecvWithImmediate: C.IBV_WC_RECV,
+	transport.RecvImmediate:     C.IBV_WC_RECV_RDMA_WITH_IMM,
 }
 
 func (qp *queuePair) convertCompletion(c *transport.Completion, wc *C.struct_ibv_wc) {
@@ -111,5 +116,8 @@ func (qp *queuePair) convertCompletion(c *transport.Completion, wc *C.struct_ibv
 	case c.Op == transport.RecvImmediate:
 		wc.wc_flags = C.IBV_WC_WITH_IMM
 		binary.BigEndian.PutUint32(wc.anon0[:], uint32(c.Immediate>>32))
+	case c.Op == transport.RecvWithImmediate:
+		wc.wc_flags = C.IBV_WC_WITH_IMM
+		binary.BigEndian.PutUint32(wc.anon0[:], uint32(c.Immediate))
 	}
 }

@@ -5,10 +5,12 @@
 // is its contract with the C half, and docs/dropin.md is the manual.
 package main
 
+// #cgo LDFLAGS: -Wl,--wrap=pthread_create
 // #include "callbacks.h"
 import "C"
 
 import (
+	"context"
 	"fmt"
 	"os"
 )
@@ -19,6 +21,8 @@ func main() {}
 var (
 	settings struct {
 		socket, device       string
+		ports                [2]int
+		confirmSends         bool
 		embedded, iwarp, log bool
 	}
 	verbsCallbacks *C.struct_warpcm_verbs_callbacks
@@ -28,7 +32,12 @@ var (
 func coreStart(s *C.struct_warpcm_settings, callbacks *C.struct_warpcm_verbs_callbacks) C.int {
 	settings.socket, settings.device = C.GoString(s.socket), C.GoString(s.device)
 	settings.embedded, settings.iwarp, settings.log = bool(s.embedded), bool(s.iwarp), bool(s.log)
+	settings.ports, settings.confirmSends = [2]int{int(s.low_port), int(s.high_port)}, bool(s.confirm_sends)
 	verbsCallbacks = callbacks
+
+	if s.low_port < 0 {
+		return result("loading the core", invalid("WARPCM_TCP_PORTS must be LOW-HIGH, from 1 to 65535, such as 40000-40099"))
+	}
 
 	// The runtime opens its poller at first need, and ends the process if it has no
 	// descriptor then. The loader has just made sure of some.
@@ -45,6 +54,11 @@ func attachThread() {}
 
 //export coreFinish
 func coreFinish() C.int {
+	ctx, cancel := context.WithTimeout(context.Background(), maxLinger)
+	defer cancel()
+	for _, qp := range qps.objects.Range {
+		qp.(*queuePair).direct.Load().linger(ctx)
+	}
 	if m := openManager.Load(); m != nil {
 		return result("exit", m.Close())
 	}

@@ -71,7 +71,11 @@ func postSend(c *C.struct_ibv_qp, wr *C.struct_ibv_send_wr, bad **C.struct_ibv_s
 			}
 		}
 		next := func(wr *C.struct_ibv_send_wr) *C.struct_ibv_send_wr { return wr.next }
-		return qp.sq.post(wr, bad, next, qp.convertSend, qp.engine.Load().PostSend)
+		err := qp.sq.post(wr, bad, next, qp.convertSend, qp.engine.Load().PostSend)
+		if err == nil || *bad != wr {
+			qp.connectDirect()
+		}
+		return err
 	})
 }
 
@@ -116,6 +120,8 @@ func (qp *queuePair) convertSend(wr *C.struct_ibv_send_wr, out *transport.SendWR
 	out.ID = uint64(wr.wr_id)
 	if wr.send_flags&C.IBV_SEND_SIGNALED == 0 && !qp.signalAll {
 		out.Flags |= transport.Unsignaled
+	} else if qp.confirms(out.Op) {
+		out.Flags |= transport.Confirm
 	}
 	if wr.send_flags&C.IBV_SEND_FENCE != 0 {
 		out.Flags |= transport.Fence
@@ -138,6 +144,14 @@ func (qp *queuePair) convertSend(wr *C.struct_ibv_send_wr, out *transport.SendWR
 		out.Buf, out.Bufs = out.Bufs[0], nil
 	}
 	return err
+}
+
+// confirms reports whether a signalled request completes only when the peer has acted on it, as
+// all do on RoCE. A Write does, since programs then tell the peer by other means that it is there.
+// A message tells of itself, and confirming it costs latency, so that needs a reason.
+func (qp *queuePair) confirms(op transport.Op) bool {
+	d := qp.direct.Load()
+	return settings.confirmSends || op == transport.Write && !settings.iwarp || d != nil && d.rnrRetry.Load() != forEver
 }
 
 // convertOperation fills in the operation and its operands.
@@ -164,7 +178,7 @@ func convertOperation(wr *C.struct_ibv_send_wr, out *transport.SendWR) error {
 		out.Op, out.Remote = transport.CompareSwap, remote(atomic.rkey)
 		out.Atomic.Compare, out.Atomic.Value = uint64(atomic.compare_add), uint64(atomic.swap)
 	case C.IBV_WR_SEND_WITH_IMM:
-		return unsupported("IBV_WR_SEND_WITH_IMM, which iWARP lacks,")
+		out.Op, out.Flags, out.Immediate = transport.Send, transport.WithImmediate, uint64(binary.BigEndian.Uint32(wr.anon0[:]))
 	case C.IBV_WR_LOCAL_INV, C.IBV_WR_BIND_MW:
 		return unsupported("work on a memory window")
 	default:

@@ -7,6 +7,7 @@ import "C"
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -19,6 +20,7 @@ import (
 type queuePair struct {
 	c              *C.struct_ibv_qp
 	number         uint32
+	port           *qpPort
 	caps           C.struct_ibv_qp_cap
 	signalAll      bool
 	pd             *protectionDomain
@@ -29,56 +31,47 @@ type queuePair struct {
 
 	// These change under mu, and are read without it.
 	engine    atomic.Pointer[transport.QP]
-	lastState atomic.Uint32 // see recorded
-	followsCM atomic.Bool   // it is an id's own, and so is in RTS once it is connected
+	direct    atomic.Pointer[directLink] // nil unless it is connected by number
+	lastState atomic.Uint32              // see recorded
+	followsCM atomic.Bool                // it is an id's own, and so is in RTS once it is connected
 	destroyed atomic.Bool
 
 	mu   sync.Mutex // guards attr, and is held while an event is reported
 	attr C.struct_ibv_qp_attr
 }
 
-// QP numbers have 24 bits. The low ones have special meanings.
-const firstQPNumber, lastQPNumber = 0x100, 0xfffffe
-
-// qpNumbers has every QP. It is guarded by ownership.
-var qpNumbers = struct {
-	qps    map[uint32]*queuePair
-	latest uint32
-}{qps: map[uint32]*queuePair{}, latest: lastQPNumber}
-
-// newQPNumber returns the free number that was used longest ago.
-func newQPNumber() uint32 {
-	for n := &qpNumbers.latest; ; {
-		if *n++; *n > lastQPNumber {
-			*n = firstQPNumber
-		}
-		if qpNumbers.qps[*n] == nil {
-			return *n
-		}
-	}
-}
-
 //export createQP
 func createQP(c *C.struct_ibv_qp, caps *C.struct_ibv_qp_cap, signalAll C.bool) C.int {
-	return result("ibv_create_qp", qps.add(c, func() (*queuePair, error) {
-		qp := &queuePair{c: c, caps: *caps, signalAll: bool(signalAll)}
-		if err := cmp.Or(qp.checkCaps(), qp.findParts()); err != nil {
-			return nil, err
-		}
-		if err := qp.newEngine(); err != nil {
-			return nil, err
-		}
-		*caps = qp.caps
-		qp.sq.pd, qp.sq.maxSGE, qp.sq.failBuffers = qp.pd, C.int(caps.max_send_sge), qp.failBuffers
-		qp.rq.pd, qp.rq.maxSGE, qp.rq.failBuffers = qp.pd, C.int(caps.max_recv_sge), qp.failBuffers
-		qp.number = newQPNumber()
-		qpNumbers.qps[qp.number] = qp
-		if qp.countUse(1); qp.srq != nil {
-			qp.srq.qps[qp] = struct{}{}
-		}
-		c.qp_num = C.uint32_t(qp.number)
-		return qp, nil
-	}))
+	qp := &queuePair{c: c, caps: *caps, signalAll: bool(signalAll)}
+	err := qp.checkCaps()
+	if err == nil {
+		err = assignNumber(qp)
+	}
+	if err != nil {
+		return result("ibv_create_qp", err)
+	}
+	if err = qps.add(c, qp.attach); err != nil {
+		releaseNumber(qp)
+		return result("ibv_create_qp", err)
+	}
+	c.qp_num, *caps = C.uint32_t(qp.number), qp.caps
+	return 0
+}
+
+// attach joins a new QP to its PD and queues.
+func (qp *queuePair) attach() (*queuePair, error) {
+	if err := qp.findParts(); err != nil {
+		return nil, err
+	}
+	if err := qp.newEngine(); err != nil {
+		return nil, err
+	}
+	qp.sq.pd, qp.sq.maxSGE, qp.sq.failBuffers = qp.pd, C.int(qp.caps.max_send_sge), qp.failBuffers
+	qp.rq.pd, qp.rq.maxSGE, qp.rq.failBuffers = qp.pd, C.int(qp.caps.max_recv_sge), qp.failBuffers
+	if qp.countUse(1); qp.srq != nil {
+		qp.srq.qps[qp] = struct{}{}
+	}
+	return qp, nil
 }
 
 // checkCaps checks the QP's type and sizes, and raises those that are 0.
@@ -118,7 +111,7 @@ func (qp *queuePair) findParts() error {
 	if err := cmp.Or(errs[:]...); err != nil {
 		return err
 	}
-	if context := qp.pd.context; qp.sendCQ.context != context || qp.recvCQ.context != context {
+	if qp.sendCQ.context != qp.pd.context || qp.recvCQ.context != qp.pd.context {
 		return invalid("the PD and the CQs come from different calls of ibv_open_device")
 	}
 	return nil
@@ -135,7 +128,7 @@ func (qp *queuePair) newEngine() error {
 	config := transport.QPConfig{
 		SendCQ: qp.sendCQ.engine, SendDepth: int(qp.caps.max_send_wr),
 		RecvCQ: qp.recvCQ.engine, RecvDepth: int(qp.caps.max_recv_wr),
-		Context: qp, WaitForRecv: true, ReportWriteLen: true,
+		Context: qp, WaitForRecv: true, ReportWriteLen: true, SendImmediate: true,
 	}
 	if qp.srq != nil {
 		config.SRQ = qp.srq.engine
@@ -146,6 +139,7 @@ func (qp *queuePair) newEngine() error {
 	}
 	engine.AfterEnd(func() { qp.reportEnd(engine) })
 	qp.engine.Store(engine)
+	qp.direct.Store(nil)
 	qp.followsCM.Store(false)
 	qp.attr = C.struct_ibv_qp_attr{}
 	qp.record(C.IBV_QPS_RESET)
@@ -189,16 +183,21 @@ func destroyQP(c *C.struct_ibv_qp) C.int {
 		qp.mu.Lock()
 		qp.destroyed.Store(true)
 		qp.mu.Unlock()
+		ctx, cancel := context.WithTimeout(context.Background(), maxLinger)
+		defer cancel()
+		qp.direct.Load().linger(ctx)
 		retire(qp.engine.Load())
 		_, err := qps.remove(c, func(*queuePair) error {
 			qp.sq.close()
 			qp.rq.close()
-			delete(qpNumbers.qps, qp.number)
 			if qp.countUse(-1); qp.srq != nil {
 				delete(qp.srq.qps, qp)
 			}
 			return nil
 		})
+		if err == nil {
+			releaseNumber(qp)
+		}
 		return err
 	})
 }

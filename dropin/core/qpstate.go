@@ -47,21 +47,25 @@ func (qp *queuePair) state() qpState {
 }
 
 // moves has the legal moves other than those to RESET and ERR, with the attributes that
-// each needs (ibv_modify_qp(3)).
-var moves = map[[2]qpState]C.int{
-	{C.IBV_QPS_RESET, C.IBV_QPS_INIT}: C.IBV_QP_PKEY_INDEX | C.IBV_QP_PORT | C.IBV_QP_ACCESS_FLAGS,
-	{C.IBV_QPS_INIT, C.IBV_QPS_INIT}:  0,
-	{C.IBV_QPS_INIT, C.IBV_QPS_RTR}: C.IBV_QP_AV | C.IBV_QP_PATH_MTU | C.IBV_QP_DEST_QPN | C.IBV_QP_RQ_PSN |
-		C.IBV_QP_MAX_DEST_RD_ATOMIC | C.IBV_QP_MIN_RNR_TIMER,
-	{C.IBV_QPS_RTR, C.IBV_QPS_RTS}: C.IBV_QP_SQ_PSN | C.IBV_QP_MAX_QP_RD_ATOMIC | C.IBV_QP_RETRY_CNT |
-		C.IBV_QP_RNR_RETRY | C.IBV_QP_TIMEOUT,
-	{C.IBV_QPS_RTS, C.IBV_QPS_RTS}: 0,
+// each needs and those that it allows too (ibv_modify_qp(3)).
+var moves = map[[2]qpState]struct{ needed, optional C.int }{
+	{C.IBV_QPS_RESET, C.IBV_QPS_INIT}: {needed: C.IBV_QP_PKEY_INDEX | C.IBV_QP_PORT | C.IBV_QP_ACCESS_FLAGS},
+	{C.IBV_QPS_INIT, C.IBV_QPS_INIT}:  {optional: C.IBV_QP_PKEY_INDEX | C.IBV_QP_PORT | C.IBV_QP_ACCESS_FLAGS},
+	{C.IBV_QPS_INIT, C.IBV_QPS_RTR}: {
+		C.IBV_QP_AV | C.IBV_QP_PATH_MTU | C.IBV_QP_DEST_QPN | C.IBV_QP_RQ_PSN | C.IBV_QP_MAX_DEST_RD_ATOMIC | C.IBV_QP_MIN_RNR_TIMER,
+		C.IBV_QP_ACCESS_FLAGS | C.IBV_QP_PKEY_INDEX,
+	},
+	{C.IBV_QPS_RTR, C.IBV_QPS_RTS}: {
+		C.IBV_QP_SQ_PSN | C.IBV_QP_MAX_QP_RD_ATOMIC | C.IBV_QP_RETRY_CNT | C.IBV_QP_RNR_RETRY | C.IBV_QP_TIMEOUT,
+		C.IBV_QP_CUR_STATE | C.IBV_QP_ACCESS_FLAGS | C.IBV_QP_MIN_RNR_TIMER,
+	},
+	{C.IBV_QPS_RTS, C.IBV_QPS_RTS}: {optional: C.IBV_QP_CUR_STATE | C.IBV_QP_ACCESS_FLAGS | C.IBV_QP_MIN_RNR_TIMER},
 }
 
 type qpAttr = C.struct_ibv_qp_attr
 
-// attributes has those that a QP keeps, each with its bit in a mask. Only the access flags
-// have an effect: TCP does what the others tune.
+// attributes has those that a QP keeps, each with its bit in a mask. The MTU, the PSNs
+// and the depths have no effect: TCP does what they tune.
 var attributes = [...]struct {
 	bit  C.int
 	name string
@@ -73,7 +77,7 @@ var attributes = [...]struct {
 	{C.IBV_QP_AV, "IBV_QP_AV", func(to, from *qpAttr) { to.ah_attr = from.ah_attr }},
 	{C.IBV_QP_PATH_MTU, "IBV_QP_PATH_MTU", func(to, from *qpAttr) { to.path_mtu = from.path_mtu }},
 	{C.IBV_QP_TIMEOUT, "IBV_QP_TIMEOUT", func(to, from *qpAttr) { to.timeout = from.timeout }},
-	{C.IBV_QP_RETRY_CNT, "IBV_QP_RETRY_CNT", func(to, from *qpAttr) { to.retry_cnt = from.retry_cnt }},
+	{C.IBV_QP_RETRY_CNT, "IBV_QP_RETRY_CNT", func(to, from *qpAttr) { to.retry_cnt = from.retry_cnt & 7 }},
 	{C.IBV_QP_RNR_RETRY, "IBV_QP_RNR_RETRY", func(to, from *qpAttr) { to.rnr_retry = from.rnr_retry }},
 	{C.IBV_QP_RQ_PSN, "IBV_QP_RQ_PSN", func(to, from *qpAttr) { to.rq_psn = from.rq_psn }},
 	{C.IBV_QP_MAX_QP_RD_ATOMIC, "IBV_QP_MAX_QP_RD_ATOMIC", func(to, from *qpAttr) { to.max_rd_atomic = from.max_rd_atomic }},
@@ -94,9 +98,9 @@ func sortBits(mask C.int) (names []string, others C.int) {
 }
 
 func checkMove(from, to qpState, attr *qpAttr, mask C.int) error {
-	needed, legal := moves[[2]qpState{from, to}]
-	missing, _ := sortBits(needed &^ mask)
-	_, others := sortBits(mask &^ (C.IBV_QP_STATE | C.IBV_QP_CUR_STATE))
+	move, legal := moves[[2]qpState{from, to}]
+	missing, _ := sortBits(move.needed &^ mask)
+	extra, others := sortBits(mask &^ (C.IBV_QP_STATE | move.needed | move.optional))
 	switch {
 	case to == C.IBV_QPS_RESET || to == C.IBV_QPS_ERR:
 		return nil
@@ -108,10 +112,10 @@ func checkMove(from, to qpState, attr *qpAttr, mask C.int) error {
 		return invalid("the move from %v to %v needs %s in the mask", from, to, strings.Join(missing, ", "))
 	case others&(C.IBV_QP_ALT_PATH|C.IBV_QP_PATH_MIG_STATE|C.IBV_QP_CAP|C.IBV_QP_RATE_LIMIT) != 0:
 		return unsupported("an alternate path, a new size or a rate limit")
+	case len(extra) > 0:
+		return invalid("the move from %v to %v does not take %s", from, to, strings.Join(extra, ", "))
 	case others != 0:
-		return invalid("the bits %#x of the mask do not apply to an RC QP", others)
-	case to == C.IBV_QPS_RTR && attr.dest_qp_num != C.WARPCM_CM_QP_NUM:
-		return unsupported("connecting a QP by its number, without rdma_cm,")
+		return invalid("the bits %#x of the mask do not apply to the move from %v to %v", others, from, to)
 	}
 	check := func(bit C.int, name string, value C.uint, least, most int) error {
 		if mask&bit == 0 {
@@ -123,16 +127,18 @@ func checkMove(from, to qpState, attr *qpAttr, mask C.int) error {
 		check(C.IBV_QP_PORT, "port_num", C.uint(attr.port_num), C.WARPCM_PORT, C.WARPCM_PORT),
 		check(C.IBV_QP_PKEY_INDEX, "pkey_index", C.uint(attr.pkey_index), 0, 0),
 		check(C.IBV_QP_PATH_MTU, "path_mtu", C.uint(attr.path_mtu), C.IBV_MTU_256, C.IBV_MTU_4096),
+		check(C.IBV_QP_DEST_QPN, "dest_qp_num", attr.dest_qp_num, 0, 1<<24-1),
+		check(C.IBV_QP_TIMEOUT, "timeout", C.uint(attr.timeout), 0, 31),
 		check(C.IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", C.uint(attr.max_rd_atomic), 0, C.WARPCM_MAX_READS),
 		check(C.IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", C.uint(attr.max_dest_rd_atomic), 0, C.WARPCM_MAX_READS),
 	)
 }
 
 //export modifyQP
-func modifyQP(c *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, mask C.int) C.int {
+func modifyQP(c *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, mask C.int, route *C.struct_warpcm_route) C.int {
 	return qps.with("ibv_modify_qp", c, func(qp *queuePair) error {
 		old := qp.engine.Load()
-		err := qp.modify(attr, mask)
+		err := qp.modify(attr, mask, route)
 		if qp.engine.Load() != old {
 			retire(old)
 		}
@@ -140,7 +146,7 @@ func modifyQP(c *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, mask C.int) C.int 
 	})
 }
 
-func (qp *queuePair) modify(attr *qpAttr, mask C.int) error {
+func (qp *queuePair) modify(attr *qpAttr, mask C.int, route *C.struct_warpcm_route) error {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
 	from := qp.state()
@@ -150,6 +156,16 @@ func (qp *queuePair) modify(attr *qpAttr, mask C.int) error {
 	}
 	if err := checkMove(from, to, attr, mask); err != nil {
 		return err
+	}
+	if to == C.IBV_QPS_RTR && attr.dest_qp_num != C.WARPCM_CM_QP_NUM && qp.engine.Load().State() == transport.Unconnected {
+		d, err := newDirectLink(qp, attr, route)
+		if err != nil {
+			return err
+		}
+		defer qp.direct.Store(d) // callers are accepted from then on
+	}
+	if d := qp.direct.Load(); d != nil && to == C.IBV_QPS_RTS && mask&C.IBV_QP_RNR_RETRY != 0 {
+		d.setRNRRetry(uint8(attr.rnr_retry) & forEver)
 	}
 	qp.c.state = uint32(to)
 	switch to {

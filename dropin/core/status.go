@@ -83,23 +83,30 @@ func (qp *queuePair) statusOf(c *transport.Completion) uint32 {
 	switch flushed := errors.Is(c.Err, transport.ErrFlushed); {
 	case !flushed && c.Op == transport.Recv:
 		return C.IBV_WC_LOC_LEN_ERR
-	case !flushed: // a Read on a connection that allows none
-		return C.IBV_WC_LOC_QP_OP_ERR
+	case !flushed: // the peer allows no Reads, or takes no Send with Immediate
+		return C.IBV_WC_REM_INV_REQ_ERR
 	case !errors.Is(c.Err, transport.ErrFlushedFirst) || qp.recorded() == C.IBV_QPS_ERR: // the program has asked for the flush
 		return C.IBV_WC_WR_FLUSH_ERR
 	case remote:
 		return refusedStatuses[kind]
-	case kind == notTerminated && cmerr.CodeOf(c.Err) != cmerr.Closed:
+	case kind == notTerminated && cmerr.CodeOf(c.Err) != cmerr.Closed, qp.direct.Load() != nil && isSilentEnd(c.Err):
 		return C.IBV_WC_RETRY_EXC_ERR
 	default:
 		return C.IBV_WC_WR_FLUSH_ERR
 	}
 }
 
+// isSilentEnd reports whether a QP on RoCE would not learn of this end until it next sends: the
+// peer has gone, has failed by itself, or has given up waiting for our receive.
+func isSilentEnd(err error) bool {
+	kind, remote := terminateOf(err)
+	return kind == notTerminated || kind == otherFault && remote || kind == noReceive && !remote
+}
+
 // eventOf returns the asynchronous event for a QP that has ended with err, if there is one.
 func eventOf(err error) (event uint32, ok bool) {
 	switch kind, remote := terminateOf(err); {
-	case kind == notTerminated, kind == tooLong && !remote: // the receive's completion tells
+	case kind == notTerminated, kind == noReceive && !remote, kind == tooLong && !remote: // a completion tells
 		return 0, false
 	case remote || kind == otherFault:
 		return C.IBV_EVENT_QP_FATAL, true

@@ -21,22 +21,22 @@ static struct cm_event *own_event(struct rdma_cm_event *event)
 
 EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
 {
-	struct cm_channel *channel = NEW(struct cm_channel);
+	struct rdma_event_channel *channel = NEW(struct rdma_event_channel);
 
 	if (!channel)
 		return NULL;
-	channel->queue = warpcm_queue_open(__func__, &channel->rdma.fd);
-	if (!channel->queue) {
+	channel->fd = warpcm_queue_open(__func__);
+	if (channel->fd < 0) {
 		free(channel);
 		return NULL;
 	}
-	return &channel->rdma;
+	return channel;
 }
 
 EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *channel)
 {
 	if (channel)
-		warpcm_queue_close(((struct cm_channel *)channel)->queue);
+		warpcm_queue_close(channel->fd);
 	free(channel);
 }
 
@@ -52,14 +52,16 @@ int set_channel(struct rdma_cm_id *id, struct rdma_event_channel *channel)
 	struct cm_id *own = own_id(id);
 	struct rdma_event_channel *former = own->synchronous ? id->channel : NULL;
 
-	if (channel ? channel == id->channel : own->synchronous)
+	if (!channel && own->synchronous)
+		return warpcm_fail("rdma_migrate_id", EINVAL, "the id is synchronous already");
+	if (channel && channel == id->channel)
 		return 0;
 	struct rdma_event_channel *next = channel ? channel : rdma_create_event_channel();
 	if (!next)
 		return errno;
 	own->synchronous = !channel;
 	id->channel = next;
-	warpcm_source_move(&own->events, ((struct cm_channel *)next)->queue);
+	warpcm_source_move(&own->events, next->fd);
 	rdma_destroy_event_channel(former);
 	return 0;
 }
@@ -162,7 +164,7 @@ EXPORT int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_
 	if (!channel || !event)
 		return status(FAIL(EINVAL, "an argument is NULL"));
 	for (;;) {
-		struct cm_event *own = (struct cm_event *)warpcm_queue_take(((struct cm_channel *)channel)->queue);
+		struct cm_event *own = (struct cm_event *)warpcm_queue_take(__func__, channel->fd);
 		if (!own)
 			return -1;
 

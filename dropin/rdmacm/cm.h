@@ -6,15 +6,10 @@
 
 #include "../verbs/shared.h"
 
-struct cm_channel {
-	struct rdma_event_channel rdma;
-	struct warpcm_queue *queue;
-};
-
 struct cm_id {
 	struct rdma_cm_id rdma;
 	struct warpcm_source events; /* a listener's include its requests */
-	LIST_ENTRY(cm_id) in_all;
+	struct warpcm_claim sockets;
 	bool listening;
 	bool synchronous; /* its channel is its own, and its calls wait for their events */
 
@@ -45,10 +40,6 @@ static inline int status(int error)
 
 /* Gives the id its addresses and, unless the local one is a wildcard, its device. Returns 0 or an errno. */
 int set_addresses(struct rdma_cm_id *id, const struct warpcm_addresses *addresses);
-/* Returns an IP address as a GID, which is all zeros for a wildcard. */
-union ibv_gid gid_of(const struct sockaddr *address);
-/* Returns the TCP port of an IP address, or 0. */
-__be16 port_of(const struct sockaddr *address);
 
 /* channel.c */
 
@@ -78,11 +69,5 @@ int await_event(struct rdma_cm_id *id);
 struct rdma_cm_id *new_id(void);
 /* Returns 0 if id is one of this process, and else an errno. */
 int check_id(struct rdma_cm_id *id);
-
-/* inherited.c */
-
-/* These keep the list of ids whose sockets a forked child closes. */
-void add_to_all_ids(struct cm_id *id);
-void remove_from_all_ids(struct cm_id *id);
 
 #endif

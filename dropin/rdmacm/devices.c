@@ -1,7 +1,5 @@
 /* The device that all ids share, and the addresses that tie an id to it. */
-#include <netinet/in.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "cm.h"
 
@@ -79,50 +77,27 @@ EXPORT void rdma_free_devices(struct ibv_context **list)
 	free((void *)list);
 }
 
-union ibv_gid gid_of(const struct sockaddr *address)
-{
-	const struct sockaddr_in *in = (const struct sockaddr_in *)address;
-	union ibv_gid gid = {0};
-
-	if (address->sa_family == AF_INET6) {
-		memcpy(gid.raw, &((const struct sockaddr_in6 *)address)->sin6_addr, sizeof(gid.raw));
-	} else if (address->sa_family == AF_INET && in->sin_addr.s_addr != INADDR_ANY) {
-		gid.raw[10] = gid.raw[11] = 0xff;
-		memcpy(&gid.raw[12], &in->sin_addr, sizeof(in->sin_addr));
-	}
-	return gid;
-}
-
-__be16 port_of(const struct sockaddr *address)
-{
-	switch (address->sa_family) {
-	case AF_INET:
-		return ((const struct sockaddr_in *)address)->sin_port;
-	case AF_INET6:
-		return ((const struct sockaddr_in6 *)address)->sin6_port;
-	default:
-		return 0;
-	}
-}
-
 EXPORT __be16 rdma_get_src_port(struct rdma_cm_id *id)
 {
-	return port_of(&id->route.addr.src_addr);
+	return warpcm_endpoint_of(&id->route.addr.src_addr).port;
 }
 
 EXPORT __be16 rdma_get_dst_port(struct rdma_cm_id *id)
 {
-	return port_of(&id->route.addr.dst_addr);
+	return warpcm_endpoint_of(&id->route.addr.dst_addr).port;
 }
 
 int set_addresses(struct rdma_cm_id *id, const struct warpcm_addresses *addresses)
 {
 	struct rdma_addr *addr = &id->route.addr;
 	struct rdma_ib_addr *gids = &addr->addr.ibaddr;
+	struct warpcm_claim *sockets = &own_id(id)->sockets;
 
 	addr->src_storage = addresses->local;
 	addr->dst_storage = addresses->peer;
-	*gids = (struct rdma_ib_addr){gid_of(&addr->src_addr), gid_of(&addr->dst_addr), WARPCM_PKEY};
+	sockets->local = warpcm_endpoint_of(&addr->src_addr);
+	sockets->peer = warpcm_endpoint_of(&addr->dst_addr);
+	*gids = (struct rdma_ib_addr){sockets->local.address, sockets->peer.address, WARPCM_PKEY};
 	own_id(id)->path = (struct ibv_sa_path_rec){
 		.sgid = gids->sgid,
 		.dgid = gids->dgid,
@@ -132,7 +107,7 @@ int set_addresses(struct rdma_cm_id *id, const struct warpcm_addresses *addresse
 		.numb_path = 1,
 		.mtu = IBV_MTU_4096,
 	};
-	if (id->verbs || (gids->sgid.global.subnet_prefix == 0 && gids->sgid.global.interface_id == 0))
+	if (id->verbs || is_zero_gid(&gids->sgid))
 		return 0;
 
 	struct ibv_context *context = get_context();

@@ -1,4 +1,5 @@
 /* Ids: making them, their options, and their addresses. */
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,15 +13,15 @@ struct rdma_cm_id *new_id(void)
 		return NULL;
 	id->rdma.ps = RDMA_PS_TCP;
 	id->rdma.qp_type = IBV_QPT_RC;
-	warpcm_source_init(&id->events, NULL);
-	add_to_all_ids(id);
+	warpcm_source_init(&id->events, -1);
+	warpcm_claim_add(&id->sockets);
 	return &id->rdma;
 }
 
 static void free_id(struct rdma_cm_id *id)
 {
 	close_events(id);
-	remove_from_all_ids(own_id(id));
+	warpcm_claim_remove(&own_id(id)->sockets);
 	rdma_freeaddrinfo(own_id(id)->addrinfo);
 	free(id);
 }
@@ -95,9 +96,45 @@ static int update_addresses(struct rdma_cm_id *id, int error)
 	return status(error ? error : set_addresses(id, &addresses));
 }
 
+/* Refuses an address that is not on the one port that the program is confined to. Returns 0 or an errno. */
+static int check_source(const char *call, const struct sockaddr *addr)
+{
+	const char *device = warpcm_settings()->device;
+	union ibv_gid gid = warpcm_endpoint_of(addr).address;
+
+	if (*device && !is_zero_gid(&gid) && warpcm_gid_index(&gid) < 0)
+		return warpcm_fail(call, ENODEV, "the address is not one of %s, the only port that may be used",
+				   device);
+	return 0;
+}
+
+static bool is_loopback(const union ibv_gid *gid)
+{
+	return IN6_IS_ADDR_LOOPBACK(gid->raw) || (IN6_IS_ADDR_V4MAPPED(gid->raw) && gid->raw[12] == IN_LOOPBACKNET);
+}
+
+static bool only_loopback(struct ibv_context *context)
+{
+	union ibv_gid first;
+
+	return ibv_query_gid(context, WARPCM_PORT, 0, &first) == 0 && is_loopback(&first);
+}
+
 EXPORT int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 {
-	return update_addresses(id, addr ? CORE(bind_addr, id, addr) : FAIL(EINVAL, "the address is NULL"));
+	if (!addr)
+		return status(FAIL(EINVAL, "the address is NULL"));
+	if (check_source(__func__, addr) != 0 || update_addresses(id, CORE(bind_addr, id, addr)) != 0)
+		return -1;
+
+	/* On Linux a loopback address gives no device. libfabric binds one, with no port, to learn
+	 * whether it should look for real addresses. */
+	struct warpcm_endpoint local = warpcm_endpoint_of(addr);
+	if (!local.port && is_loopback(&local.address) && !only_loopback(id->verbs)) {
+		id->verbs = NULL;
+		id->pd = NULL;
+	}
+	return 0;
 }
 
 EXPORT int rdma_listen(struct rdma_cm_id *id, int backlog)
@@ -112,6 +149,8 @@ EXPORT int rdma_listen(struct rdma_cm_id *id, int backlog)
 EXPORT int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr, struct sockaddr *dst_addr,
 			     int timeout_ms)
 {
+	if (src_addr && check_source(__func__, src_addr) != 0)
+		return -1;
 	return CORE_WITH_EVENT(resolve_addr, id, src_addr, dst_addr, timeout_ms);
 }
 

@@ -7,7 +7,6 @@
 enum { MAX_UNREAD_EVENTS = 1024 };
 
 struct context {
-	struct warpcm_queue *events;
 	struct verbs_context verbs; /* the operations that the header's inline functions call */
 	char padding[256];          /* vendor libraries look behind a context */
 };
@@ -20,11 +19,6 @@ struct async_event {
 static struct context *context_of(struct ibv_context *context)
 {
 	return (struct context *)((char *)context - offsetof(struct context, verbs.context));
-}
-
-struct warpcm_queue *async_queue(struct ibv_context *context)
-{
-	return context_of(context)->events;
 }
 
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
@@ -52,8 +46,8 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.abi_compat = __VERBS_ABI_IS_EXTENDED,
 	};
-	own->events = warpcm_queue_open(__func__, &context->async_fd);
-	if (!own->events) {
+	context->async_fd = warpcm_queue_open(__func__);
+	if (context->async_fd < 0) {
 		free(own);
 		return NULL;
 	}
@@ -66,7 +60,7 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 		FAIL(EINVAL, "the context is NULL");
 	if (!context || (loaded_core() && CORE(close_device, context) != 0))
 		return -1;
-	warpcm_queue_close(async_queue(context));
+	warpcm_queue_close(context->async_fd);
 	free(context_of(context));
 	return 0;
 }
@@ -97,7 +91,7 @@ EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_eve
 		FAIL(EINVAL, "an argument is NULL");
 		return -1;
 	}
-	struct async_event *own = (struct async_event *)warpcm_queue_take(async_queue(context));
+	struct async_event *own = (struct async_event *)warpcm_queue_take(__func__, context->async_fd);
 	if (!own)
 		return -1;
 	*event = own->event;

@@ -14,11 +14,6 @@ enum {
 	MAX_UNREAD_EVENTS = 1 << 16,
 };
 
-struct comp_channel {
-	struct ibv_comp_channel ibv;
-	struct warpcm_queue *queue;
-};
-
 struct cq {
 	struct ibv_cq ibv;
 	struct warpcm_source events;
@@ -32,16 +27,16 @@ EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *cont
 		FAIL(EINVAL, "the context is NULL");
 		return NULL;
 	}
-	struct comp_channel *channel = NEW(struct comp_channel);
+	struct ibv_comp_channel *channel = NEW(struct ibv_comp_channel);
 	if (!channel)
 		return NULL;
-	channel->ibv.context = context;
-	channel->queue = warpcm_queue_open(__func__, &channel->ibv.fd);
-	if (!channel->queue) {
+	channel->context = context;
+	channel->fd = warpcm_queue_open(__func__);
+	if (channel->fd < 0) {
 		free(channel);
 		return NULL;
 	}
-	return &channel->ibv;
+	return channel;
 }
 
 static int count_users(struct ibv_comp_channel *channel, int change)
@@ -58,7 +53,7 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 		return FAIL(EINVAL, "the channel is NULL");
 	if (count_users(channel, 0) > 0)
 		return FAIL(EBUSY, "the channel is in use: destroy its CQs first");
-	warpcm_queue_close(((struct comp_channel *)channel)->queue);
+	warpcm_queue_close(channel->fd);
 	free(channel);
 	return 0;
 }
@@ -78,7 +73,7 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 		free(cq);
 		return NULL;
 	}
-	warpcm_source_init(&cq->events, channel ? ((struct comp_channel *)channel)->queue : NULL);
+	warpcm_source_init(&cq->events, channel ? channel->fd : -1);
 	if (channel)
 		count_users(channel, 1);
 	return &cq->ibv;
@@ -147,7 +142,7 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq
 		FAIL(EINVAL, "an argument is NULL");
 		return -1;
 	}
-	struct warpcm_event *event = warpcm_queue_take(((struct comp_channel *)channel)->queue);
+	struct warpcm_event *event = warpcm_queue_take(__func__, channel->fd);
 	if (!event)
 		return -1;
 	*cq = (struct ibv_cq *)((char *)event->source - offsetof(struct cq, events));

@@ -188,7 +188,8 @@ int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *
 	if (!attr)
 		return warpcm_fail(call, EINVAL, "the attributes are NULL");
 	int gids;
-	int error = count_gids(call, &gids);
+	uint16_t lid;
+	int error = describe_gids(call, &gids, &lid);
 	if (error)
 		return error;
 
@@ -208,6 +209,7 @@ int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *
 	memcpy(&full, &fixed, sizeof(full));
 	full.state = gids ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
 	full.phys_state = gids ? PHYS_LINK_UP : PHYS_DISABLED;
+	full.lid = lid;
 	full.gid_tbl_len = gids ? gids : 1;
 
 	memset(attr, 0, size);

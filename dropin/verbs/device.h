@@ -11,8 +11,8 @@ int check_port(const char *call, const struct ibv_context *context, uint32_t por
 
 /* gid.c */
 
-/* Sets *count to the number of GIDs, and returns 0 or an errno. */
-int count_gids(const char *call, int *count);
+/* Gives the number of GIDs and the port's LID, and returns 0 or an errno. */
+int describe_gids(const char *call, int *count, uint16_t *lid);
 /* Is ibv_query_gid_type: it sets *type to 1 for RoCE v2 and else to 0, and returns 0 or -1. */
 int query_gid_type(struct ibv_context *context, uint8_t port, unsigned index, int *type);
 

@@ -11,37 +11,62 @@
 #include "verbs.h"
 
 struct warpcm_queue {
-	LIST_ENTRY(warpcm_queue) in_all;
 	struct warpcm_events events;
 	int fd;              /* -1 once it is closed */
 	unsigned references; /* its sources, and 1 until it is closed */
+	bool inherited;      /* all its sources are those of the parent process */
 };
 
-static LIST_HEAD(, warpcm_queue) all_queues;
+/* The open queues, by descriptor. A reader finds its queue here after each wait, since another
+ * thread may have closed it meanwhile, as rping and others do when they finish. */
+static struct warpcm_queue **queues;
+static int queue_slots;
+
+static struct warpcm_queue *find_queue(int fd)
+{
+	return fd >= 0 && fd < queue_slots ? queues[fd] : NULL;
+}
+
+static bool add_queue(struct warpcm_queue *queue)
+{
+	if (queue->fd >= queue_slots) {
+		int slots = 2 * queue->fd + 1;
+		void *grown = reallocarray((void *)queues, slots, sizeof(void *));
+
+		if (!grown)
+			return false;
+		queues = (struct warpcm_queue **)grown;
+		while (queue_slots < slots)
+			queues[queue_slots++] = NULL;
+	}
+	queues[queue->fd] = queue;
+	return true;
+}
 
 static int new_counter(void)
 {
 	return eventfd(0, EFD_SEMAPHORE | EFD_CLOEXEC);
 }
 
-EXPORT struct warpcm_queue *warpcm_queue_open(const char *call, int *fd)
+EXPORT int warpcm_queue_open(const char *call)
 {
 	struct warpcm_queue *queue = warpcm_allocate(call, sizeof(*queue));
 
 	if (!queue)
-		return NULL;
-	*fd = queue->fd = new_counter();
-	if (queue->fd < 0) {
-		warpcm_fail(call, errno, "cannot open a descriptor: %m");
-		free(queue);
-		return NULL;
-	}
+		return -1;
 	TAILQ_INIT(&queue->events);
 	queue->references = 1;
 	warpcm_lock();
-	LIST_INSERT_HEAD(&all_queues, queue, in_all);
+	int fd = queue->fd = new_counter();
+	if (fd < 0 || !add_queue(queue)) {
+		warpcm_fail(call, errno, "cannot open a descriptor: %m");
+		if (fd >= 0)
+			close(fd);
+		free(queue);
+		fd = -1;
+	}
 	warpcm_unlock();
-	return queue;
+	return fd;
 }
 
 static void release(struct warpcm_queue *queue)
@@ -50,13 +75,16 @@ static void release(struct warpcm_queue *queue)
 		free(queue);
 }
 
-EXPORT void warpcm_queue_close(struct warpcm_queue *queue)
+EXPORT void warpcm_queue_close(int fd)
 {
 	warpcm_lock();
-	LIST_REMOVE(queue, in_all);
-	close(queue->fd);
-	queue->fd = -1;
-	release(queue);
+	struct warpcm_queue *queue = find_queue(fd);
+	if (queue) {
+		queues[fd] = NULL;
+		close(fd);
+		queue->fd = -1;
+		release(queue);
+	}
 	warpcm_unlock();
 }
 
@@ -82,21 +110,42 @@ static void withdraw(struct warpcm_queue *queue, struct warpcm_event *event)
 		(void)!preadv2(queue->fd, &(struct iovec){&count, sizeof(count)}, 1, -1, RWF_NOWAIT);
 }
 
-EXPORT struct warpcm_event *warpcm_queue_take(struct warpcm_queue *queue)
+/* Removes the queue's oldest event, if it has one. */
+static struct warpcm_event *pop(struct warpcm_queue *queue)
+{
+	struct warpcm_event *event = TAILQ_FIRST(&queue->events);
+
+	if (event) {
+		TAILQ_REMOVE(&queue->events, event, in_queue);
+		TAILQ_REMOVE(&event->source->unread, event, in_source);
+		event->source->unread_count--;
+		event->source->unacked++;
+	}
+	return event;
+}
+
+EXPORT struct warpcm_event *warpcm_queue_take(const char *call, int fd)
 {
 	struct warpcm_event *event = NULL;
 	eventfd_t count;
 
-	while (!event && read(queue->fd, &count, sizeof(count)) == sizeof(count)) {
+	warpcm_lock();
+	const struct warpcm_queue *first = find_queue(fd);
+	int error = first ? (first->inherited ? EINVAL : 0) : EBADF;
+	warpcm_unlock();
+	if (error) {
+		warpcm_fail(call, error, "the channel has been destroyed, or serves only objects from before a fork");
+		return NULL;
+	}
+	while (!event && read(fd, &count, sizeof(count)) == sizeof(count)) {
 		warpcm_lock();
-		event = TAILQ_FIRST(&queue->events);
-		if (event) {
-			TAILQ_REMOVE(&queue->events, event, in_queue);
-			TAILQ_REMOVE(&event->source->unread, event, in_source);
-			event->source->unread_count--;
-			event->source->unacked++;
-		}
+		struct warpcm_queue *queue = find_queue(fd);
+		event = queue ? pop(queue) : NULL;
 		warpcm_unlock();
+		if (!queue) { /* a read of the kernel's would go on waiting */
+			pause();
+			break;
+		}
 	}
 	return event;
 }
@@ -104,24 +153,25 @@ EXPORT struct warpcm_event *warpcm_queue_take(struct warpcm_queue *queue)
 /* The events that are dropped here are those of inherited objects, which the child cannot use. */
 void renew_queues(void)
 {
-	struct warpcm_queue *queue;
+	for (int fd = 0; fd < queue_slots; fd++) {
+		if (!queues[fd])
+			continue;
+		int flags = fcntl(fd, F_GETFL);
+		int fresh = new_counter();
 
-	LIST_FOREACH (queue, &all_queues, in_all) {
-		int flags = fcntl(queue->fd, F_GETFL);
-		int fd = new_counter();
-
-		TAILQ_INIT(&queue->events);
-		if (fd >= 0 && flags >= 0 && fcntl(fd, F_SETFL, flags) == 0)
-			dup3(fd, queue->fd, O_CLOEXEC);
-		if (fd >= 0)
-			close(fd);
+		TAILQ_INIT(&queues[fd]->events);
+		queues[fd]->inherited = queues[fd]->references > 1;
+		if (fresh >= 0 && flags >= 0 && fcntl(fresh, F_SETFL, flags) == 0)
+			dup3(fresh, fd, O_CLOEXEC);
+		if (fresh >= 0)
+			close(fresh);
 	}
 }
 
-EXPORT void warpcm_source_init(struct warpcm_source *source, struct warpcm_queue *queue)
+EXPORT void warpcm_source_init(struct warpcm_source *source, int fd)
 {
 	TAILQ_INIT(&source->unread);
-	warpcm_source_move(source, queue);
+	warpcm_source_move(source, fd);
 }
 
 EXPORT bool warpcm_source_push(struct warpcm_source *source, struct warpcm_event *event, unsigned limit)
@@ -153,19 +203,22 @@ EXPORT void warpcm_source_ack(struct warpcm_source *source, unsigned count)
 	warpcm_unlock();
 }
 
-EXPORT void warpcm_source_move(struct warpcm_source *source, struct warpcm_queue *queue)
+EXPORT void warpcm_source_move(struct warpcm_source *source, int fd)
 {
 	struct warpcm_event *event;
 	sem_t acked;
 	int cancel_state;
 
 	warpcm_lock();
+	struct warpcm_queue *queue = find_queue(fd);
 	TAILQ_FOREACH (event, &source->unread, in_source) {
 		withdraw(source->queue, event);
 		enqueue(queue, event);
 	}
-	if (queue)
+	if (queue) {
 		queue->references++;
+		queue->inherited = false;
+	}
 	release(source->queue);
 	source->queue = queue;
 	bool wait = source->unacked > 0;
@@ -187,7 +240,7 @@ EXPORT void warpcm_source_move(struct warpcm_source *source, struct warpcm_queue
 
 EXPORT void warpcm_source_close(struct warpcm_source *source, void (*discard)(void *event))
 {
-	warpcm_source_move(source, NULL);
+	warpcm_source_move(source, -1);
 	for (struct warpcm_event *event = TAILQ_FIRST(&source->unread), *next; event; event = next) {
 		next = TAILQ_NEXT(event, in_source);
 		discard(event);

@@ -136,12 +136,56 @@ static int read_table(const char *call, struct gid_table *table)
 	return error;
 }
 
-int count_gids(const char *call, int *count)
+/* A program that passes no GID passes only the LID. That is the low half of the IPv4 address in
+ * GID 0, and stands for the host whose address differs from ours in only that half. */
+enum { LID_AT = 14 };
+
+static bool has_lid(const struct gid_table *table)
+{
+	return table->count > 0 && IN6_IS_ADDR_V4MAPPED(table->entries[0].gid.raw);
+}
+
+int describe_gids(const char *call, int *count, uint16_t *lid)
 {
 	struct gid_table table;
 	int error = read_table(call, &table);
+	const uint8_t *main = table.entries[0].gid.raw;
+
 	*count = table.count;
+	*lid = has_lid(&table) && !warpcm_settings()->iwarp ? main[LID_AT] << 8 | main[LID_AT + 1] : 0;
 	return error;
+}
+
+int find_route(const char *call, const struct ibv_ah_attr *vector, struct warpcm_route *route)
+{
+	struct gid_table table;
+	bool global = vector->is_global && !is_zero_gid(&vector->grh.dgid);
+	int index = global ? vector->grh.sgid_index : 0;
+	int error = read_table(call, &table);
+
+	if (error)
+		return error;
+	if (index >= table.count)
+		return warpcm_fail(call, EINVAL, "no GID %d: the port has %d", index, table.count);
+	route->source = table.entries[index].gid;
+	route->ifindex = table.entries[index].ifindex;
+	route->destination = global ? vector->grh.dgid : route->source;
+	if (!global && vector->dlid && has_lid(&table)) {
+		route->destination.raw[LID_AT] = vector->dlid >> 8;
+		route->destination.raw[LID_AT + 1] = vector->dlid & 0xff;
+	}
+	return 0;
+}
+
+EXPORT int warpcm_gid_index(const union ibv_gid *gid)
+{
+	struct gid_table table;
+
+	read_table("rdma_bind_addr", &table);
+	for (int i = 0; i < table.count; i++)
+		if (memcmp(table.entries[i].gid.raw, gid->raw, sizeof(gid->raw)) == 0)
+			return i;
+	return -1;
 }
 
 /* Returns 0 or an errno. A port with no address has one empty entry, for which this zeroes *entry and gives ENODATA. */

@@ -5,43 +5,67 @@
  * here to ask, so its sockets are known by their addresses. */
 #include <dirent.h>
 #include <fcntl.h>
-#include <pthread.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "cm.h"
+#include "verbs.h"
 
-static LIST_HEAD(, cm_id) all_ids; /* guarded by warpcm_lock */
+static LIST_HEAD(, warpcm_claim) claims; /* guarded by warpcm_lock */
 
-void add_to_all_ids(struct cm_id *id)
+EXPORT void warpcm_claim_add(struct warpcm_claim *claim)
 {
 	warpcm_lock();
-	LIST_INSERT_HEAD(&all_ids, id, in_all);
+	LIST_INSERT_HEAD(&claims, claim, in_all);
 	warpcm_unlock();
 }
 
-void remove_from_all_ids(struct cm_id *id)
+EXPORT void warpcm_claim_remove(struct warpcm_claim *claim)
 {
 	warpcm_lock();
-	LIST_REMOVE(id, in_all);
+	LIST_REMOVE(claim, in_all);
 	warpcm_unlock();
 }
 
-static bool is_bound_by_an_id(const struct sockaddr *local)
+EXPORT struct warpcm_endpoint warpcm_endpoint_of(const struct sockaddr *address)
 {
-	const union ibv_gid wildcard = {0};
-	union ibv_gid gid = gid_of(local);
-	struct cm_id *id;
+	const struct sockaddr_in *in = (const struct sockaddr_in *)address;
+	const struct sockaddr_in6 *in6 = (const struct sockaddr_in6 *)address;
+	struct warpcm_endpoint endpoint = {0};
+	uint8_t *raw = endpoint.address.raw;
 
-	LIST_FOREACH (id, &all_ids, in_all) {
-		const struct sockaddr *bound = &id->rdma.route.addr.src_addr;
+	if (address->sa_family == AF_INET6) {
+		memcpy(raw, &in6->sin6_addr, sizeof(in6->sin6_addr));
+		endpoint.port = in6->sin6_port;
+	} else if (address->sa_family == AF_INET) {
+		raw[10] = raw[11] = in->sin_addr.s_addr == INADDR_ANY ? 0 : 0xff;
+		memcpy(&raw[12], &in->sin_addr, sizeof(in->sin_addr));
+		endpoint.port = in->sin_port;
+	}
+	return endpoint;
+}
 
-		if (!port_of(bound) || port_of(bound) != port_of(local))
-			continue;
-		union ibv_gid own = gid_of(bound);
-		if (memcmp(own.raw, gid.raw, sizeof(gid)) == 0 || memcmp(own.raw, wildcard.raw, sizeof(gid)) == 0)
+static bool matches(const struct warpcm_endpoint *claimed, const struct warpcm_endpoint *actual)
+{
+	return (!claimed->port || claimed->port == actual->port) &&
+	       (is_zero_gid(&claimed->address) ||
+		memcmp(claimed->address.raw, actual->address.raw, sizeof(union ibv_gid)) == 0);
+}
+
+static bool is_claimed(int fd, const struct sockaddr *local_address)
+{
+	struct sockaddr_storage peer_address = {0};
+	socklen_t size = sizeof(peer_address);
+	bool connected = getpeername(fd, (struct sockaddr *)&peer_address, &size) == 0;
+	struct warpcm_endpoint local = warpcm_endpoint_of(local_address);
+	struct warpcm_endpoint peer = warpcm_endpoint_of((struct sockaddr *)&peer_address);
+	struct warpcm_claim *claim;
+
+	LIST_FOREACH (claim, &claims, in_all) {
+		if ((claim->local.port || (claim->peer.port && connected)) && matches(&claim->local, &local) &&
+		    (!connected || matches(&claim->peer, &peer)))
 			return true;
 	}
 	return false;
@@ -58,8 +82,9 @@ static bool leads_to_the_daemon(int fd)
 
 	if (getpeername(fd, (struct sockaddr *)&peer.un, &size) != 0)
 		return false;
-	/* The daemon may know its socket by another path, but the file's name is the same. */
-	return strcmp(basename(peer.un.sun_path), *named ? basename(named) : "warpcm.sock") == 0;
+	/* The daemon knows its socket by another path, perhaps, and by a name with a suffix. */
+	const char *name = *named ? basename(named) : "warpcm.sock";
+	return strncmp(basename(peer.un.sun_path), name, strlen(name)) == 0;
 }
 
 static bool is_ours(int fd)
@@ -72,13 +97,13 @@ static bool is_ours(int fd)
 	if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &type_size) != 0 || type != SOCK_STREAM ||
 	    getsockname(fd, (struct sockaddr *)&local, &size) != 0)
 		return false;
-	return local.ss_family == AF_UNIX ? leads_to_the_daemon(fd) : is_bound_by_an_id((struct sockaddr *)&local);
+	return local.ss_family == AF_UNIX ? leads_to_the_daemon(fd) : is_claimed(fd, (struct sockaddr *)&local);
 }
 
-static void close_inherited(void)
+void close_inherited(void)
 {
 	int error = errno;
-	DIR *fds = LIST_EMPTY(&all_ids) ? NULL : opendir("/proc/self/fd");
+	DIR *fds = LIST_EMPTY(&claims) ? NULL : opendir("/proc/self/fd");
 
 	if (fds) {
 		for (struct dirent *entry = readdir(fds); entry; entry = readdir(fds)) {
@@ -89,11 +114,6 @@ static void close_inherited(void)
 		}
 		closedir(fds);
 	}
-	LIST_INIT(&all_ids);
+	LIST_INIT(&claims);
 	errno = error;
-}
-
-__attribute__((constructor)) static void begin(void)
-{
-	pthread_atfork(NULL, NULL, close_inherited);
 }

@@ -155,6 +155,7 @@ static void after_fork_in_child(void)
 	core = opened = NULL;
 	generation++;
 	renew_queues();
+	close_inherited();
 	after_fork();
 }
 

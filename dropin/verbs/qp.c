@@ -1,7 +1,13 @@
 /* Queue pairs and shared receive queues. */
+#include <netinet/in.h>
 #include <stdlib.h>
 
 #include "verbs.h"
+
+static __be16 tcp_port_of(uint32_t qp_num)
+{
+	return htons(qp_num >> 8);
+}
 
 EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
@@ -27,13 +33,29 @@ EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *
 		free(qp);
 		return NULL;
 	}
-	warpcm_source_init(&qp->events, async_queue(pd->context));
+	warpcm_source_init(&qp->events, pd->context->async_fd);
+	qp->incoming.local.port = tcp_port_of(qp->ibv.qp_num);
+	warpcm_claim_add(&qp->incoming);
+	warpcm_claim_add(&qp->outgoing);
 	return &qp->ibv;
 }
 
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
-	return attr ? CORE(modify_qp, qp, attr, attr_mask) : FAIL(EINVAL, "attr is NULL");
+	if (!attr)
+		return FAIL(EINVAL, "attr is NULL");
+
+	const int aim = IBV_QP_AV | IBV_QP_DEST_QPN;
+	bool by_number = (attr_mask & aim) == aim && attr->dest_qp_num != WARPCM_CM_QP_NUM;
+	struct warpcm_route route = {0};
+	int error = by_number ? find_route(__func__, &attr->ah_attr, &route) : 0;
+
+	if (!error)
+		error = CORE(modify_qp, qp, attr, attr_mask, &route);
+	if (!error && by_number)
+		((struct qp *)qp)->outgoing.peer =
+			(struct warpcm_endpoint){route.destination, tcp_port_of(attr->dest_qp_num)};
+	return error;
 }
 
 EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask, struct ibv_qp_init_attr *init_attr)
@@ -64,6 +86,8 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 	if (error)
 		return error;
 	warpcm_source_close(&((struct qp *)qp)->events, free);
+	warpcm_claim_remove(&((struct qp *)qp)->incoming);
+	warpcm_claim_remove(&((struct qp *)qp)->outgoing);
 	free(qp);
 	return 0;
 }
@@ -82,7 +106,7 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 		free(srq);
 		return NULL;
 	}
-	warpcm_source_init(&srq->events, async_queue(pd->context));
+	warpcm_source_init(&srq->events, pd->context->async_fd);
 	return &srq->ibv;
 }
 

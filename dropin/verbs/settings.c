@@ -29,6 +29,18 @@ static bool flag(const char *name)
 	return value && *value && strcmp(value, "0") != 0;
 }
 
+/* Reads LOW-HIGH. */
+static void read_ports(const char *range)
+{
+	char *end = NULL;
+	long low = strtol(range, &end, 10);
+	long high = *end == '-' ? strtol(end + 1, &end, 10) : -1;
+	bool valid = !*end && 0 < low && low <= high && high <= UINT16_MAX;
+
+	settings.low_port = valid ? (int)low : -1;
+	settings.high_port = valid ? (int)high : -1;
+}
+
 static void read_settings(void)
 {
 	settings = (struct warpcm_settings){
@@ -37,7 +49,11 @@ static void read_settings(void)
 		.embedded = flag("WARPCM_EMBEDDED"),
 		.iwarp = flag("WARPCM_IWARP"),
 		.log = flag("WARPCM_LOG"),
+		.confirm_sends = flag("WARPCM_CONFIRM_SENDS"),
 	};
+	const char *ports = secure_getenv("WARPCM_TCP_PORTS");
+	if (ports && *ports)
+		read_ports(ports);
 }
 
 EXPORT const struct warpcm_settings *warpcm_settings(void)

@@ -49,6 +49,33 @@ int warpcm_leave(int result);
 void warpcm_lock(void);
 void warpcm_unlock(void);
 
+/* inherited.c */
+
+/* A claim describes sockets of the core, for a forked child to close. Zeros match anything,
+ * but a claim with neither port matches nothing. */
+struct warpcm_claim {
+	LIST_ENTRY(warpcm_claim) in_all;
+	struct warpcm_endpoint {
+		union ibv_gid address;
+		__be16 port;
+	} local, peer;
+};
+
+void warpcm_claim_add(struct warpcm_claim *claim);
+void warpcm_claim_remove(struct warpcm_claim *claim);
+/* Returns a socket address as a GID and a port. A wildcard, or another family than IP's, gives zeros. */
+struct warpcm_endpoint warpcm_endpoint_of(const struct sockaddr *address);
+
+/* gid.c */
+
+/* Returns the index of a GID in the port's table, or -1. */
+int warpcm_gid_index(const union ibv_gid *gid);
+
+static inline bool is_zero_gid(const union ibv_gid *gid)
+{
+	return gid->global.subnet_prefix == 0 && gid->global.interface_id == 0;
+}
+
 /* events.c */
 
 /* A queue holds the events behind one descriptor that the program waits on. */
@@ -70,21 +97,22 @@ struct warpcm_source {
 	sem_t *waiter;    /* posted when unacked reaches 0 */
 };
 
-/* Returns a new queue and sets *fd, or returns NULL and sets errno. */
-struct warpcm_queue *warpcm_queue_open(const char *call, int *fd);
+/* Returns the descriptor of a new queue, which names it in the calls below, or -1 with errno set. */
+int warpcm_queue_open(const char *call);
 /* Closes the descriptor. Sources that still use the queue get no more events read. */
-void warpcm_queue_close(struct warpcm_queue *queue);
+void warpcm_queue_close(int fd);
 /* Waits as read(2) does on the descriptor, and returns the oldest event, which is then the
  * caller's. It returns NULL and sets errno if the read fails. */
-struct warpcm_event *warpcm_queue_take(struct warpcm_queue *queue);
+struct warpcm_event *warpcm_queue_take(const char *call, int fd);
 
-void warpcm_source_init(struct warpcm_source *source, struct warpcm_queue *queue);
+/* fd is -1 for no queue. */
+void warpcm_source_init(struct warpcm_source *source, int fd);
 /* Queues an event. If the source already has limit unread ones, it frees it and returns false. */
 bool warpcm_source_push(struct warpcm_source *source, struct warpcm_event *event, unsigned limit);
 void warpcm_source_ack(struct warpcm_source *source, unsigned count);
 /* Sends the source's unread and later events to another queue, and then waits until those
  * that were read have been acknowledged. */
-void warpcm_source_move(struct warpcm_source *source, struct warpcm_queue *queue);
+void warpcm_source_move(struct warpcm_source *source, int fd);
 /* Moves the source to no queue, and passes each unread event to discard. */
 void warpcm_source_close(struct warpcm_source *source, void (*discard)(void *event));
 

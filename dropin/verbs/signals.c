@@ -33,13 +33,21 @@ static sigaction_function *_Atomic next_sigaction;
 static signal_function *_Atomic next_signal;
 static signal_function *_Atomic next_sysv_signal;
 
+/* If this library is only another's dependency, the C library comes before it, and ours hide nothing. */
+static void *find_hidden(const char *name)
+{
+	void *next = dlsym(RTLD_NEXT, name);
+
+	return next ? next : dlsym(RTLD_DEFAULT, name);
+}
+
 __attribute__((constructor)) static void find_next(void)
 {
 	if (next_sigaction)
 		return;
-	next_signal = (signal_function *)dlsym(RTLD_NEXT, "signal");
-	next_sysv_signal = (signal_function *)dlsym(RTLD_NEXT, "sysv_signal");
-	next_sigaction = (sigaction_function *)dlsym(RTLD_NEXT, "sigaction");
+	next_signal = (signal_function *)find_hidden("signal");
+	next_sysv_signal = (signal_function *)find_hidden("sysv_signal");
+	next_sigaction = (sigaction_function *)find_hidden("sigaction");
 }
 
 /* A signal that reports a fault cannot wait, and Go has handlers of its own for some. */

@@ -16,8 +16,6 @@ int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *
 
 /* context.c */
 
-/* Returns the queue of the context's asynchronous events. */
-struct warpcm_queue *async_queue(struct ibv_context *context);
 void report_qp_event(struct ibv_qp *qp, enum ibv_event_type type);
 void report_srq_event(struct ibv_srq *srq, enum ibv_event_type type);
 
@@ -33,6 +31,7 @@ struct qp {
 	struct ibv_qp ibv;
 	struct warpcm_source events;
 	bool signal_all;
+	struct warpcm_claim incoming, outgoing; /* its connection, if it is made by QP number */
 };
 
 struct srq {
@@ -48,6 +47,16 @@ int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_w
 
 /* Gives each queue of a forked child a descriptor of its own, and no events. */
 void renew_queues(void);
+
+/* gid.c */
+
+/* Finds the GIDs that an address vector stands for, and returns 0 or an errno. */
+int find_route(const char *call, const struct ibv_ah_attr *vector, struct warpcm_route *route);
+
+/* inherited.c */
+
+/* Closes the sockets that a forked child has from its parent's core. */
+void close_inherited(void);
 
 /* limits.c */
 

@@ -11,6 +11,8 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -27,12 +29,16 @@ const (
 	embeddedEnv = "WARPCM_EMBEDDED"
 	deviceEnv   = "WARPCM_DEV"
 	iwarpEnv    = "WARPCM_IWARP"
+	portsEnv    = "WARPCM_TCP_PORTS"
+	confirmEnv  = "WARPCM_CONFIRM_SENDS"
 )
 
 type runOptions struct {
-	printEnv bool
-	iwarp    bool
-	device   string
+	printEnv     bool
+	iwarp        bool
+	confirmSends bool
+	device       string
+	ports        string // LOW-HIGH
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -74,6 +80,8 @@ With WARPCM_LOG=1 they print the reason for each call that fails.`,
 	flags.SetInterspersed(false) // what follows the program's name is the program's
 	flags.BoolVar(&o.printEnv, "print-env", false, "print the variables as shell commands, and run nothing")
 	flags.BoolVar(&o.iwarp, "iwarp", false, "show the device as iWARP, for real iWARP peers")
+	flags.BoolVar(&o.confirmSends, "confirm-sends", false, "complete a signalled Send only when the peer has received it, as a card does")
+	flags.Var(parsedFlag(&o.ports, "LOW-HIGH", parsePortRange), "tcp-ports", "the TCP ports that QP numbers stand for (default any)")
 	addDeviceFlag(cmd, &o.device)
 	return cmd
 }
@@ -112,16 +120,41 @@ func (a *app) runEnvironment(cmd *cobra.Command, o runOptions) (map[string]strin
 		set(socketEnv, a.socket)
 	}
 
-	if o.iwarp {
-		set(iwarpEnv, "1")
-	} else if cmd.Flags().Changed("iwarp") {
-		set(iwarpEnv, "")
+	setSwitch := func(name, flag string, on bool) {
+		if on {
+			set(name, "1")
+		} else if cmd.Flags().Changed(flag) {
+			set(name, "")
+		}
 	}
+	setSwitch(iwarpEnv, "iwarp", o.iwarp)
+	setSwitch(confirmEnv, "confirm-sends", o.confirmSends)
+	if inherited := os.Getenv(portsEnv); o.ports == "" && inherited != "" {
+		if o.ports, err = parsePortRange(inherited); err != nil {
+			return nil, usagef("%s is %.64q: %v", portsEnv, inherited, err)
+		}
+	}
+	set(portsEnv, o.ports)
 	if o.device == "" {
 		o.device = os.Getenv(deviceEnv)
 	}
 	set(deviceEnv, o.device)
 	return env, a.checkSettings(cmd.Context(), o.device)
+}
+
+// parsePortRange checks LOW-HIGH or a single port, and returns it as the
+// libraries read it.
+func parsePortRange(s string) (string, error) {
+	first, last, isRange := strings.Cut(s, "-")
+	if !isRange {
+		last = first
+	}
+	low, lowErr := strconv.ParseUint(strings.TrimSpace(first), 10, 16)
+	high, highErr := strconv.ParseUint(strings.TrimSpace(last), 10, 16)
+	if lowErr != nil || highErr != nil || low == 0 || low > high {
+		return "", errors.New("give ports from 1 to 65535, the lower first, such as 40000-40099")
+	}
+	return fmt.Sprintf("%d-%d", low, high), nil
 }
 
 // absolute returns a path that still holds once the program has changed its

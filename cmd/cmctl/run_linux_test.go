@@ -33,7 +33,8 @@ func runHost(t *testing.T) (h *host, lib string) {
 	t.Parallel()
 	h, _ = twoHosts(t)
 	lib = emptyLibraries(t, labtest.TempDir(t))
-	h.env = []string{"WARPCM_LIB=" + lib, "LD_PRELOAD=", "LD_LIBRARY_PATH=", "ASAN_OPTIONS=", "WARPCM_DEV=", "WARPCM_IWARP=", "WARPCM_EMBEDDED="}
+	h.env = []string{"WARPCM_LIB=" + lib, "LD_PRELOAD=", "LD_LIBRARY_PATH=", "ASAN_OPTIONS=", "WARPCM_DEV=", "WARPCM_IWARP=", "WARPCM_EMBEDDED=",
+		"WARPCM_TCP_PORTS=", "WARPCM_CONFIRM_SENDS="}
 	return h, lib
 }
 
@@ -46,7 +47,7 @@ func (h *host) shell(script string) string {
 	return h.Start(cmd).Succeed()
 }
 
-var runVariable = regexp.MustCompile(`(?m)^(LD_PRELOAD|LD_LIBRARY_PATH|ASAN_OPTIONS|WARPCM_(?:SOCKET|EMBEDDED|DEV|IWARP))=(.+)$`)
+var runVariable = regexp.MustCompile(`(?m)^(LD_PRELOAD|LD_LIBRARY_PATH|ASAN_OPTIONS|WARPCM_(?:SOCKET|EMBEDDED|DEV|IWARP|TCP_PORTS|CONFIRM_SENDS))=(.+)$`)
 
 // variables picks those that run sets from the output of env(1).
 func variables(env string) object {
@@ -88,16 +89,30 @@ func TestRunVariables(t *testing.T) {
 		"LD_LIBRARY_PATH": lib + ":/it's $mine\t`x`:",
 		"ASAN_OPTIONS":    "verify_asan_link_order=0:detect_leaks=0",
 		"WARPCM_EMBEDDED": "1", "WARPCM_DEV": "eth0", "WARPCM_IWARP": "1",
+		"WARPCM_TCP_PORTS": "40000-40099", "WARPCM_CONFIRM_SENDS": "1",
 	}
-	const flags = " --embedded --iwarp --dev eth0"
+	const flags = " --embedded --iwarp --dev eth0 --tcp-ports 40000-40099 --confirm-sends"
 	wantVariables(t, "run", variables(h.run("run"+flags+" env").Succeed()), want)
 	wantVariables(t, "JSON", h.run("run --print-env"+flags).last(exitOK), want)
 	wantVariables(t, "eval", variables(h.shell(`eval "$("$0" run --print-env`+flags+`)"; env`)), want)
 	wantVariables(t, "nested", variables(h.shell(`"$0" run`+flags+` "$0" run env`)), want)
 
 	delete(want, "WARPCM_IWARP")
-	want["WARPCM_DEV"] = "lo"
-	wantVariables(t, "nested, with flags", variables(h.shell(`"$0" run`+flags+` "$0" run --iwarp=false --dev lo env`)), want)
+	delete(want, "WARPCM_CONFIRM_SENDS")
+	want["WARPCM_DEV"], want["WARPCM_TCP_PORTS"] = "lo", "7-7"
+	wantVariables(t, "nested, with flags", variables(h.shell(`"$0" run`+flags+` "$0" run --iwarp=false --confirm-sends=false --tcp-ports 7 --dev lo env`)), want)
+}
+
+func TestRunRefusesBadPorts(t *testing.T) {
+	h, _ := runHost(t)
+	for _, ports := range []string{"0-9", "9-8", "1-65536", "1-", "-1", "1-2-3", "1:2", "http"} {
+		for _, line := range []string{`"$0" run --tcp-ports=` + ports, "WARPCM_TCP_PORTS=" + ports + ` "$0" run`} {
+			got := h.shell(line + ` echo started 2>&1 || echo "status $?"`)
+			if strings.Contains(got, "started") || !strings.Contains(got, "such as 40000-40099") || !strings.Contains(got, "status 2") {
+				t.Errorf("%s printed:\n%s", line, got)
+			}
+		}
+	}
 }
 
 func TestRunChoosesTheDaemon(t *testing.T) {

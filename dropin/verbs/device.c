@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define NAME "warp0"
+#define NAME DEVICE_NAME
 
 enum {
 	/* A locally administered OUI, which no program takes for a vendor that it knows. */

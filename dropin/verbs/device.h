@@ -4,6 +4,8 @@
 
 #include "verbs.h"
 
+#define DEVICE_NAME "warp0"
+
 /* device.c */
 
 /* Returns 0 if context is open on our device and port is its port. Otherwise it fails call with EINVAL. */

@@ -14,7 +14,9 @@ import (
 )
 
 // unversionedHooks stand in for libc's functions, whatever their version.
-var unversionedHooks = []string{"__sysv_signal", "bsd_signal", "sigaction", "signal", "sysv_signal"}
+var unversionedHooks = []string{
+	"__sysv_signal", "__xstat", "__xstat64", "access", "bsd_signal", "sigaction", "signal", "stat", "stat64", "sysv_signal",
+}
 
 // exportedSymbol is a definition in a library's dynamic symbol table.
 type exportedSymbol struct {

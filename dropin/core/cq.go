@@ -69,7 +69,7 @@ func pollCQ(c *C.struct_ibv_cq, room C.int, first *C.struct_ibv_wc, spinning C.b
 	out, filled := unsafe.Slice(first, room), 0
 	for more := room > 0; more; spinning = false {
 		taken := batch[:min(len(batch), len(out)-filled)]
-		n := 0
+		var n int
 		if spinning {
 			n = cq.engine.Poll(taken)
 		} else {
@@ -106,7 +106,7 @@ var completionOpcodes = [...]C.enum_ibv_wc_opcode{
 
 func (qp *queuePair) convertCompletion(c *transport.Completion, wc *C.struct_ibv_wc) {
 	*wc = C.struct_ibv_wc{
-		wr_id: C.uint64_t(c.ID), opcode: uint32(completionOpcodes[c.Op]), byte_len: C.uint32_t(c.Len), qp_num: C.uint32_t(qp.number),
+		wr_id: C.uint64_t(c.ID), opcode: completionOpcodes[c.Op], byte_len: C.uint32_t(c.Len), qp_num: C.uint32_t(qp.number),
 	}
 	switch {
 	case c.Err != nil:

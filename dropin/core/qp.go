@@ -11,6 +11,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/transport"
@@ -128,7 +129,7 @@ func (qp *queuePair) newEngine() error {
 	config := transport.QPConfig{
 		SendCQ: qp.sendCQ.engine, SendDepth: int(qp.caps.max_send_wr),
 		RecvCQ: qp.recvCQ.engine, RecvDepth: int(qp.caps.max_recv_wr),
-		Context: qp, WaitForRecv: true, ReportWriteLen: true, SendImmediate: true,
+		Context: qp, WaitForRecv: true, RecvWait: lastRecvWait, ReportWriteLen: true, SendImmediate: true,
 	}
 	if qp.srq != nil {
 		config.SRQ = qp.srq.engine
@@ -169,12 +170,35 @@ func (qp *queuePair) failBuffers(match func([]byte) bool, err error) {
 	qp.engine.Load().FailBuffers(match, err)
 }
 
-// retire closes an engine's QP in order, and returns when it is done with the program's
-// buffers. That is at once, unless the send queue has work that the peer is slow to take.
+// Closing is orderly, and lets the send queue finish. A card would flush it at once, so that must not take long.
+const (
+	// maxStandstill is how long unfinished work may send nothing before the connection is reset.
+	maxStandstill = 500 * time.Millisecond
+	// lastRecvWait is how long a message waits for its receive, once its sender has closed,
+	// before the program hears of the close.
+	lastRecvWait = time.Second
+)
+
+// awaitFlush returns when a QP that is closing is done with the program's buffers.
+func awaitFlush(engine *transport.QP) {
+	for {
+		sent := engine.Stats().Sent.Bytes
+		select {
+		case <-engine.Done():
+			return
+		case <-time.After(maxStandstill):
+		}
+		if engine.Stats().Sent.Bytes == sent && engine.Err() == nil {
+			engine.Abort(cmerr.New(cmerr.Canceled, cmerr.PhaseData, "the QP was closed with work that the peer has not taken"))
+		}
+	}
+}
+
+// retire closes an engine's QP whose completions nobody wants, and waits for its flush.
 func retire(engine *transport.QP) {
 	engine.StopReporting()
 	engine.StartClose()
-	<-engine.Done()
+	awaitFlush(engine)
 }
 
 //export destroyQP

@@ -190,7 +190,9 @@ func (qp *queuePair) flush() {
 	if qp.state() != C.IBV_QPS_ERR { // else the failure that came first is yet to be polled
 		qp.record(C.IBV_QPS_ERR)
 	}
-	qp.engine.Load().StartClose()
+	engine := qp.engine.Load()
+	engine.StartClose()
+	go awaitFlush(engine)
 }
 
 //export queryQP

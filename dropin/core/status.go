@@ -89,7 +89,7 @@ func (qp *queuePair) statusOf(c *transport.Completion) uint32 {
 		return C.IBV_WC_WR_FLUSH_ERR
 	case remote:
 		return refusedStatuses[kind]
-	case kind == notTerminated && cmerr.CodeOf(c.Err) != cmerr.Closed, qp.direct.Load() != nil && isSilentEnd(c.Err):
+	case kind == notTerminated && !errors.Is(c.Err, cmerr.Closed) && !errors.Is(c.Err, cmerr.Canceled), qp.direct.Load() != nil && isSilentEnd(c.Err):
 		return C.IBV_WC_RETRY_EXC_ERR
 	default:
 		return C.IBV_WC_WR_FLUSH_ERR

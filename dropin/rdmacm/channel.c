@@ -59,6 +59,8 @@ int set_channel(struct rdma_cm_id *id, struct rdma_event_channel *channel)
 	struct rdma_event_channel *next = channel ? channel : rdma_create_event_channel();
 	if (!next)
 		return errno;
+	if (former)
+		drop_kept_event(id);
 	own->synchronous = !channel;
 	id->channel = next;
 	warpcm_source_move(&own->events, next->fd);

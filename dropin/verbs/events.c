@@ -14,6 +14,7 @@ struct warpcm_queue {
 	struct warpcm_events events;
 	int fd;              /* -1 once it is closed */
 	unsigned references; /* its sources, and 1 until it is closed */
+	unsigned serial;     /* tells it from a later queue that has its descriptor */
 	bool inherited;      /* all its sources are those of the parent process */
 };
 
@@ -21,6 +22,7 @@ struct warpcm_queue {
  * thread may have closed it meanwhile, as rping and others do when they finish. */
 static struct warpcm_queue **queues;
 static int queue_slots;
+static unsigned queues_opened;
 
 static struct warpcm_queue *find_queue(int fd)
 {
@@ -57,6 +59,7 @@ EXPORT int warpcm_queue_open(const char *call)
 	TAILQ_INIT(&queue->events);
 	queue->references = 1;
 	warpcm_lock();
+	queue->serial = ++queues_opened;
 	int fd = queue->fd = new_counter();
 	if (fd < 0 || !add_queue(queue)) {
 		warpcm_fail(call, errno, "cannot open a descriptor: %m");
@@ -132,6 +135,7 @@ EXPORT struct warpcm_event *warpcm_queue_take(const char *call, int fd)
 	warpcm_lock();
 	const struct warpcm_queue *first = find_queue(fd);
 	int error = first ? (first->inherited ? EINVAL : 0) : EBADF;
+	unsigned serial = first ? first->serial : 0;
 	warpcm_unlock();
 	if (error) {
 		warpcm_fail(call, error, "the channel has been destroyed, or serves only objects from before a fork");
@@ -140,9 +144,10 @@ EXPORT struct warpcm_event *warpcm_queue_take(const char *call, int fd)
 	while (!event && read(fd, &count, sizeof(count)) == sizeof(count)) {
 		warpcm_lock();
 		struct warpcm_queue *queue = find_queue(fd);
-		event = queue ? pop(queue) : NULL;
+		bool closed = !queue || queue->serial != serial;
+		event = closed ? NULL : pop(queue);
 		warpcm_unlock();
-		if (!queue) { /* a read of the kernel's would go on waiting */
+		if (closed) { /* a read of the kernel's would go on waiting */
 			pause();
 			break;
 		}

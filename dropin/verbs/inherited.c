@@ -64,8 +64,9 @@ static bool is_claimed(int fd, const struct sockaddr *local_address)
 	struct warpcm_claim *claim;
 
 	LIST_FOREACH (claim, &claims, in_all) {
-		if ((claim->local.port || (claim->peer.port && connected)) && matches(&claim->local, &local) &&
-		    (!connected || matches(&claim->peer, &peer)))
+		if (matches(&claim->local, &local) &&
+		    (connected ? (claim->peer.port || claim->accepts) && matches(&claim->peer, &peer)
+			       : claim->local.port))
 			return true;
 	}
 	return false;

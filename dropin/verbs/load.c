@@ -87,7 +87,9 @@ static int open_core(const char *call)
 	sigaction(SIGPIPE, NULL, &broken_pipe);
 	relay_signals();
 
+	loading_go = true;
 	void *library = copies ? open_copy(call) : dlopen(core_path, RTLD_NOW | RTLD_LOCAL);
+	loading_go = false;
 	if (!library)
 		return copies ? errno : warpcm_fail(call, ELIBACC, "cannot load the core: %s", dlerror());
 	copies++;

@@ -51,14 +51,15 @@ void warpcm_unlock(void);
 
 /* inherited.c */
 
-/* A claim describes sockets of the core, for a forked child to close. Zeros match anything,
- * but a claim with neither port matches nothing. */
+/* A claim describes sockets of the core, for a forked child to close. Zeros match anything.
+ * But an unconnected socket needs the local port to be set, and a connected one the peer's. */
 struct warpcm_claim {
 	LIST_ENTRY(warpcm_claim) in_all;
 	struct warpcm_endpoint {
 		union ibv_gid address;
 		__be16 port;
 	} local, peer;
+	bool accepts; /* it has every connection on its local port too */
 };
 
 void warpcm_claim_add(struct warpcm_claim *claim);

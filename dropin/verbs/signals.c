@@ -20,6 +20,7 @@ typedef int sigaction_function(int, const struct sigaction *, struct sigaction *
 typedef sighandler_t signal_function(int, sighandler_t);
 
 static atomic_bool relaying;
+__thread bool loading_go;
 
 /* What the program installed, for the signals whose handler is the relay. On Linux a handler
  * without SA_SIGINFO may be passed the two further arguments too. */
@@ -61,6 +62,7 @@ static bool can_wait(int number)
 	case SIGTRAP:
 	case SIGSYS:
 	case SIGABRT:
+	case SIGSTKFLT: /* the core has taken it */
 		return false;
 	default:
 		return number > 0 && number < NSIG && number <= 64;
@@ -100,7 +102,8 @@ static bool is_handler(const struct sigaction *action)
 EXPORT int sigaction(int sig, const struct sigaction *act, struct sigaction *oact)
 {
 	find_next();
-	if (!relaying || !can_wait(sig))
+	/* If Go's runtime could not see the relay's SA_ONSTACK, it would add that flag to the program's action. */
+	if (!relaying || !can_wait(sig) || loading_go)
 		return next_sigaction(sig, act, oact);
 
 	void (*former_handler)(int, siginfo_t *, void *) = programs[sig].handler;

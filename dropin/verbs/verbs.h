@@ -78,6 +78,8 @@ void log_line(const char *line);
 
 /* Puts a relay in front of each of the program's signal handlers, now and from now on. */
 void relay_signals(void);
+/* Set while this thread loads the core, whose calls of sigaction then go straight to the C library. */
+extern __thread bool loading_go;
 
 /* thread.c */
 

@@ -76,6 +76,8 @@ func (c *Conn) Hangup() {
 	c.rx.hungUp = true
 	if c.config.EarlyBytes > 0 {
 		c.bufferTheRest()
+	} else if c.config.WaitForRecv && c.timers.due[stallTimer] != 0 {
+		c.startTimer(stallTimer, c.config.RecvWait)
 	}
 }
 

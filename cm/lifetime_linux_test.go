@@ -215,6 +215,19 @@ func TestManagerCloseInEveryState(t *testing.T) {
 	})
 }
 
+func TestManagerCloseEndsADeferredEnd(t *testing.T) {
+	suite(t, func(r *rig) {
+		qp := r.newQP(transport.QPConfig{})
+		qp.DeferEnd(func(error) bool { return true }, 0)
+		_, server := r.connect(r.listen(cm.ListenConfig{}), cm.Params{QP: qp}, cm.Params{})
+		r.ok(server.Close()) // which waits for the other end's close
+		r.ok(r.m.Close())
+		if qp.State() != transport.Ended {
+			r.Errorf("the state is %v", qp.State())
+		}
+	})
+}
+
 func TestManagerCloseReportsLosses(t *testing.T) {
 	suite(t, func(r *rig) {
 		l := r.listen(cm.ListenConfig{})

@@ -100,7 +100,7 @@ func newDirectLink(qp *queuePair, attr *qpAttr, route *C.struct_warpcm_route) (*
 			io.WriteCloser
 		}{r, w}, transport.Handover{IRD: C.WARPCM_MAX_READS, ORD: C.WARPCM_MAX_READS})
 	}
-	d.engine.DeferEnd(isSilentEnd)
+	d.engine.DeferEnd(isSilentEnd, leastTry)
 	return d, qp.port.listen()
 }
 

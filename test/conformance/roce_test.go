@@ -130,7 +130,7 @@ func TestDeferEnd(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, b := pair(t, socketPath, posting)
-			a.qp.DeferEnd(func(cause error) bool { return errors.Is(cause, io.EOF) })
+			a.qp.DeferEnd(func(cause error) bool { return errors.Is(cause, io.EOF) }, 0)
 			a.postRecv(1, 8)
 			must(t, b.qp.Close())
 			eventually(t, "the end", func() bool { return a.qp.Err() != nil })
@@ -145,11 +145,31 @@ func TestDeferEnd(t *testing.T) {
 	}
 	t.Run("another cause", func(t *testing.T) {
 		a, b := pair(t, socketPath, posting)
-		a.qp.DeferEnd(func(cause error) bool { return errors.Is(cause, io.EOF) })
+		a.qp.DeferEnd(func(cause error) bool { return errors.Is(cause, io.EOF) }, 0)
 		a.postRecv(1, 8)
 		b.qp.Abort(nil)
 		a.expect(flushedRecv(1))
 	})
+}
+
+func TestDeferEndRetriesARequest(t *testing.T) {
+	for _, retry := range []time.Duration{time.Millisecond, time.Hour} {
+		a, b := pair(t, socketPath, posting)
+		a.qp.DeferEnd(func(error) bool { return true }, retry)
+		a.postRecv(1, 8)
+		must(t, b.qp.Close())
+		eventually(t, "the end", func() bool { return a.qp.Err() != nil })
+		must(t, a.qp.PostSend(transport.SendWR{ID: 8, Op: transport.Send}, transport.SendWR{ID: 9, Op: transport.Send}))
+		if retry == time.Hour {
+			a.expectNone()
+			a.qp.StartClose()
+		}
+		a.expect(
+			transport.Completion{ID: 8, Op: transport.Send, Err: transport.ErrFlushedFirst},
+			transport.Completion{ID: 9, Op: transport.Send, Err: transport.ErrFlushed},
+			transport.Completion{ID: 1, Op: transport.Recv, Err: transport.ErrFlushed},
+		)
+	}
 }
 
 func TestSetRecvWait(t *testing.T) {

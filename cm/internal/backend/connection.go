@@ -91,7 +91,8 @@ func (r *Registry) CloseQPs() (live []*transport.QP) {
 		if err == nil {
 			live = append(live, c.qp)
 		}
-		if err == nil || errors.Is(err, cmerr.Closed) { // a Shutdown may have no limit
+		// A Shutdown may have no limit, and a QP that defers its end waits to be closed.
+		if errors.Is(err, cmerr.Closed) || c.qp.State() != transport.Ended {
 			c.qp.StartClose()
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/warpcm/warpcm/internal/netlab"
@@ -20,12 +21,13 @@ func TestMain(m *testing.M) { labtest.Main(m) }
 
 // A testCase is one CASE of a C program in testdata. Its tags are:
 //
-//	iwarp    also run it with --iwarp
-//	daemon   also run it through a daemon
-//	no-asan  do not run it under AddressSanitizer
-//	link     give its host an eth0, with a second host at the far end
-//	unplug   change and then remove that link, when the case asks
-//	log      set WARPCM_LOG
+//	iwarp       also run it with --iwarp
+//	daemon      also run it through a daemon
+//	by-number   also run it with QPs that are connected without rdma_cm
+//	no-asan     do not run it under AddressSanitizer
+//	link        give its host an eth0, with a second host at the far end
+//	unplug      change and then remove that link, when the case asks
+//	NAME=VALUE  set that variable
 type testCase struct {
 	name    string
 	tags    []string
@@ -38,13 +40,7 @@ func (c testCase) has(tag string) bool { return slices.Contains(c.tags, tag) }
 func TestSuite(t *testing.T) {
 	t.Parallel()
 	cmctl := rig.Dropin(t)
-	for _, c := range buildCases(t) {
-		for _, mode := range []string{"embedded", "iwarp", "daemon"} {
-			if mode == "embedded" || c.has(mode) {
-				t.Run(c.name+"/"+mode, func(t *testing.T) { c.run(t, cmctl, mode) })
-			}
-		}
-	}
+	runAll(t, buildCases(t), cmctl, []string{"iwarp", "daemon", "by-number"})
 }
 
 // TestSuiteUnderASan runs the cases with both their C and the libraries' built
@@ -58,11 +54,27 @@ func TestSuiteUnderASan(t *testing.T) {
 		// The preloaded libraries come before the sanitizer's runtime, and hide none of its allocator.
 		"ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=1",
 	}
+	runAll(t, slices.DeleteFunc(cases, func(c testCase) bool { return c.has("no-asan") }), cmctl, nil, env...)
+}
+
+// runAll runs each case embedded, and in those of the modes that it has as tags. Most
+// cases wait more than they compute, so they do not count against -parallel.
+func runAll(t *testing.T, cases []testCase, cmctl string, modes []string, env ...string) {
+	const atOnce = 4
+	var wg sync.WaitGroup
+	slots := make(chan struct{}, atOnce)
 	for _, c := range cases {
-		if !c.has("no-asan") {
-			t.Run(c.name, func(t *testing.T) { c.run(t, cmctl, "embedded", env...) })
+		for _, mode := range append([]string{"embedded"}, modes...) {
+			if mode == "embedded" || c.has(mode) {
+				slots <- struct{}{}
+				wg.Go(func() {
+					defer func() { <-slots }()
+					t.Run(c.name+"/"+mode, func(t *testing.T) { c.run(t, cmctl, mode, env) })
+				})
+			}
 		}
 	}
+	wg.Wait()
 }
 
 // buildCases compiles the C programs against the system's headers and
@@ -104,23 +116,28 @@ func list(t *testing.T, command ...string) (cases []testCase) {
 }
 
 // run runs the case with no capabilities, in a host of its own.
-func (c testCase) run(t *testing.T, cmctl, mode string, env ...string) {
-	t.Parallel()
+func (c testCase) run(t *testing.T, cmctl, mode string, env []string) {
 	host := labtest.NewHost(t, "host")
 	if c.has("link") {
 		labtest.Pair(host, labtest.NewHost(t, "neighbour"), 1500)
 	}
-	args := []string{"run", "--embedded"}
+	args, command := []string{"run", "--embedded"}, c.command
 	switch mode {
 	case "iwarp":
 		args = append(args, "--iwarp")
+	case "by-number":
+		command = slices.Concat(command, []string{"--by-number"})
 	case "daemon":
 		args = []string{"run", "--socket", rig.Daemon(t, host, labtest.Build(t, "cmd/warpcmd"))}
 	}
-	cmd := exec.CommandContext(t.Context(), cmctl, slices.Concat(args, []string{"--"}, c.command)...)
+	cmd := exec.CommandContext(t.Context(), cmctl, slices.Concat(args, []string{"--"}, command)...)
 	cmd.Env = append(slices.DeleteFunc(cmd.Environ(), func(v string) bool { return strings.HasPrefix(v, "WARPCM_") }), env...)
-	logs := c.has("log") || *showLog
-	if logs {
+	for _, tag := range c.tags {
+		if strings.Contains(tag, "=") {
+			cmd.Env = append(cmd.Env, tag)
+		}
+	}
+	if *showLog {
 		cmd.Env = append(cmd.Env, "WARPCM_LOG=1")
 	}
 	p := host.Start(cmd, netlab.Caps())
@@ -133,7 +150,7 @@ func (c testCase) run(t *testing.T, cmctl, mode string, env ...string) {
 	if out := p.Succeed(); !strings.HasSuffix(out, "ok "+c.name+"\n") || strings.Contains(out, "FAIL") {
 		t.Error("the case did not pass")
 	}
-	if p.Stderr() != "" && !logs {
+	if p.Stderr() != "" && !slices.Contains(cmd.Env, "WARPCM_LOG=1") {
 		t.Error("the case wrote to its standard error")
 	}
 }

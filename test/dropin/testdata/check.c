@@ -13,6 +13,7 @@ static struct test_case {
 	const char *name, *tags, *file;
 	void (*run)(void);
 } cases[MAX_CASES], *running;
+bool by_number;
 static size_t case_count;
 static pid_t first_process;
 static char row_name[128];
@@ -185,7 +186,8 @@ int main(int argc, char **argv)
 			printf("%s %s\n", cases[i].name, cases[i].tags);
 		return 0;
 	}
-	for (size_t i = 0; argc == 2 && i < case_count; i++) {
+	by_number = argc == 3 && strcmp(argv[2], "--by-number") == 0;
+	for (size_t i = 0; argc == 2 + by_number && i < case_count; i++) {
 		if (strcmp(argv[1], cases[i].name) == 0) {
 			running = &cases[i];
 			running->run();
@@ -193,6 +195,6 @@ int main(int argc, char **argv)
 			return 0;
 		}
 	}
-	dprintf(STDERR_FILENO, "usage: %s --list | CASE\n", argv[0]);
+	dprintf(STDERR_FILENO, "usage: %s --list | CASE [--by-number]\n", argv[0]);
 	return 2;
 }

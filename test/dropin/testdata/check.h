@@ -20,6 +20,9 @@
 	static void case_##name(void)
 void add_case(const char *name, const char *tags, const char *file, void (*run)(void));
 
+/* Set by --by-number: pair_open then connects by QP number, without rdma_cm. */
+extern bool by_number;
+
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Notes the line, so that a failure inside a helper can say how far the case got. */

@@ -140,9 +140,9 @@ CASE(option_reuseaddr, "daemon")
 
 	row("the port's owner has not set the option");
 	struct rdma_cm_id *late = new_id();
-	OK(rdma_bind_addr(plain, address(LOOPBACK, PORT)));
+	OK(rdma_bind_addr(plain, address(LOOPBACK, PORT + 1)));
 	OK(set_flag(late, RDMA_OPTION_ID_REUSEADDR, 1));
-	FAILS(rdma_bind_addr(late, address(LOOPBACK, PORT)), EADDRINUSE);
+	FAILS(rdma_bind_addr(late, address(LOOPBACK, PORT + 1)), EADDRINUSE);
 	close_id(late);
 	close_id(plain);
 }

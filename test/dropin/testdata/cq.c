@@ -28,7 +28,7 @@ static void deliver(const struct pair *pair, uint64_t id, unsigned flags)
 	EXPECT_DONE(pair->a.send_cq, id, IBV_WC_RDMA_READ);
 }
 
-CASE(cq_notifies_once, "")
+CASE(cq_notifies_once, "by-number")
 {
 	struct pair pair = {0};
 	struct end *b = &pair.b;
@@ -60,7 +60,7 @@ CASE(cq_notifies_once, "")
 	pair_close(&pair);
 }
 
-CASE(cq_notifies_of_solicited_entries, "iwarp")
+CASE(cq_notifies_of_solicited_entries, "iwarp by-number")
 {
 	struct pair pair = {0};
 	struct end *b = &pair.b;
@@ -120,7 +120,7 @@ static void echo(void *end)
 	}
 }
 
-CASE(cq_loses_no_wakeup, "")
+CASE(cq_loses_no_wakeup, "by-number")
 {
 	struct pair pair = {0};
 	struct task peer;

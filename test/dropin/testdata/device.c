@@ -89,7 +89,7 @@ CASE(device_port, "iwarp")
 	OK(ibv_query_port(context, 1, &port));
 	EQ(port.state, IBV_PORT_ACTIVE);
 	EQ(port.link_layer, IBV_LINK_LAYER_ETHERNET);
-	EQ(port.lid, 0);
+	EQ(port.lid, is_iwarp() ? 0 : 1); /* the low half of LOOPBACK */
 	CHECK(port.active_mtu >= IBV_MTU_256 && port.active_mtu <= port.max_mtu && port.max_mtu <= IBV_MTU_4096);
 	CHECK(port.max_msg_sz >= 1U << 30);
 	EQ(ibv_query_port(context, 0, &port), EINVAL);

@@ -54,7 +54,7 @@ CASE(region_of_constants_is_sent, "")
 }
 
 /* Both keys of a region with an IOVA take addresses that count from it. */
-CASE(region_with_iova, "")
+CASE(region_with_iova, "by-number")
 {
 	static const uint64_t iovas[] = {0, 0x10000, 0xffff800000000000};
 	struct pair pair = {0};
@@ -86,7 +86,7 @@ CASE(region_with_iova, "")
 	pair_close(&pair);
 }
 
-CASE(region_deregistered_under_a_receive, "")
+CASE(region_deregistered_under_a_receive, "by-number")
 {
 	struct pair pair = {0};
 	struct end *a = &pair.a, *b = &pair.b;

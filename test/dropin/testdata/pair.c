@@ -2,6 +2,8 @@
 
 #include <arpa/inet.h>
 
+#include "by_number.h"
+
 bool is_iwarp(void)
 {
 	struct ibv_device **list = MADE(ibv_get_device_list(NULL));
@@ -161,6 +163,8 @@ void end_close(struct end *end)
 		OK(ibv_dealloc_pd(end->pd));
 	if (end->id)
 		close_id(end->id);
+	if (end->context)
+		OK(ibv_close_device(end->context));
 	free(end->buffer);
 	*end = (struct end){0};
 }
@@ -215,6 +219,10 @@ void pair_join(struct pair *pair, struct rdma_cm_id *listener, const char *ip)
 
 void pair_open(struct pair *pair)
 {
+	if (by_number) {
+		pair_open_by_number(pair);
+		return;
+	}
 	struct rdma_cm_id *listener = listen_on(LOOPBACK, 0);
 	pair_join(pair, listener, LOOPBACK);
 	close_id(listener);

@@ -11,6 +11,7 @@
 /* The ends of the link that a case with the tag "link" has. Nothing listens at the far end. */
 #define NEAR_V4 "192.0.2.1"
 #define NEAR_V6 "2001:db8::1"
+#define NEAR_LINK_LOCAL "fe80::ff:fe00:1"
 #define FAR_V4 "192.0.2.2"
 
 enum {
@@ -61,6 +62,7 @@ struct end {
 	struct ibv_srq *srq; /* the end then uses the SRQ's PD */
 
 	struct rdma_cm_id *id;
+	struct ibv_context *context; /* if the end has opened one, and has no id */
 	struct ibv_pd *pd;
 	struct ibv_comp_channel *channel; /* of both CQs, whose cq_context is the end */
 	struct ibv_cq *send_cq, *recv_cq;

@@ -129,6 +129,20 @@ int count_descriptors(void)
 	return count_entries("/proc/self/fd") - 1; /* the directory itself is open */
 }
 
+int count_tcp(int state)
+{
+	static const char *const tables[] = {"/proc/self/net/tcp", "/proc/self/net/tcp6"};
+	int count = 0;
+	for (size_t i = 0; i < COUNT(tables); i++) {
+		FILE *table = MADE(fopen(tables[i], "re"));
+		char line[256], field[3];
+		while (fgets(line, sizeof(line), table))
+			count += sscanf(line, "%*s %*s %*s %2s", field) == 1 && strtol(field, NULL, 16) == state;
+		OK(fclose(table));
+	}
+	return count;
+}
+
 void set_nonblocking(int fd)
 {
 	OK(fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK));

@@ -2,6 +2,7 @@
 #ifndef PROCESS_H
 #define PROCESS_H
 
+#include <netinet/tcp.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/types.h>
@@ -34,6 +35,8 @@ void *task_join(struct task *task);
 
 int count_threads(void);
 int count_descriptors(void);
+/* Counts the host's TCP sockets in a state, such as TCP_LISTEN. */
+int count_tcp(int state);
 void set_nonblocking(int fd);
 
 #endif

@@ -149,7 +149,7 @@ CASE(qp_error_state_flushes, "iwarp")
 }
 
 /* A flush is how a program gets its buffers back from a peer that has hung. */
-CASE(qp_error_state_needs_no_peer, "")
+CASE(qp_error_state_needs_no_peer, "no-asan")
 {
 	enum { SIZE = 32 << 20 }; /* more than the sockets hold */
 	struct rdma_cm_id *listener = listen_on(LOOPBACK, PORT);
@@ -203,7 +203,7 @@ CASE(qp_reset_empties_the_queues, "")
 	OK(ibv_close_device(context));
 }
 
-CASE(qp_full_queues, "")
+CASE(qp_full_queues, "by-number")
 {
 	struct pair pair = {0};
 	struct end *a = &pair.a, *b = &pair.b;
@@ -226,7 +226,7 @@ CASE(qp_full_queues, "")
 	pair_close(&pair);
 }
 
-CASE(qp_chain_stops_at_its_bad_request, "")
+CASE(qp_chain_stops_at_its_bad_request, "by-number")
 {
 	struct pair pair = {0};
 	struct end *a = &pair.a, *b = &pair.b;

@@ -57,7 +57,9 @@ static void check_fails_in_order(const struct pair *pair, struct work bad, enum 
 			       work_at(2, IBV_WR_RDMA_READ, a, b, 200, 100), work_at(3, IBV_WR_SEND, a, b, 100, 100),
 			       bad, work_at(5, IBV_WR_RDMA_READ, a, b, 200, 100)};
 	chain[3].wr.wr_id = 4;
-	chain[3].wr.send_flags = 0; /* a failure completes even so */
+	if (status != IBV_WC_REM_ACCESS_ERR ||
+	    bad.wr.opcode != IBV_WR_RDMA_WRITE) /* which is confirmed only if signalled */
+		chain[3].wr.send_flags = 0;     /* a failure completes even so */
 	POST(a, chain, COUNT(chain));
 	EXPECT_DONE(a->send_cq, 1, IBV_WC_RDMA_WRITE);
 	EXPECT_DONE(a->send_cq, 2, IBV_WC_RDMA_READ);
@@ -89,7 +91,7 @@ static void check_local_faults(enum ibv_wr_opcode opcode)
 	}
 }
 
-CASE(status_of_bad_local_memory, "")
+CASE(status_of_bad_local_memory, "by-number")
 {
 	check_local_faults(IBV_WR_SEND);
 	check_local_faults(IBV_WR_RDMA_WRITE);
@@ -97,7 +99,7 @@ CASE(status_of_bad_local_memory, "")
 	check_local_faults(IBV_WR_ATOMIC_FETCH_AND_ADD);
 }
 
-CASE(status_of_a_bad_read, "iwarp")
+CASE(status_of_a_bad_read, "iwarp by-number")
 {
 	for (enum fault fault = 0; fault < FAULTS; fault++) {
 		row("%s", fault_names[fault]);
@@ -114,7 +116,7 @@ CASE(status_of_a_bad_read, "iwarp")
 	}
 }
 
-CASE(status_of_a_bad_atomic, "")
+CASE(status_of_a_bad_atomic, "by-number")
 {
 	for (enum fault fault = 0; fault < FAULTS; fault++) {
 		row("%s", fault_names[fault]);
@@ -131,7 +133,7 @@ CASE(status_of_a_bad_atomic, "")
 	}
 }
 
-CASE(status_of_a_misaligned_atomic, "")
+CASE(status_of_a_misaligned_atomic, "by-number")
 {
 	struct pair pair = {0};
 	pair_open(&pair);
@@ -142,13 +144,13 @@ CASE(status_of_a_misaligned_atomic, "")
 	pair_close(&pair);
 }
 
-/* Unlike on a card, the Write completes before the target has seen it. Events then tell both ends. */
+/* On iWARP, a Write completes before the target has seen it. Either way, events tell both ends. */
 static void check_write_is_refused(const struct pair *pair, struct work *write)
 {
 	const struct end *a = &pair->a, *b = &pair->b;
 	fill(a->buffer, 16, 1);
 	POST(a, write, 1);
-	EXPECT_DONE(a->send_cq, write->wr.wr_id, IBV_WC_RDMA_WRITE);
+	EXPECT_WC(a->send_cq, write->wr.wr_id, is_iwarp() ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR);
 	EXPECT_ASYNC(b->pd->context, b->qp, IBV_EVENT_QP_ACCESS_ERR);
 	EXPECT_ASYNC(a->pd->context, a->qp, IBV_EVENT_QP_FATAL);
 	EQ(state_of(a->qp), IBV_QPS_ERR);
@@ -156,7 +158,7 @@ static void check_write_is_refused(const struct pair *pair, struct work *write)
 	ZEROS(b->buffer, BUFFER_SIZE);
 }
 
-CASE(status_of_a_bad_write, "iwarp")
+CASE(status_of_a_bad_write, "iwarp by-number")
 {
 	for (enum fault fault = 0; fault < FAULTS; fault++) {
 		row("%s", fault_names[fault]);
@@ -168,6 +170,67 @@ CASE(status_of_a_bad_write, "iwarp")
 		bad.wr.wr.rdma.rkey = misuse.rkey;
 		check_write_is_refused(&pair, &bad);
 		misuse_close(&misuse);
+		pair_close(&pair);
+	}
+}
+
+CASE(status_of_a_bad_write_in_order, "by-number")
+{
+	struct pair pair = {0};
+	pair_open(&pair);
+	struct work bad = work_at(0, IBV_WR_RDMA_WRITE, &pair.a, &pair.b, AREA, 16);
+	bad.wr.wr.rdma.rkey ^= 0x5a5a5a00;
+	check_fails_in_order(&pair, bad, IBV_WC_REM_ACCESS_ERR);
+	pair_close(&pair);
+}
+
+/* The refusal of an unsignalled Write shows in the next completion, whichever request that names. */
+CASE(status_of_a_bad_unsignalled_write, "by-number")
+{
+	struct pair pair = {0};
+	struct ibv_wc wc;
+	pair_open(&pair);
+	struct work chain[] = {work_at(1, IBV_WR_RDMA_WRITE, &pair.a, &pair.b, 0, 16),
+			       work_at(2, IBV_WR_RDMA_WRITE, &pair.a, &pair.b, 0, 16)};
+	chain[0].wr.wr.rdma.rkey ^= 0x5a5a5a00;
+	chain[0].wr.send_flags = 0;
+	fill(pair.a.buffer, 16, 1);
+	POST(&pair.a, chain, COUNT(chain));
+	AWAIT(ibv_poll_cq(pair.a.send_cq, 1, &wc) == 1);
+	EQ(wc.status, IBV_WC_REM_ACCESS_ERR);
+	ZEROS(pair.b.buffer, 16);
+	pair_close(&pair);
+}
+
+CASE(status_of_confirmed_sends, "WARPCM_CONFIRM_SENDS=1 by-number")
+{
+	static const struct {
+		enum ibv_wr_opcode opcode;
+		uint32_t room, lkey_change, rkey_change;
+		enum ibv_wc_status status;
+	} rows[] = {
+		{IBV_WR_SEND, 15, 0, 0, IBV_WC_REM_INV_REQ_ERR},
+		{IBV_WR_SEND_WITH_IMM, 15, 0, 0, IBV_WC_REM_INV_REQ_ERR},
+		{IBV_WR_SEND, 16, 0x5a5a5a00, 0, IBV_WC_REM_OP_ERR},
+		{IBV_WR_RDMA_WRITE_WITH_IMM, 16, 0, 0x5a5a5a00, IBV_WC_REM_ACCESS_ERR},
+	};
+	for (size_t i = 0; i < COUNT(rows); i++) {
+		row("row %zu", i);
+		struct pair pair = {0};
+		pair_open(&pair);
+		struct ibv_sge receive = sge_at(&pair.b, AREA, rows[i].room);
+		struct work chain[] = {work_at(1, IBV_WR_SEND, &pair.a, NULL, 0, 16),
+				       work_at(2, rows[i].opcode, &pair.a, &pair.b, 0, 16),
+				       work_at(3, IBV_WR_SEND, &pair.a, NULL, 0, 16)};
+		receive.lkey ^= rows[i].lkey_change;
+		chain[1].wr.wr.rdma.rkey ^= rows[i].rkey_change;
+		POST(&pair.a, chain, COUNT(chain));
+		EXPECT_EMPTY(pair.a.send_cq); /* until there is a receive */
+		POST_RECV(4, &pair.b, sge_at(&pair.b, 0, 16));
+		POST_RECV(5, &pair.b, receive);
+		EXPECT_DONE(pair.a.send_cq, 1, IBV_WC_SEND);
+		EXPECT_WC(pair.a.send_cq, 2, rows[i].status);
+		EXPECT_WC(pair.a.send_cq, 3, IBV_WC_WR_FLUSH_ERR);
 		pair_close(&pair);
 	}
 }
@@ -186,11 +249,13 @@ static void check_receive_fails(const struct pair *pair, struct ibv_sge bad, enu
 	EQ(EXPECT_WC(b->recv_cq, 2, status).qp_num, b->qp->qp_num);
 	EXPECT_WC(b->recv_cq, 3, IBV_WC_WR_FLUSH_ERR);
 	EQ(state_of(b->qp), IBV_QPS_ERR);
+	if (by_number) /* there, it may take a further request to find out */
+		POST_AT(3, IBV_WR_RDMA_READ, a, b, 0, 0);
 	AWAIT(state_of(a->qp) == IBV_QPS_ERR);
 	FILLED(b->buffer, 100, 1);
 }
 
-CASE(status_of_a_bad_receive, "")
+CASE(status_of_a_bad_receive, "by-number")
 {
 	for (enum fault fault = 0; fault < FAULTS; fault++) {
 		row("%s", fault_names[fault]);
@@ -204,7 +269,7 @@ CASE(status_of_a_bad_receive, "")
 	}
 }
 
-CASE(status_of_a_small_receive, "iwarp")
+CASE(status_of_a_small_receive, "iwarp by-number")
 {
 	struct pair pair = {0};
 	pair_open(&pair);
@@ -214,7 +279,7 @@ CASE(status_of_a_small_receive, "iwarp")
 }
 
 /* A QP's access flags refuse what the region would allow. */
-CASE(status_of_a_right_that_the_qp_lacks, "")
+CASE(status_of_a_right_that_the_qp_lacks, "by-number")
 {
 	static const struct {
 		enum ibv_wr_opcode opcode;

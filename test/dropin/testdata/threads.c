@@ -103,7 +103,7 @@ static void connect_repeatedly(void *barrier)
 		connects();
 }
 
-CASE(threads_race_to_first_use, "daemon")
+CASE(threads_race_to_first_use, "daemon by-number")
 {
 	struct task tasks[6];
 	pthread_barrier_t barrier;
@@ -128,7 +128,7 @@ static void add_repeatedly(void *arg)
 	}
 }
 
-CASE(threads_share_a_qp, "")
+CASE(threads_share_a_qp, "by-number")
 {
 	struct pair pair = {0};
 	struct task tasks[ADDERS];

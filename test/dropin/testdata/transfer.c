@@ -29,7 +29,7 @@ static void check_arrived(const struct end *end, uint32_t size)
 	memset(end->buffer + 1, 0, size);
 }
 
-CASE(send, "iwarp daemon")
+CASE(send, "iwarp daemon by-number")
 {
 	struct pair pair;
 	struct end *a = &pair.a, *b = &pair.b;
@@ -49,7 +49,36 @@ CASE(send, "iwarp daemon")
 	pair_close(&pair);
 }
 
-CASE(write, "iwarp")
+CASE(send_with_immediate, "iwarp daemon by-number")
+{
+	struct pair pair;
+	open_large(&pair);
+	for (size_t i = 0; i < COUNT(sizes); i++) {
+		row("%u bytes", sizes[i]);
+		struct end *a = i % 2 ? &pair.b : &pair.a, *b = i % 2 ? &pair.a : &pair.b;
+		fill(a->buffer + 1, sizes[i], sizes[i]);
+		/* The value belongs to the first message alone, and takes no receive of its own. */
+		struct work chain[] = {work_at(1, IBV_WR_SEND_WITH_IMM, a, NULL, 1, sizes[i]),
+				       work_at(2, IBV_WR_SEND, a, NULL, 0, 0)};
+		chain[0].wr.imm_data = htonl(i * 0x21020304);
+		chain[0].wr.send_flags |= sizes[i] <= MAX_INLINE ? IBV_SEND_INLINE : 0;
+		POST_RECV(3, b, sge_at(b, 1, LARGE));
+		POST_RECV(4, b, sge_at(b, 0, 0));
+		POST(a, chain, COUNT(chain));
+		EXPECT_DONE(a->send_cq, 1, IBV_WC_SEND);
+		EXPECT_DONE(a->send_cq, 2, IBV_WC_SEND);
+		struct ibv_wc wc = EXPECT_DONE(b->recv_cq, 3, IBV_WC_RECV);
+		EQ(wc.wc_flags & ~IBV_WC_GRH, IBV_WC_WITH_IMM);
+		EQ(ntohl(wc.imm_data), i * 0x21020304);
+		EQ(wc.byte_len, sizes[i]);
+		EQ(EXPECT_DONE(b->recv_cq, 4, IBV_WC_RECV).wc_flags & ~IBV_WC_GRH, 0);
+		check_arrived(b, sizes[i]);
+		memset(a->buffer + 1, 0, sizes[i]);
+	}
+	pair_close(&pair);
+}
+
+CASE(write, "iwarp by-number")
 {
 	struct pair pair;
 	struct end *a = &pair.a, *b = &pair.b;
@@ -60,14 +89,15 @@ CASE(write, "iwarp")
 		fill(a->buffer + 1, sizes[i], sizes[i]);
 		POST_AT(i, IBV_WR_RDMA_WRITE, a, b, 1, sizes[i]);
 		EXPECT_DONE(a->send_cq, i, IBV_WC_RDMA_WRITE);
-		settle(a, b);
+		if (is_iwarp()) /* on RoCE, the completion says that the peer has the data */
+			settle(a, b);
 		check_arrived(b, sizes[i]);
 	}
 	EXPECT_EMPTY(b->recv_cq);
 	pair_close(&pair);
 }
 
-CASE(read, "iwarp")
+CASE(read, "iwarp by-number")
 {
 	struct pair pair;
 	struct end *a = &pair.a, *b = &pair.b;
@@ -94,7 +124,7 @@ CASE(read, "iwarp")
 	pair_close(&pair);
 }
 
-CASE(write_with_immediate, "iwarp")
+CASE(write_with_immediate, "iwarp by-number")
 {
 	struct pair pair;
 	struct end *a = &pair.a, *b = &pair.b;
@@ -136,7 +166,7 @@ static uint64_t run_atomic(const struct pair *pair, enum ibv_wr_opcode opcode, u
 	return ((uint64_t *)pair->a.buffer)[1];
 }
 
-CASE(atomics, "iwarp")
+CASE(atomics, "iwarp by-number")
 {
 	struct pair pair = {0};
 	pair_open(&pair);
@@ -166,7 +196,7 @@ CASE(atomics, "iwarp")
 	pair_close(&pair);
 }
 
-CASE(inline_data_is_copied_at_the_post, "")
+CASE(inline_data_is_copied_at_the_post, "by-number")
 {
 	struct pair pair;
 	struct end *a = &pair.a, *b = &pair.b;
@@ -196,7 +226,7 @@ CASE(inline_data_is_copied_at_the_post, "")
 	pair_close(&pair);
 }
 
-CASE(unsignalled_work, "")
+CASE(unsignalled_work, "by-number")
 {
 	struct pair pair = {.b.signal_all = true};
 	struct end *a = &pair.a, *b = &pair.b;
@@ -224,7 +254,7 @@ CASE(unsignalled_work, "")
 	pair_close(&pair);
 }
 
-CASE(fence_waits_for_reads, "")
+CASE(fence_waits_for_reads, "by-number")
 {
 	struct pair pair;
 	struct end *a = &pair.a, *b = &pair.b;
@@ -263,14 +293,14 @@ static void gather(const struct ibv_sge list[MAX_SGE], const struct end *end)
 		memcpy(end->buffer + at, end->buffer + (list[i].addr - (uintptr_t)end->buffer), list[i].length);
 }
 
-CASE(sge_lists, "")
+CASE(sge_lists, "by-number")
 {
 	static const enum ibv_wr_opcode opcodes[] = {IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ};
 	struct pair pair = {0};
 	struct end *a = &pair.a, *b = &pair.b;
 	struct ibv_device_attr device;
 	pair_open(&pair);
-	OK(ibv_query_device(a->id->verbs, &device));
+	OK(ibv_query_device(a->pd->context, &device));
 	for (size_t i = 0; i < COUNT(opcodes); i++) {
 		row("opcode %d", opcodes[i]);
 		struct ibv_sge local[MAX_SGE], remote[MAX_SGE];
@@ -302,7 +332,7 @@ CASE(sge_lists, "")
 }
 
 /* A card looks at no key for a request without bytes. */
-CASE(zero_lengths_need_no_keys, "")
+CASE(zero_lengths_need_no_keys, "by-number")
 {
 	static const enum ibv_wr_opcode opcodes[] = {IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM,
 						     IBV_WR_RDMA_READ};
@@ -324,7 +354,7 @@ CASE(zero_lengths_need_no_keys, "")
 	pair_close(&pair);
 }
 
-CASE(send_waits_for_a_late_receive, "iwarp")
+CASE(send_waits_for_a_late_receive, "iwarp by-number")
 {
 	struct pair pair = {0};
 	struct end *a = &pair.a, *b = &pair.b;
@@ -344,7 +374,7 @@ CASE(send_waits_for_a_late_receive, "iwarp")
 }
 
 /* On a card, the peer's waiting Send does not hold up the responses to our Reads. */
-CASE(read_completes_behind_a_waiting_send, "")
+CASE(read_completes_behind_a_waiting_send, "by-number")
 {
 	struct pair pair = {0};
 	struct end *a = &pair.a, *b = &pair.b;
@@ -360,7 +390,7 @@ CASE(read_completes_behind_a_waiting_send, "")
 	pair_close(&pair);
 }
 
-CASE(write_lands_while_the_target_spins, "")
+CASE(write_lands_while_the_target_spins, "by-number")
 {
 	struct pair pair = {0};
 	struct end *a = &pair.a, *b = &pair.b;

@@ -33,36 +33,13 @@ CASE(unsupported_verbs, "")
 	EQ(ibv_query_ece(a->qp, &ece), EOPNOTSUPP);
 	FAILS(ibv_rereg_mr(a->mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0), EOPNOTSUPP);
 
-	struct work work = work_at(1, IBV_WR_SEND_WITH_IMM, a, NULL, 0, 8);
+	struct work work = work_at(1, IBV_WR_BIND_MW, a, NULL, 0, 8);
 	struct ibv_send_wr *bad = NULL;
 	work.wr.sg_list = &work.sge;
 	EQ(ibv_post_send(a->qp, &work.wr, &bad), EOPNOTSUPP);
 	CHECK(bad == &work.wr);
 	EXCHANGE(&pair, 1);
 	pair_close(&pair);
-}
-
-CASE(unsupported_connection_by_qp_number, "")
-{
-	struct ibv_context *context = open_device();
-	struct end end = {0};
-	struct ibv_qp_init_attr init_attr = end_prepare(&end, context);
-	end.qp = MADE(ibv_create_qp(end.pd, &init_attr));
-	move_to(end.qp, IBV_QPS_INIT);
-	struct ibv_qp_attr attr = {
-		.qp_state = IBV_QPS_RTR,
-		.path_mtu = IBV_MTU_1024,
-		.dest_qp_num = end.qp->qp_num,
-		.max_dest_rd_atomic = 1,
-		.ah_attr = {.is_global = 1, .port_num = 1, .grh.hop_limit = 1},
-	};
-	OK(ibv_query_gid(context, 1, 0, &attr.ah_attr.grh.dgid));
-	int mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-		   IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-	EQ(ibv_modify_qp(end.qp, &attr, mask), EOPNOTSUPP);
-	EQ(state_of(end.qp), IBV_QPS_INIT);
-	end_close(&end);
-	OK(ibv_close_device(context));
 }
 
 CASE(unsupported_rdma_cm, "")
@@ -90,7 +67,7 @@ static void check_logged(int log, off_t *seen, const char *text)
 }
 
 /* Every other case shows that nothing is printed without WARPCM_LOG. */
-CASE(log_gives_reasons, "log")
+CASE(log_gives_reasons, "WARPCM_LOG=1")
 {
 	int log = memfd_create("log", 0), saved = dup(STDERR_FILENO);
 	off_t seen = 0;

@@ -154,7 +154,11 @@ CASE(number_qp_aimed_at_itself, "daemon")
 	struct work bad = work_at(4, IBV_WR_RDMA_READ, &end, &end, 0, 8);
 	bad.wr.wr.rdma.rkey ^= 0x5a5a5a00;
 	POST(&end, &bad, 1);
-	EXPECT_WC(end.send_cq, 4, IBV_WC_REM_ACCESS_ERR);
+	struct ibv_wc wc;
+	AWAIT(ibv_poll_cq(end.send_cq, 1, &wc) == 1);
+	/* The QP has failed as the target too, so Soft-RoCE flushes the Read. */
+	CHECK(wc.wr_id == 4 && (wc.status == IBV_WC_REM_ACCESS_ERR || wc.status == IBV_WC_WR_FLUSH_ERR));
+	EQ(state_of(end.qp), IBV_QPS_ERR);
 	end_close(&end);
 }
 

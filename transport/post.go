@@ -19,12 +19,23 @@ const maxBatched = 256 << 10
 // The first post since a CQ of the QP was polled, or since the peer sent
 // something, is written at once, and so is one of over 256 KiB. The others are
 // written together, by a goroutine that is started at once.
-func (qp *QP) PostSend(wrs ...SendWR) (err error) {
+func (qp *QP) PostSend(wrs ...SendWR) error { return qp.postSend(wrs, false) }
+
+// PostSendAll is like [QP.PostSend], but if it refuses one request it posts none,
+// not even those before the error's Index.
+func (qp *QP) PostSendAll(wrs ...SendWR) error { return qp.postSend(wrs, true) }
+
+func (qp *QP) postSend(wrs []SendWR, all bool) (err error) {
 	if qp.config.SendCQ == nil {
 		return &PostError{Err: invalid("the QP has no SendCQ; give it one, or use the blocking calls")}
 	}
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
+	if all && len(wrs) > 1 {
+		if err := qp.checkAll(wrs); err != nil {
+			return err
+		}
+	}
 	size := 0
 	for i := range wrs {
 		w, refusal := qp.newSendWork(&wrs[i])
@@ -54,6 +65,21 @@ func (qp *QP) PostSend(wrs ...SendWR) (err error) {
 		qp.io.link.Schedule(poll.Short)
 	}
 	return err
+}
+
+// checkAll returns the error that posting wrs would give. While qp.mu is held, room can only grow.
+func (qp *QP) checkAll(wrs []SendWR) error {
+	for i := range wrs {
+		w, err := qp.newSendWork(&wrs[i])
+		if err != nil {
+			return &PostError{Index: i, Err: err}
+		}
+		w.Free()
+	}
+	if room := int(qp.sendSlots.depth - qp.sendSlots.used.Load()); len(wrs) > room {
+		return &PostError{Index: room, Err: errSendQueueFull}
+	}
+	return nil
 }
 
 func (qp *QP) newSendWork(wr *SendWR) (*rdmap.Work, error) {

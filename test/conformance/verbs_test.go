@@ -94,6 +94,18 @@ func TestFullQueueFailsAtPost(t *testing.T) {
 	})
 }
 
+func TestPostSendAllPostsAllOrNone(t *testing.T) {
+	onEachPath(t, func(t *testing.T, p path) {
+		r := posting(t, nil, transport.QPConfig{SendDepth: 3}).script(p, established())
+		send := func(text string) transport.SendWR { return transport.SendWR{Op: transport.Send, Buf: []byte(text)} }
+		r.post(send("a"))
+		wantPostError(t, r.qp.PostSendAll(send("x"), send("y"), send("z")), 2, cmerr.Limit)
+		wantPostError(t, r.qp.PostSendAll(send("x"), transport.SendWR{Op: transport.Recv}), 1, cmerr.Invalid)
+		must(t, r.qp.PostSendAll(send("b"), send("c")))
+		r.hear(sp.Send(1, []byte("a")), sp.Send(2, []byte("b")), sp.Send(3, []byte("c")))
+	})
+}
+
 func TestUnsignaled(t *testing.T) {
 	onEachPath(t, func(t *testing.T, p path) {
 		r := posting(t, nil, transport.QPConfig{SendDepth: 4}).script(p, established())

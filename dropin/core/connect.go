@@ -63,7 +63,7 @@ func (id *cmID) begin(active bool, c *C.struct_rdma_conn_param, defaults rdmacm.
 	}
 	if id.setUp = (setUp{active: active}); qp != nil && (id.c.qp != nil || settings.iwarp) {
 		id.setUp.qp, id.setUp.engine = qp, param.QP
-		qp.followCM(&param, active)
+		qp.followCM(&param, id.timeout, active)
 	}
 	return nil
 }
@@ -94,11 +94,11 @@ func (id *cmID) queuePair(number uint32) (*queuePair, error) {
 
 // followCM makes the moves that librdmacm makes for an id's own QP. A passive side may
 // send from now on, and an active side once it is connected.
-func (qp *queuePair) followCM(param *rdmacm.ConnParam, active bool) {
+func (qp *queuePair) followCM(param *rdmacm.ConnParam, timeout uint8, active bool) {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
 	qp.attr.max_dest_rd_atomic, qp.attr.max_rd_atomic = C.uint8_t(param.ResponderResources), C.uint8_t(param.InitiatorDepth)
-	qp.attr.path_mtu, qp.attr.dest_qp_num = C.IBV_MTU_4096, C.WARPCM_CM_QP_NUM
+	qp.attr.path_mtu, qp.attr.dest_qp_num, qp.attr.timeout = C.IBV_MTU_4096, C.WARPCM_CM_QP_NUM, C.uint8_t(timeout)
 	if qp.followsCM.Store(true); !active {
 		qp.record(C.IBV_QPS_RTS)
 		qp.c.state = C.IBV_QPS_RTS

@@ -25,6 +25,7 @@ type cmID struct {
 	mu        sync.Mutex // guards the fields below, and is held while an event is reported
 	destroyed bool
 	setUp     setUp
+	timeout   uint8 // RDMA_OPTION_ID_ACK_TIMEOUT, for ibv_query_qp
 }
 
 // redialTime is how long a refused TCP connection is tried again. perftest dials as soon
@@ -89,7 +90,13 @@ func setOption(c *C.struct_rdma_cm_id, name, value C.int) C.int {
 		case C.RDMA_OPTION_ID_AFONLY:
 			return id.id.SetAFOnly(value != 0)
 		case C.RDMA_OPTION_ID_ACK_TIMEOUT:
-			return id.id.SetACKTimeout(uint8(value))
+			id.mu.Lock()
+			defer id.mu.Unlock()
+			err := id.id.SetACKTimeout(uint8(value))
+			if err == nil {
+				id.timeout = uint8(value)
+			}
+			return err
 		default:
 			return unsupported("the option %d", name)
 		}

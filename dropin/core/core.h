@@ -108,7 +108,8 @@ struct warpcm_core {
 	int (*query_qp)(struct ibv_qp *qp, struct ibv_qp_attr *attr);
 	int (*destroy_qp)(struct ibv_qp *qp);
 
-	int (*post_send)(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
+	/* With whole, a failure means that none of the chain has been posted. */
+	int (*post_send)(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool whole);
 	int (*post_recv)(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 	int (*post_srq_recv)(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 

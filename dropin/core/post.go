@@ -57,13 +57,28 @@ func (q *chain[S, W]) post(first *S, bad **S, next func(*S) *S, convert func(*S,
 	return err
 }
 
+// postAll is post for a chain of which all or none is to be posted. Its caller bounds the length.
+func (q *chain[S, W]) postAll(first *S, next func(*S) *S, convert func(*S, *W) error, post func(...W) error) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.batch, q.buffers = q.batch[:0], q.buffers[:0]
+	for wr := first; wr != nil; wr = next(wr) {
+		var zero W
+		q.batch = append(q.batch, zero)
+		if err := convert(wr, &q.batch[len(q.batch)-1]); err != nil {
+			return err
+		}
+	}
+	return post(q.batch...)
+}
+
 type (
 	sendQueue = chain[C.struct_ibv_send_wr, transport.SendWR]
 	recvQueue = chain[C.struct_ibv_recv_wr, transport.RecvWR]
 )
 
 //export postSend
-func postSend(c *C.struct_ibv_qp, wr *C.struct_ibv_send_wr, bad **C.struct_ibv_send_wr) C.int {
+func postSend(c *C.struct_ibv_qp, wr *C.struct_ibv_send_wr, bad **C.struct_ibv_send_wr, whole C.bool) C.int {
 	return qps.with("ibv_post_send", c, func(qp *queuePair) error {
 		if qp.recorded() != C.IBV_QPS_RTS {
 			if state := qp.state(); state < C.IBV_QPS_RTS {
@@ -71,7 +86,13 @@ func postSend(c *C.struct_ibv_qp, wr *C.struct_ibv_send_wr, bad **C.struct_ibv_s
 			}
 		}
 		next := func(wr *C.struct_ibv_send_wr) *C.struct_ibv_send_wr { return wr.next }
-		err := qp.sq.post(wr, bad, next, qp.convertSend, qp.engine.Load().PostSend)
+		var err error
+		if engine := qp.engine.Load(); whole {
+			err = qp.sq.postAll(wr, next, qp.convertSend, engine.PostSendAll)
+			*bad = wr
+		} else {
+			err = qp.sq.post(wr, bad, next, qp.convertSend, engine.PostSend)
+		}
 		if err == nil || *bad != wr {
 			qp.connectDirect()
 		}

@@ -1,4 +1,7 @@
 /* The QP, SRQ and CQs that an id may own. */
+#include <stddef.h>
+#include <string.h>
+
 #include "cm.h"
 
 /* TCP does what these tune on InfiniBand. They are the usual values there. */
@@ -88,7 +91,7 @@ EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
 }
 
 /* Gives the id a QP in the state INIT. Returns 0 or an errno. */
-static int make_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
+static int make_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 {
 	struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT};
 	int error = 0;
@@ -106,43 +109,67 @@ static int make_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_
 		return error;
 	if (!attr->srq)
 		attr->srq = id->srq;
-	id->qp = ibv_create_qp(pd, attr);
+	id->qp = ibv_create_qp_ex(id->verbs, attr);
 	if (!id->qp || rdma_init_qp_attr(id, &init, &mask) != 0)
 		return errno;
 	return ibv_modify_qp(id->qp, &init, mask);
 }
 
-EXPORT int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+/* Is rdma_create_qp_ex. It changes attr even if it fails. */
+static int create_qp(const char *call, struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 {
-	if (check_device(__func__, id) != 0)
+	if (check_device(call, id) != 0)
 		return -1;
-	if (!qp_init_attr)
-		return status(FAIL(EINVAL, "qp_init_attr is NULL"));
 	if (id->qp)
-		return status(FAIL(EINVAL, "the id already has a QP"));
-	if (pd && pd->context != id->verbs)
-		return status(FAIL(EINVAL, "the PD does not come from id->verbs"));
+		return status(warpcm_fail(call, EINVAL, "the id already has a QP"));
+	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd)
+		attr->pd = id->pd;
+	else if (attr->pd->context != id->verbs)
+		return status(warpcm_fail(call, EINVAL, "the PD does not come from id->verbs"));
+	attr->comp_mask |= IBV_QP_INIT_ATTR_PD;
 
-	struct ibv_qp_init_attr attr = *qp_init_attr;
-	int error = make_qp(id, pd ? pd : id->pd, &attr);
+	int error = make_qp(id, attr);
 	if (error) {
 		rdma_destroy_qp(id);
 		return status(error);
 	}
-	*qp_init_attr = attr;
 	id->pd = id->qp->pd;
 	return 0;
 }
 
+/* The extended attributes begin with the plain ones. */
+enum { PLAIN_SIZE = offsetof(struct ibv_qp_init_attr_ex, comp_mask) };
+
+EXPORT int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+{
+	struct ibv_qp_init_attr_ex attr = {.comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd};
+
+	if (!qp_init_attr)
+		return status(FAIL(EINVAL, "qp_init_attr is NULL"));
+	memcpy(&attr, qp_init_attr, PLAIN_SIZE);
+	if (create_qp(__func__, id, &attr) != 0)
+		return -1;
+	memcpy(qp_init_attr, &attr, PLAIN_SIZE);
+	return 0;
+}
+
+/* A program's struct may be older and shorter than ours, so only what its comp_mask names is read. */
 EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *qp_init_attr)
 {
 	if (!qp_init_attr)
 		return status(FAIL(EINVAL, "qp_init_attr is NULL"));
-	if (qp_init_attr->comp_mask & ~IBV_QP_INIT_ATTR_PD)
-		return status(FAIL(EOPNOTSUPP, "of the extended attributes, only the PD is supported"));
-	/* The extended attributes begin with the plain ones. */
-	return rdma_create_qp(id, qp_init_attr->comp_mask ? qp_init_attr->pd : NULL,
-			      (struct ibv_qp_init_attr *)qp_init_attr);
+	uint32_t mask = qp_init_attr->comp_mask;
+	struct ibv_qp_init_attr_ex attr = {
+		.comp_mask = mask,
+		.pd = mask & IBV_QP_INIT_ATTR_PD ? qp_init_attr->pd : NULL,
+		.create_flags = mask & IBV_QP_INIT_ATTR_CREATE_FLAGS ? qp_init_attr->create_flags : 0,
+		.send_ops_flags = mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS ? qp_init_attr->send_ops_flags : 0,
+	};
+	memcpy(&attr, qp_init_attr, PLAIN_SIZE);
+	if (create_qp(__func__, id, &attr) != 0)
+		return -1;
+	memcpy(qp_init_attr, &attr, PLAIN_SIZE);
+	return 0;
 }
 
 EXPORT int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_srq_init_attr *attr)

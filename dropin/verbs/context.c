@@ -32,6 +32,10 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 		return NULL;
 	own->verbs.sz = sizeof(own->verbs);
 	own->verbs.query_port = query_port;
+	own->verbs.query_device_ex = query_device_ex;
+	own->verbs.create_cq_ex = create_cq_ex;
+	own->verbs.create_qp_ex = create_qp_ex;
+	own->verbs.create_srq_ex = create_srq_ex;
 
 	struct ibv_context *context = &own->verbs.context;
 	*context = (struct ibv_context){
@@ -41,13 +45,15 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 		.ops.post_send = post_send,
 		.ops.post_recv = post_recv,
 		.ops.post_srq_recv = post_srq_recv,
-		.cmd_fd = -1,
 		.num_comp_vectors = 1,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.abi_compat = __VERBS_ABI_IS_EXTENDED,
 	};
-	context->async_fd = warpcm_queue_open(__func__);
+	/* Nothing uses cmd_fd, but a program may duplicate it for ibv_import_device. It is a queue with no source. */
+	context->cmd_fd = warpcm_queue_open(__func__);
+	context->async_fd = context->cmd_fd < 0 ? -1 : warpcm_queue_open(__func__);
 	if (context->async_fd < 0) {
+		warpcm_queue_close(context->cmd_fd);
 		free(own);
 		return NULL;
 	}
@@ -61,6 +67,7 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 	if (!context || (loaded_core() && CORE(close_device, context) != 0))
 		return -1;
 	warpcm_queue_close(context->async_fd);
+	warpcm_queue_close(context->cmd_fd);
 	free(context_of(context));
 	return 0;
 }

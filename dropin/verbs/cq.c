@@ -14,13 +14,6 @@ enum {
 	MAX_UNREAD_EVENTS = 1 << 16,
 };
 
-struct cq {
-	struct ibv_cq ibv;
-	struct warpcm_source events;
-	atomic_uint empty_polls; /* in a row */
-	atomic_bool armed;       /* so the program means to sleep */
-};
-
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
 	if (!context) {

@@ -180,6 +180,28 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 	return 0;
 }
 
+int query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+		    struct ibv_device_attr_ex *attr, size_t size)
+{
+	if (!attr || size < sizeof(attr->orig_attr) || (input && input->comp_mask))
+		return warpcm_fail("ibv_query_device_ex", EINVAL, "the attributes are NULL, or comp_mask is not 0");
+	struct ibv_device_attr_ex full;
+	memset(&full, 0, sizeof(full));
+	int error = ibv_query_device(context, &full.orig_attr);
+	if (error)
+		return error;
+	full.device_cap_flags_ex = full.orig_attr.device_cap_flags;
+
+	memset(attr, 0, size);
+	memcpy(attr, &full, size < sizeof(full) ? size : sizeof(full));
+	/* This is phys_port_cnt_ex, which old headers lack. */
+	const size_t offset = offsetof(struct ibv_device_attr_ex, xrc_odp_caps) + sizeof(full.xrc_odp_caps);
+	const uint32_t ports = full.orig_attr.phys_port_cnt;
+	if (size >= offset + sizeof(ports))
+		memcpy((char *)attr + offset, &ports, sizeof(ports));
+	return 0;
+}
+
 int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr, size_t size)
 {
 	static const char call[] = "ibv_query_port";

@@ -41,6 +41,34 @@ EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *
 	return &qp->ibv;
 }
 
+static int check_extended(const char *call, const struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
+{
+	const uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	uint32_t mask = attr->comp_mask;
+
+	if (mask & ~known || (mask & IBV_QP_INIT_ATTR_CREATE_FLAGS && attr->create_flags))
+		return warpcm_fail(call, EOPNOTSUPP, "XRC, TSO, receive hashing and create_flags are not supported");
+	if (!(mask & IBV_QP_INIT_ATTR_PD) || !attr->pd || attr->pd->context != context)
+		return warpcm_fail(call, EINVAL, "the attributes have no PD of this context");
+	return mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS ? check_send_ops(call, attr->send_ops_flags) : 0;
+}
+
+struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	static const char call[] = "ibv_create_qp_ex";
+
+	if (check_extended(call, context, attr) != 0)
+		return NULL;
+	/* The extended attributes begin with the plain ones. */
+	struct ibv_qp *qp = ibv_create_qp(attr->pd, (struct ibv_qp_init_attr *)attr);
+	if (qp && attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS && add_batch(call, (struct qp *)qp, &attr->cap)) {
+		ibv_destroy_qp(qp);
+		errno = ENOMEM;
+		return NULL;
+	}
+	return qp;
+}
+
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
 	if (!attr)
@@ -89,6 +117,7 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 	warpcm_source_close(&((struct qp *)qp)->events, free);
 	warpcm_claim_remove(&((struct qp *)qp)->incoming);
 	warpcm_claim_remove(&((struct qp *)qp)->outgoing);
+	free_batch(((struct qp *)qp)->batch);
 	free(qp);
 	return 0;
 }
@@ -109,6 +138,20 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 	}
 	warpcm_source_init(&srq->events, pd->context->async_fd);
 	return &srq->ibv;
+}
+
+struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
+{
+	static const char call[] = "ibv_create_srq_ex";
+	uint32_t mask = attr->comp_mask;
+
+	if (mask >= IBV_SRQ_INIT_ATTR_TM || (mask & IBV_SRQ_INIT_ATTR_TYPE && attr->srq_type != IBV_SRQT_BASIC))
+		warpcm_fail(call, EOPNOTSUPP, "only a basic SRQ is supported");
+	else if (!(mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd || attr->pd->context != context)
+		warpcm_fail(call, EINVAL, "the attributes have no PD of this context");
+	else /* a basic SRQ has no use for a CQ or an XRC domain */
+		return ibv_create_srq(attr->pd, (struct ibv_srq_init_attr *)attr);
+	return NULL;
 }
 
 EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
@@ -137,7 +180,7 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
 
 int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
-	int error = CORE(post_send, qp, wr, &wr);
+	int error = CORE(post_send, qp, wr, &wr, false);
 
 	if (error && bad)
 		*bad = wr;

@@ -14,10 +14,6 @@ UNSUPPORTED(int, ibv_attach_mcast, EOPNOTSUPP);
 UNSUPPORTED(int, ibv_detach_mcast, EOPNOTSUPP);
 #undef WHAT
 
-#define WHAT "the extended interface for posting (ibv_wr_*)"
-UNSUPPORTED(void *, ibv_qp_to_qp_ex, NULL);
-#undef WHAT
-
 #define WHAT "changing a registered region"
 UNSUPPORTED(int, ibv_rereg_mr, IBV_REREG_MR_ERR_INPUT);
 #undef WHAT

@@ -3,8 +3,10 @@
 #define WARPCM_VERBS_H
 
 #include <signal.h>
+#include <stdatomic.h>
 #include <stddef.h>
 
+#include "lock.h"
 #include "shared.h"
 
 /* device.c */
@@ -13,6 +15,9 @@
 bool is_our_device(const struct ibv_device *device);
 /* The query_port operation of struct verbs_context, which fills size bytes of attr. */
 int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr, size_t size);
+/* Its query_device_ex operation, likewise. */
+int query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+		    struct ibv_device_attr_ex *attr, size_t size);
 
 /* context.c */
 
@@ -21,14 +26,43 @@ void report_srq_event(struct ibv_srq *srq, enum ibv_event_type type);
 
 /* cq.c */
 
+struct cq {
+	union {
+		struct ibv_cq ibv;
+		struct ibv_cq_ex ex;
+	};
+	struct warpcm_source events;
+	atomic_uint empty_polls; /* in a row */
+	atomic_bool armed;       /* so the program means to sleep */
+
+	/* These serve an extended CQ from ibv_start_poll to ibv_end_poll. */
+	struct held_lock poller;
+	struct ibv_wc current;
+};
+
 int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *wc);
 int req_notify_cq(struct ibv_cq *cq, int solicited_only);
 void report_cq_event(struct ibv_cq *cq);
 
+/* cq_ex.c */
+
+struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
+
 /* qp.c */
 
+/* How many calls struct ibv_qp_ex has room for. Each release of the headers may add some. */
+enum { WR_CALLS = 32 };
+
 struct qp {
-	struct ibv_qp ibv;
+	union {
+		struct ibv_qp ibv;
+		struct ibv_qp_ex ex;
+		struct {
+			char fields[offsetof(struct ibv_qp_ex, wr_atomic_cmp_swp)];
+			void (*calls[WR_CALLS])(struct ibv_qp_ex *qp);
+		} table;
+	};
+	struct batch *batch; /* NULL unless it has the ibv_wr_* calls */
 	struct warpcm_source events;
 	bool signal_all;
 	struct warpcm_claim incoming, outgoing; /* its connection, if it is made by QP number */
@@ -39,6 +73,8 @@ struct srq {
 	struct warpcm_source events;
 };
 
+struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
+struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr);
 int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
@@ -92,5 +128,13 @@ bool in_section(void);
 void unblock_later(int number);
 /* Makes the thread fit to call core, and returns 0 or an errno. */
 int prepare_thread(const char *call, const struct warpcm_core *core);
+
+/* wr.c */
+
+/* Returns 0 if there are ibv_wr_* calls for all these send_ops_flags, or else fails call with EOPNOTSUPP. */
+int check_send_ops(const char *call, uint64_t ops);
+/* Gives a new QP the ibv_wr_* calls, and returns 0 or an errno. */
+int add_batch(const char *call, struct qp *qp, const struct ibv_qp_cap *cap);
+void free_batch(struct batch *batch);
 
 #endif

@@ -1,0 +1,97 @@
+//go:build programs
+
+package programs
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// perftest runs one of its programs with -R. The client must print a row of
+// results that begins with this size and count.
+func perftest(server, client *host, line string, size int, count string) {
+	client.t.Helper()
+	line += " -R -F"
+	s := server.serve(line)
+	// The heading is printed after a failure too. The fourth column is the mean
+	// bandwidth, or the worst latency.
+	client.start(line + " " + server4).passes(fmt.Sprintf(`^ %d\s+%s\s+[\d.]+\s+%s\s`, size, count, positive))
+	s.passes()
+}
+
+func TestPerftest(t *testing.T) {
+	for _, op := range []string{"send", "write", "read", "atomic"} {
+		for _, measure := range []string{"lat", "bw"} {
+			program := "ib_" + op + "_" + measure
+			bothDevices(t, program, func(_ *testing.T, server, client *host) {
+				if op == "atomic" {
+					perftest(server, client, program+" -n 200", 8, "200")
+				} else {
+					perftest(server, client, program+" -n 200 -s 4096", 4096, "200")
+				}
+			})
+		}
+	}
+}
+
+func TestPerftestOptions(t *testing.T) {
+	for _, tt := range []struct {
+		line  string
+		size  int
+		count string
+	}{
+		{"ib_send_lat -e -n 200", 2, "200"},
+		{"ib_send_lat -I 64 -s 64 -n 200", 64, "200"},
+		{"ib_send_bw -e -n 200", 65536, "200"},
+		{"ib_send_bw -b -n 200", 65536, "200"},
+		{"ib_send_bw --use-srq -q 4 -n 200", 65536, "800"},
+		{"ib_write_bw -q 4 -l 8 -n 200", 65536, "800"},
+		{"ib_write_bw -a -n 5", 8 << 20, "5"},
+		{"ib_write_bw -D 2 -f 0", 65536, `[1-9]\d*`}, // ends by SIGALRM
+		{"ib_read_bw -b -n 200", 65536, "200"},
+		{"ib_atomic_bw -A CMP_AND_SWAP -n 200", 8, "200"},
+	} {
+		t.Run(tt.line, func(t *testing.T) {
+			server, client := twoHosts(t)
+			perftest(server, client, tt.line, tt.size, tt.count)
+		})
+	}
+}
+
+func TestQperf(t *testing.T) {
+	for _, test := range []string{
+		"rc_bw", "rc_bi_bw", "rc_lat",
+		"rc_rdma_read_bw", "rc_rdma_read_lat", "rc_rdma_write_bw", "rc_rdma_write_lat", "rc_rdma_write_poll_lat",
+		"rc_compare_swap_mr", "rc_fetch_add_mr", "ver_rc_compare_swap", "ver_rc_fetch_add",
+	} {
+		t.Run(test, func(t *testing.T) {
+			result := "msg_rate"
+			if strings.HasSuffix(test, "_bw") {
+				result = "bw"
+			} else if strings.HasSuffix(test, "_lat") {
+				result = "latency"
+			}
+			server, client := twoHosts(t)
+			server.serve("qperf")
+			client.start("qperf "+server4+" -cm1 -t 1 "+test).passes(`^`+test+`:$`, `^\s+`+result+`\s+=\s+`+positive+` `).never(`mismatch|failed`)
+		})
+	}
+}
+
+func TestFio(t *testing.T) {
+	for _, verb := range []string{"write", "read", "send"} {
+		for _, depth := range []string{"1", "8"} {
+			t.Run(verb+",iodepth="+depth, func(t *testing.T) {
+				server, client := twoHosts(t)
+				const fio = "fio --name=job --ioengine=rdma --port=7174 --bs=64k --size=1m"
+				s := server.serve(fio + " --rw=read --iodepth=16")
+				client.start(fio+" --rw=write --hostname="+server4+" --verb="+verb+" --iodepth="+depth).passes(`err= 0`, `io=1024KiB`)
+				s.passes(`err= 0`)
+				if verb == "send" {
+					s.printed(`READ: .* io=1024KiB`)
+				}
+			})
+		}
+	}
+}

@@ -10,7 +10,7 @@ import (
 type deferredEnd struct {
 	quiet  func(cause error) bool // see DeferEnd; nil if it has not been called
 	active bool
-	over   bool // the events are to be released
+	over   bool          // the events are to be released
 	failed []rdmap.Event // the requests that failed since, which are released first
 	events []rdmap.Event
 

@@ -48,7 +48,7 @@ check:
 		echo "  Fedora, RHEL:   dnf install gcc rdma-core-devel"; \
 		exit 1; }
 
-C_FILES := $(wildcard */*.[ch] $(addprefix ../test/dropin/testdata/,*.[ch] */*.[ch]))
+C_FILES := $(wildcard */*.[ch] $(addprefix ../test/dropin/testdata/,*.[ch] */*.[ch]) ../test/bench/testdata/*.c ../test/programs/testdata/*.c)
 LINT_C = $(COMPILE) -Werror $(2) -S $(1) -o /dev/null && \
 	clang-tidy --quiet $(1) -- $(LANGUAGE) $(CPPFLAGS) $(2) -fno-caret-diagnostics
 
@@ -57,6 +57,9 @@ lint: $(addprefix lint/,$(filter %.c,$(C_FILES)))
 
 lint/%.c: check
 	$(call LINT_C,$*.c)
+
+lint/../test/programs/testdata/mpi.c: check
+	dirs=$$(mpicc --showme:incdirs) && $(call LINT_C,$(@:lint/%=%),$$(printf ' -isystem %s' $$dirs))
 
 # The core's C includes a header that cgo writes.
 lint/core/%.c: check

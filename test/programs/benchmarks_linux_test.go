@@ -8,16 +8,23 @@ import (
 	"testing"
 )
 
-// perftest runs one of its programs with -R. The client must print a row of
-// results that begins with this size and count.
+// perftest runs one of its programs with -R.
 func perftest(server, client *host, line string, size int, count string) {
 	client.t.Helper()
-	line += " -R -F"
+	runPerftest(server, client, line+" -R", size, count)
+}
+
+// runPerftest returns the client, which must print a row of results that begins
+// with this size and count.
+func runPerftest(server, client *host, line string, size int, count string) *job {
+	client.t.Helper()
+	line += " -F"
 	s := server.serve(line)
 	// The heading is printed after a failure too. The fourth column is the mean
 	// bandwidth, or the worst latency.
-	client.start(line + " " + server4).passes(fmt.Sprintf(`^ %d\s+%s\s+[\d.]+\s+%s\s`, size, count, positive))
+	c := client.start(line + " " + server4).passes(fmt.Sprintf(`^ %d\s+%s\s+[\d.]+\s+%s\s`, size, count, positive))
 	s.passes()
+	return c
 }
 
 func TestPerftest(t *testing.T) {
@@ -59,7 +66,10 @@ func TestPerftestOptions(t *testing.T) {
 	}
 }
 
-func TestQperf(t *testing.T) {
+func TestQperf(t *testing.T) { qperf(t, "-cm1") }
+
+// qperf runs each of its RC tests with flags.
+func qperf(t *testing.T, flags string) {
 	for _, test := range []string{
 		"rc_bw", "rc_bi_bw", "rc_lat",
 		"rc_rdma_read_bw", "rc_rdma_read_lat", "rc_rdma_write_bw", "rc_rdma_write_lat", "rc_rdma_write_poll_lat",
@@ -74,7 +84,7 @@ func TestQperf(t *testing.T) {
 			}
 			server, client := twoHosts(t)
 			server.serve("qperf")
-			client.start("qperf "+server4+" -cm1 -t 1 "+test).passes(`^`+test+`:$`, `^\s+`+result+`\s+=\s+`+positive+` `).never(`mismatch|failed`)
+			client.start("qperf "+server4+" "+flags+" -t 1 "+test).passes(`^`+test+`:$`, `^\s+`+result+`\s+=\s+`+positive+` `).never(`mismatch|failed`)
 		})
 	}
 }

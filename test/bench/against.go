@@ -39,7 +39,7 @@ func newComparison(o options) (plan, error) {
 		switch {
 		case !o.pattern.MatchString(r.name):
 		case !known[r.name], r.ours.Stack == load.Cmctl && noCmctl != nil,
-			r.ours.Stack == load.Perftest && (noCmctl != nil || noLibraries != nil):
+			r.ours.Stack.UsesLibraries() && (noCmctl != nil || noLibraries != nil):
 			p.unknown = append(p.unknown, r.name)
 		case p.wants(r.name, []load.Spec{r.ours}):
 			r.other = r.ours
@@ -95,7 +95,7 @@ func (p plan) compare(out, progress io.Writer) error {
 	if slices.Contains(p.unknown, "bw/cmctl") {
 		fmt.Fprintf(progress, "Its cmctl would be %s.\n", p.otherCmctl())
 	}
-	if slices.Contains(p.unknown, "dropin/lat") || slices.Contains(p.unknown, "dropin/bw") {
+	if slices.ContainsFunc(p.unknown, func(name string) bool { return strings.HasPrefix(name, "dropin/") }) {
 		fmt.Fprintf(progress, "Its C libraries would be in %s.\n", p.libraries(true))
 	}
 	var r report

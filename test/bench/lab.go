@@ -169,7 +169,7 @@ func heatOf(s load.Spec) load.Spec {
 
 func describeHeat(s load.Spec) string {
 	switch {
-	case s.Kind == load.Connect:
+	case s.Kind == load.Connect && s.QPs == 0:
 		return fmt.Sprintf("connections, %d at once", s.Parallel)
 	case s.QPs > 0:
 		return fmt.Sprintf("%s, many QPs", s.Kind)

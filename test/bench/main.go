@@ -134,21 +134,24 @@ func run(args []string) error {
 	return p.execute(os.Stdout, os.Stderr)
 }
 
-// build makes cmctl and the C libraries, if the plan needs them.
+// build makes cmctl, the C libraries and our C program, if the plan needs them.
 func (p plan) build() error {
 	uses := func(stack load.Stack) bool {
 		return slices.ContainsFunc(p.specs(targetMTU), func(s load.Spec) bool { return s.Stack == stack })
 	}
-	if uses(load.Cmctl) || uses(load.Perftest) {
+	if uses(load.Cmctl) || uses(load.Perftest) || uses(load.Verbs) {
 		build := exec.Command("go", "build", "-buildvcs=false", "-o", filepath.Join(p.scratch, "cmctl"), module+"/cmd/cmctl")
 		if out, err := build.CombinedOutput(); err != nil {
 			return fmt.Errorf("building cmctl: %w\n%s", err, out)
 		}
 	}
-	if uses(load.Perftest) {
+	if uses(load.Perftest) || uses(load.Verbs) {
 		if err := makeLibraries("OUT=" + p.libraries(false)); err != nil {
 			return fmt.Errorf("building the C libraries: %w", err)
 		}
+	}
+	if uses(load.Verbs) {
+		return p.buildQPs()
 	}
 	return nil
 }

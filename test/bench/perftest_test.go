@@ -63,17 +63,17 @@ func TestPerftestRuns(t *testing.T) {
 
 func TestRowsAreLeftOutWithoutTheLibraries(t *testing.T) {
 	dir := t.TempDir()
-	for name, script := range map[string]string{"ib_send_lat": "", "go": "echo .", "make": "echo install a compiler; exit 2"} {
+	for name, script := range map[string]string{"ib_send_lat": "", "cc": "", "go": "echo .", "make": "echo install a compiler; exit 2"} {
 		labtest.Check(t, os.WriteFile(filepath.Join(dir, name), []byte("#!/bin/sh\n"+script+"\n"), 0o755))
 	}
 	t.Setenv("PATH", dir)
-	o, err := parseOptions([]string{"-run=^(lat/cq|dropin/lat|dropin/bw)$"}, io.Discard)
+	o, err := parseOptions([]string{"-run=^(lat/cq|dropin/lat|dropin/bw|dropin/qps)$"}, io.Discard)
 	labtest.Check(t, err)
 	p, err := newPlan(o)
 	labtest.Check(t, err)
 	var said strings.Builder
 	p.printSkipped(&said)
-	if want := "install a compiler), ib_write_bw. Leaving out dropin/lat, dropin/bw."; len(p.rows) != 1 || !strings.Contains(said.String(), want) {
+	if want := "install a compiler), ib_write_bw. Leaving out dropin/lat, dropin/bw, dropin/qps."; len(p.rows) != 1 || !strings.Contains(said.String(), want) {
 		t.Errorf("%d rows are left after %q, want 1 after %q", len(p.rows), &said, want)
 	}
 }

@@ -73,13 +73,16 @@ func lacks(s load.Spec) string {
 	if !ok || s.Stack == load.Cmctl {
 		return ""
 	}
-	if s.Stack == load.Perftest {
+	switch s.Stack {
+	case load.Perftest:
 		program.name = perftestProgram(s)
+	case load.Verbs:
+		program.name = "cc"
 	}
 	if _, err := exec.LookPath(program.name); err != nil {
 		return program.name
 	}
-	if s.Stack == load.Perftest {
+	if s.Stack.UsesLibraries() {
 		if err := makeLibraries("check"); err != nil {
 			return fmt.Sprintf("what builds the C libraries (%v)", err)
 		}
@@ -88,12 +91,12 @@ func lacks(s load.Spec) string {
 }
 
 // rowsAt returns the rows to measure at an MTU. perftest takes far longer to
-// start than to run, so its rows keep to the targets' MTU if the run has that.
+// start than to run, so the C libraries' rows keep to the targets' MTU if the run has that.
 func (p plan) rowsAt(mtu int) []row {
 	if mtu == targetMTU || !slices.Contains(p.mtus, targetMTU) {
 		return p.rows
 	}
-	return slices.DeleteFunc(slices.Clone(p.rows), func(r row) bool { return r.ours.Stack == load.Perftest })
+	return slices.DeleteFunc(slices.Clone(p.rows), func(r row) bool { return r.ours.Stack.UsesLibraries() })
 }
 
 func (p plan) specs(mtu int) []load.Spec {

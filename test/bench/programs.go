@@ -23,7 +23,7 @@ import (
 // for each sample.
 type program struct {
 	name     string
-	firstOps int64 // of its first run; zero if it is told a duration instead
+	firstOps int64 // of its first run; zero if it is told a duration or a number of QPs instead
 	env      []string
 	args     func(t trial) (server, client []string)
 	parse    func(t trial, output string) (load.Sample, error)
@@ -32,6 +32,7 @@ type program struct {
 // A trial is one run of a program. Its length is given both ways.
 type trial struct {
 	load.Spec
+	scratch  string
 	port     string
 	ops      int64
 	duration time.Duration
@@ -46,6 +47,7 @@ var programs = map[load.Stack]program{
 	load.Libfabric: {name: "fi_pingpong", firstOps: 20, args: libfabricArgs, parse: parseLibfabric},
 	load.Cmctl:     {name: "cmctl", args: cmctlArgs, parse: parseCmctl},
 	load.Perftest:  {name: "cmctl", firstOps: 1000, args: perftestArgs, parse: parsePerftest},
+	load.Verbs:     {name: "cmctl", args: qpsArgs, parse: parseQPs},
 }
 
 func ucxArgs(t trial) (server, client []string) {
@@ -152,7 +154,7 @@ type outsider struct {
 // startProgram prepares a program. Most can only be told a number of
 // operations, so at first they make two runs to find how many fill a sample.
 func (l *lab) startProgram(spec load.Spec) (contender, error) {
-	o := &outsider{program: programs[spec.Stack], lab: l, next: trial{Spec: spec, duration: l.duration}}
+	o := &outsider{program: programs[spec.Stack], lab: l, next: trial{Spec: spec, scratch: l.scratch, duration: l.duration}}
 	if o.name == "cmctl" {
 		o.name = filepath.Join(l.scratch, o.name)
 		if spec.OtherBuild {

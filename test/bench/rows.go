@@ -67,6 +67,10 @@ func connects(stack load.Stack, parallel int) load.Spec {
 	return load.Spec{Stack: stack, Kind: load.Connect, Parallel: parallel}
 }
 
+func byNumber(qps int) load.Spec {
+	return load.Spec{Stack: load.Verbs, Kind: load.Connect, QPs: qps}
+}
+
 func mixed(stack load.Stack, op load.Op) load.Spec {
 	return load.Spec{Stack: stack, Kind: load.Mixed, Op: op, Size: small, Parallel: readers}
 }
@@ -129,6 +133,7 @@ func allRows() []row {
 	add("dropin/lat/ucx", "ib_send_lat, 64 B, mean", halfTrip, cPing, latency(load.UCX, small), none)
 	add("dropin/bw", "ib_write_bw, 64 KiB", bandwidth, cBulk, stream(load.Cmctl, load.Write, medium), atLeast(0.7))
 	add("dropin/bw/ucx", "ib_write_bw, 64 KiB", bandwidth, cBulk, stream(load.UCX, load.Write, medium), none)
+	add("dropin/qps", "Connecting 2,000 QPs by number", wholeTime, byNumber(2000), byNumber(200), atMost(15))
 	add("rate/ucx", "64 B pipelined Sends", messageRate, pipelined, stream(load.UCX, load.Send, small), atLeast(20))
 	add("rate/tcp", "64 B pipelined Sends", messageRate, pipelined, stream(load.TCP, load.Send, small), none)
 
@@ -198,7 +203,7 @@ func label(s load.Spec) string {
 		return "raw TCP"
 	case load.UCX:
 		return "UCX"
-	case load.Warpcm:
+	case load.Warpcm, load.Verbs:
 		return fmt.Sprint(s.QPs, " QPs")
 	}
 	return string(s.Stack)

@@ -13,7 +13,7 @@ import (
 // A Stack is what carries a workload.
 type Stack string
 
-// The stacks. The last four are programs of their own, which this package
+// The stacks. The last five are programs of their own, which this package
 // does not run.
 const (
 	TCP       Stack = "tcp"    // package net
@@ -22,9 +22,13 @@ const (
 	Hosted    Stack = "hosted" // the client's QP is in a daemon, and is driven over gRPC
 	Cmctl     Stack = "cmctl"
 	Perftest  Stack = "perftest" // on warpcm's C libraries, under cmctl run
+	Verbs     Stack = "verbs"    // a C program of ours, likewise
 	UCX       Stack = "ucx"
 	Libfabric Stack = "libfabric"
 )
+
+// UsesLibraries reports whether the stack needs warpcm's C libraries.
+func (s Stack) UsesLibraries() bool { return s == Perftest || s == Verbs }
 
 // A Kind is the shape of a workload.
 type Kind string
@@ -61,7 +65,7 @@ type Spec struct {
 	Op       Op
 	Size     int // of a message
 	Parallel int // Connect: how many at once; Mixed, Passive: how many bulk readers
-	QPs      int // Latency, Idle: how many connections; zero means one
+	QPs      int // Latency, Idle, and Connect on Verbs: how many connections; zero means one
 	Cores    int // the server's GOMAXPROCS; zero leaves it alone
 
 	Calls       bool // blocking calls on the default QP, in place of a CQ

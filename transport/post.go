@@ -95,6 +95,9 @@ func (qp *QP) newSendWork(wr *SendWR) (*rdmap.Work, error) {
 		w.Free()
 		return nil, err
 	}
+	if wr.Delay > 0 {
+		qp.hold(w, wr.Delay)
+	}
 	w.Failure, w.Confirm = failure(wr.Fail), wr.Flags&Confirm != 0
 	w.ID, w.Unsignaled, w.Fence, w.Solicited = wr.ID, wr.Flags&Unsignaled != 0, wr.Flags&Fence != 0, wr.Flags&Solicited != 0
 	switch wr.Op {

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"strconv"
+	"time"
 
 	"github.com/warpcm/warpcm/internal/rdmap"
 )
@@ -57,6 +58,7 @@ const (
 	// against the ORD and serves many requests. With an ORD of 0 the flag has no effect. A peer's
 	// orderly close, once its TCP has every byte, counts as confirmation. As with a Read, a reply
 	// to this or a later message may be received before the completion.
+	// With Fence too, it waits for all earlier requests, so that no refusal of it is taken for theirs.
 	Confirm
 
 	// WithImmediate makes a Send carry the low 32 bits of Immediate. That is an extension of warpcm's.
@@ -94,8 +96,13 @@ type SendWR struct {
 
 	// Fail, if not nil, makes the request fail as an adapter fails one with a bad local
 	// key. Earlier requests complete as usual. Then this one completes with an error
-	// that matches Fail, and the connection ends with a Terminate.
+	// that matches Fail, and the connection ends with a Terminate. If Fail matches
+	// [ErrCut], it is reset instead.
 	Fail error
+
+	// Delay keeps the request from starting until that long after its post, and later
+	// ones wait behind it. It is for tests.
+	Delay time.Duration
 }
 
 // Atomic holds the operands of an atomic operation on a 64-bit word, which is

@@ -81,7 +81,11 @@ func (op operation) establish(p cm.Params, setUp func(context.Context, cm.Params
 	return op.run(func() func() (state, Event) {
 		ctx, cancel := id.within(op.settings.timeout)
 		defer cancel()
-		conn, err := setUp(ctx, p)
+		var conn *cm.Conn
+		err := op.injected(ctx)
+		if err == nil {
+			conn, err = setUp(ctx, p)
+		}
 		return func() (state, Event) {
 			switch {
 			case errors.Is(err, cmerr.Invalid):

@@ -28,6 +28,7 @@ type ID struct {
 	blocking bool // the channel is the ID's own
 	context  any
 	settings settings
+	fault    fault
 	last     Event
 	addrInfo []AddrInfo
 

@@ -82,7 +82,7 @@ func (id *ID) ResolveAddr(src, dst netip.AddrPort, timeout time.Duration) error 
 		ctx, cancel := id.within(timeout)
 		defer cancel()
 		binding := locked(id, &id.binding)
-		path, err := id.resolve(ctx, dst, op.settings)
+		path, err := op.resolve(ctx, dst)
 		if err == nil && binding == nil {
 			binding, err = id.bind(ctx, netip.AddrPortFrom(path.Source, 0), op.settings)
 		}
@@ -114,7 +114,7 @@ func (id *ID) ResolveRoute(timeout time.Duration) error {
 	return op.run(func() func() (state, Event) {
 		ctx, cancel := id.within(timeout)
 		defer cancel()
-		path, err := id.resolve(ctx, id.PeerAddr(), op.settings)
+		path, err := op.resolve(ctx, id.PeerAddr())
 		return func() (state, Event) {
 			if err != nil {
 				return addrResolved, Event{Type: EventRouteError, Err: err}
@@ -125,7 +125,11 @@ func (id *ID) ResolveRoute(timeout time.Duration) error {
 	})
 }
 
-func (id *ID) resolve(ctx context.Context, dst netip.AddrPort, s settings) (resolver.Path, error) {
+func (op operation) resolve(ctx context.Context, dst netip.AddrPort) (resolver.Path, error) {
+	if err := op.injected(ctx); err != nil {
+		return resolver.Path{}, err
+	}
+	id, s := op.id, op.settings
 	src := id.LocalAddr()
 	return id.m.Resolve(ctx, dst.Addr(), resolver.Query{
 		Source: src.Addr(), SourcePort: src.Port(), DestinationPort: dst.Port(),

@@ -82,6 +82,7 @@ type operation struct {
 	before   state // where a failure that can be retried leads back to
 	blocking bool  // the outcome goes to the caller, and not to the channel
 	settings settings
+	fault    fault
 }
 
 // begin checks that c is allowed and moves the ID to the state during. The
@@ -95,7 +96,7 @@ func (id *ID) begin(c call, during state) (operation, error) {
 	if err := id.channel.room(); err != nil && !id.blocking {
 		return operation{}, cmerr.Wrap(err, c.phase, "%s", c.name)
 	}
-	op := operation{id: id, call: c, before: id.state, blocking: id.blocking, settings: id.settings}
+	op := operation{id: id, call: c, before: id.state, blocking: id.blocking, settings: id.settings, fault: id.fault}
 	id.state = during
 	id.work.Add(1)
 	return op, nil

@@ -16,6 +16,9 @@ var (
 	ErrNoORD      = Invalid("Reads and atomics are not possible on this connection: its ORD is 0")
 )
 
+// ErrCut ends a connection that is reset on purpose, to imitate its loss.
+var ErrCut = cmerr.New(cmerr.Reset, cmerr.PhaseData, "the connection was cut")
+
 // Invalid returns the error for a caller's mistake.
 func Invalid(format string, args ...any) *cmerr.Error {
 	return cmerr.New(cmerr.Invalid, cmerr.PhaseData, format, args...)

@@ -1,6 +1,7 @@
 package rdmap
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/warpcm/warpcm/api/cmerr"
@@ -43,7 +44,12 @@ func (c *Conn) failedInTurn(w *Work) bool {
 		return false
 	}
 	w.Err = w.Failure
-	c.terminateForFault(c.failureError(w))
+	if errors.Is(w.Failure, ErrCut) {
+		c.host.Release()
+		c.Abort(ErrCut)
+	} else {
+		c.terminateForFault(c.failureError(w))
+	}
 	return true
 }
 

@@ -88,7 +88,8 @@ func (sq *sendQueue) postedReadBefore(w *Work) bool {
 func (sq *sendQueue) next() *Work {
 	switch w := sq.unsent.first; {
 	case w == nil, w.late,
-		w.Failure != nil && !sq.sent.Empty(),
+		w.Released != nil && !*w.Released,
+		(w.Failure != nil || w.Fence && w.Confirm) && !sq.sent.Empty(),
 		w.Fence && sq.responses.Len() > 0,
 		sq.holdsMessage(w), sq.holdsImmediate(w),
 		w.Op.HasResponse() && sq.atORD():

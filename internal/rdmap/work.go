@@ -62,6 +62,8 @@ type Work struct {
 
 	// Failure, if not nil, is what the request fails with when its turn comes.
 	Failure *cmerr.Error
+	// Released, if not nil, holds the request back until the driver sets it.
+	Released *bool
 
 	// Caller is not nil for a call that blocks, and is otherwise the driver's affair.
 	Caller any

@@ -30,7 +30,7 @@ var rows = [][]string{
 	{"resolver", "transport"},
 	{"internal/mpa", "internal/rdmap"},
 	{"routing", "arpcache", "internal/wire", "internal/poll"},
-	{"api/warpcm/v1", "api/cmerr", "internal/buffer", "internal/fifo", "internal/netlab"},
+	{"api/warpcm/v1", "api/cmerr", "internal/buffer", "internal/fault", "internal/fifo", "internal/netlab"},
 }
 
 // confined gives the only parts that may import packages with a given prefix.
@@ -77,8 +77,8 @@ func objection(dir, pkg string) string {
 		return "the scripted peer shares no code with the product"
 	case part == "examples" && strings.Contains(pkg, "/internal/"):
 		return "examples use only what users can"
-	case part == "dropin/core" && strings.Contains(pkg, "/internal/"):
-		return "the C libraries use only the public packages"
+	case part == "dropin/core" && strings.Contains(pkg, "/internal/") && target != "internal/fault":
+		return "the C libraries use only the public packages, and the faults that they share with cmctl"
 	case targetRow <= row:
 		return "that is not in a lower row"
 	}

@@ -16,7 +16,7 @@ import (
 var impure = regexp.MustCompile(`^(sync\.[^P]|os\.|net\.|unix\.|poll\.|rand\.|syscall\.[^E]|time\.(Now|Since|Until|After|Sleep|New|Tick))`)
 
 func TestCoresArePure(t *testing.T) {
-	for _, dir := range []string{"internal/rdmap", "internal/mpa"} {
+	for _, dir := range []string{"internal/rdmap", "internal/mpa", "internal/fault"} {
 		names, err := filepath.Glob(filepath.Join("../..", dir, "*.go"))
 		if labtest.Check(t, err); len(names) == 0 {
 			t.Errorf("%s has no Go files", dir)

@@ -20,6 +20,7 @@ import (
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/doctor"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/preload"
+	"github.com/warpcm/warpcm/internal/fault"
 	"github.com/warpcm/warpcm/routing"
 )
 
@@ -31,6 +32,7 @@ const (
 	iwarpEnv    = "WARPCM_IWARP"
 	portsEnv    = "WARPCM_TCP_PORTS"
 	confirmEnv  = "WARPCM_CONFIRM_SENDS"
+	failEnv     = "WARPCM_FAIL"
 )
 
 type runOptions struct {
@@ -39,6 +41,7 @@ type runOptions struct {
 	confirmSends bool
 	device       string
 	ports        string // LOW-HIGH
+	faults       []string
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -50,10 +53,27 @@ func (a *app) runCommand() *cobra.Command {
 system's, for it and its children. They see one RDMA device, warp0.
 
 The libraries are in ../lib/warpcm from cmctl's own file, or in $WARPCM_LIB.
-With WARPCM_LOG=1 they print the reason for each call that fails.`,
+With WARPCM_LOG=1 they print the reason for each call that fails.
+
+--fail makes things go wrong on purpose. A SPEC is WHAT[:KEY=VALUE,...]:
+
+  WHAT                                          how
+  alloc_pd reg_mr create_cq create_srq          errno=ENOMEM delay=10ms
+  create_qp modify_qp create_id bind_addr
+  listen resolve_addr resolve_route
+  post_send post_recv                           errno=ENOMEM
+  send                                          status=retry_exc_err delay=10ms
+  recv                                          status=loc_prot_err
+  connect accept                                event=unreachable delay=1s
+  cut                                           after=1s requests=100 bytes=1M
+  port_down                                     after=1s for=500ms
+
+When: nth=N, every=N, from=N, times=N, prob=0.01 with seed=N, after=1s, for=1s.
+With none of these, every time. Each fault is logged on standard error.`,
 		Example: `  cmctl run -- ibv_devinfo
   cmctl run -- rping -s -a 192.0.2.2            # on one host
   cmctl run -- rping -c -a 192.0.2.2 -C 3 -v    # on another
+  cmctl run --fail reg_mr:nth=2 -- rping -c -a 192.0.2.2
   eval "$(cmctl run --print-env)"               # for all that this shell starts`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if o.printEnv && len(args) > 0 {
@@ -82,6 +102,12 @@ With WARPCM_LOG=1 they print the reason for each call that fails.`,
 	flags.BoolVar(&o.iwarp, "iwarp", false, "show the device as iWARP, for real iWARP peers")
 	flags.BoolVar(&o.confirmSends, "confirm-sends", false, "complete a signalled Send only when the peer has received it, as a card does")
 	flags.Var(parsedFlag(&o.ports, "LOW-HIGH", parsePortRange), "tcp-ports", "the TCP ports that QP numbers stand for (default any)")
+	flags.StringArrayVar(&o.faults, "fail", nil, "inject the fault `SPEC`; may be repeated")
+	var points []string
+	for _, point := range fault.Points() {
+		points = append(points, string(point))
+	}
+	offer(cmd, "fail", points...)
 	addDeviceFlag(cmd, &o.device)
 	return cmd
 }
@@ -89,6 +115,10 @@ With WARPCM_LOG=1 they print the reason for each call that fails.`,
 // runEnvironment returns the variables to change, where an empty value removes
 // one. A setting that has no flag is inherited, as from an outer cmctl run.
 func (a *app) runEnvironment(cmd *cobra.Command, o runOptions) (map[string]string, error) {
+	faults, err := chooseFaults(o.faults)
+	if err != nil {
+		return nil, err
+	}
 	dir, err := preload.Find()
 	if err != nil {
 		return nil, err
@@ -135,11 +165,30 @@ func (a *app) runEnvironment(cmd *cobra.Command, o runOptions) (map[string]strin
 		}
 	}
 	set(portsEnv, o.ports)
+	set(failEnv, faults)
 	if o.device == "" {
 		o.device = os.Getenv(deviceEnv)
 	}
 	set(deviceEnv, o.device)
 	return env, a.checkSettings(cmd.Context(), o.device)
+}
+
+// chooseFaults checks the SPECs of the flags, or else those that are inherited,
+// and returns them as the libraries read them.
+func chooseFaults(specs []string) (string, error) {
+	source, text := "--fail", strings.Join(specs, ";")
+	if len(specs) == 0 {
+		source, text = failEnv, os.Getenv(failEnv)
+	}
+	// A script whose variable is not set must not pass for want of its fault.
+	if slices.ContainsFunc(specs, func(s string) bool { return strings.TrimSpace(s) == "" }) {
+		return "", usagef("--fail: the SPEC is empty; give none or, for example, reg_mr:nth=3")
+	}
+	rules, err := fault.Parse(text)
+	if err != nil {
+		return "", usagef("%s: %v", source, err)
+	}
+	return fault.Format(rules), nil
 }
 
 // parsePortRange checks LOW-HIGH or a single port, and returns it as the

@@ -34,7 +34,7 @@ func runHost(t *testing.T) (h *host, lib string) {
 	h, _ = twoHosts(t)
 	lib = emptyLibraries(t, labtest.TempDir(t))
 	h.env = []string{"WARPCM_LIB=" + lib, "LD_PRELOAD=", "LD_LIBRARY_PATH=", "ASAN_OPTIONS=", "WARPCM_DEV=", "WARPCM_IWARP=", "WARPCM_EMBEDDED=",
-		"WARPCM_TCP_PORTS=", "WARPCM_CONFIRM_SENDS="}
+		"WARPCM_TCP_PORTS=", "WARPCM_CONFIRM_SENDS=", "WARPCM_FAIL="}
 	return h, lib
 }
 
@@ -47,7 +47,7 @@ func (h *host) shell(script string) string {
 	return h.Start(cmd).Succeed()
 }
 
-var runVariable = regexp.MustCompile(`(?m)^(LD_PRELOAD|LD_LIBRARY_PATH|ASAN_OPTIONS|WARPCM_(?:SOCKET|EMBEDDED|DEV|IWARP|TCP_PORTS|CONFIRM_SENDS))=(.+)$`)
+var runVariable = regexp.MustCompile(`(?m)^(LD_PRELOAD|LD_LIBRARY_PATH|ASAN_OPTIONS|WARPCM_(?:SOCKET|EMBEDDED|DEV|IWARP|TCP_PORTS|CONFIRM_SENDS|FAIL))=(.+)$`)
 
 // variables picks those that run sets from the output of env(1).
 func variables(env string) object {
@@ -89,9 +89,9 @@ func TestRunVariables(t *testing.T) {
 		"LD_LIBRARY_PATH": lib + ":/it's $mine\t`x`:",
 		"ASAN_OPTIONS":    "verify_asan_link_order=0:detect_leaks=0",
 		"WARPCM_EMBEDDED": "1", "WARPCM_DEV": "eth0", "WARPCM_IWARP": "1",
-		"WARPCM_TCP_PORTS": "40000-40099", "WARPCM_CONFIRM_SENDS": "1",
+		"WARPCM_TCP_PORTS": "40000-40099", "WARPCM_CONFIRM_SENDS": "1", "WARPCM_FAIL": "reg_mr:errno=eio,nth=2;send",
 	}
-	const flags = " --embedded --iwarp --dev eth0 --tcp-ports 40000-40099 --confirm-sends"
+	const flags = " --embedded --iwarp --dev eth0 --tcp-ports 40000-40099 --confirm-sends --fail reg_mr:errno=EIO,nth=2 --fail send"
 	wantVariables(t, "run", variables(h.run("run"+flags+" env").Succeed()), want)
 	wantVariables(t, "JSON", h.run("run --print-env"+flags).last(exitOK), want)
 	wantVariables(t, "eval", variables(h.shell(`eval "$("$0" run --print-env`+flags+`)"; env`)), want)
@@ -99,8 +99,9 @@ func TestRunVariables(t *testing.T) {
 
 	delete(want, "WARPCM_IWARP")
 	delete(want, "WARPCM_CONFIRM_SENDS")
+	delete(want, "WARPCM_FAIL")
 	want["WARPCM_DEV"], want["WARPCM_TCP_PORTS"] = "lo", "7-7"
-	wantVariables(t, "nested, with flags", variables(h.shell(`"$0" run`+flags+` "$0" run --iwarp=false --confirm-sends=false --tcp-ports 7 --dev lo env`)), want)
+	wantVariables(t, "nested, with flags", variables(h.shell(`"$0" run`+flags+` "$0" run --iwarp=false --confirm-sends=false --tcp-ports 7 --fail none --dev lo env`)), want)
 }
 
 func TestRunRefusesBadPorts(t *testing.T) {
@@ -111,6 +112,20 @@ func TestRunRefusesBadPorts(t *testing.T) {
 			if strings.Contains(got, "started") || !strings.Contains(got, "such as 40000-40099") || !strings.Contains(got, "status 2") {
 				t.Errorf("%s printed:\n%s", line, got)
 			}
+		}
+	}
+}
+
+func TestRunRefusesBadFaults(t *testing.T) {
+	h, _ := runHost(t)
+	for line, want := range map[string]string{
+		`"$0" run --fail send --fail reg_mr:nth=x`: `--fail: bad fault "reg_mr:nth=x": nth must be a whole number`,
+		`"$0" run --fail ""`:                       "the SPEC is empty",
+		`WARPCM_FAIL=cut "$0" run`:                 `WARPCM_FAIL: bad fault "cut": cut needs`,
+	} {
+		got := h.shell(line + ` echo started 2>&1 || echo "status $?"`)
+		if strings.Contains(got, "started") || !strings.Contains(got, want) || !strings.Contains(got, "for example, ") || !strings.Contains(got, "status 2") {
+			t.Errorf("%s printed:\n%s", line, got)
 		}
 	}
 }

@@ -24,6 +24,11 @@ static inline void call_srq_event(struct warpcm_verbs_callbacks *c, struct ibv_s
 	c->srq_event(srq, type);
 }
 
+static inline void call_port_event(struct warpcm_verbs_callbacks *c, bool active)
+{
+	c->port_event(active);
+}
+
 static inline struct rdma_cm_id *call_new_request(struct warpcm_cm_callbacks *c)
 {
 	return c->new_request();

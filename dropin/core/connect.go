@@ -58,6 +58,7 @@ func (id *cmID) begin(active bool, c *C.struct_rdma_conn_param, defaults rdmacm.
 
 	id.mu.Lock() // so that the outcome is not reported before this is done
 	defer id.mu.Unlock()
+	faults.setUp(id, qp, active)
 	if err := start(&param); err != nil {
 		return err
 	}

@@ -32,6 +32,7 @@ enum {
 struct warpcm_settings {
 	const char *socket; /* WARPCM_SOCKET, or "" */
 	const char *device; /* WARPCM_DEV: the only network port to use, or "" */
+	const char *fail;   /* WARPCM_FAIL: the faults to inject, or "" */
 	bool embedded;      /* WARPCM_EMBEDDED: use no daemon */
 	bool iwarp;         /* WARPCM_IWARP: show the device as iWARP, not RoCE */
 	bool log;           /* WARPCM_LOG */
@@ -46,6 +47,7 @@ struct warpcm_verbs_callbacks {
 	void (*cq_event)(struct ibv_cq *cq);
 	void (*qp_event)(struct ibv_qp *qp, enum ibv_event_type type);
 	void (*srq_event)(struct ibv_srq *srq, enum ibv_event_type type);
+	void (*port_event)(bool active);
 };
 
 /* The two GIDs that an address vector stands for, and the network port that has the source. */

@@ -10,6 +10,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/warpcm/warpcm/internal/fault"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -23,6 +24,9 @@ type completionQueue struct {
 
 //export createCQ
 func createCQ(c *C.struct_ibv_cq) C.int {
+	if err := faults.call(fault.CreateCQ); err != nil {
+		return result("ibv_create_cq", err)
+	}
 	return result("ibv_create_cq", cqs.add(c, func() (*completionQueue, error) {
 		// It grows as needed. It is a busy one so that pollCQ can spin; nothing waits on it.
 		cq := &completionQueue{engine: transport.NewBusyCQ(0, time.Nanosecond), context: c.context}

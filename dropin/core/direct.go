@@ -33,6 +33,7 @@ type directLink struct {
 	number, peerNumber uint32
 	source, peer       netip.Addr
 	engine             *transport.QP
+	faults             *connFaults   // or nil
 	rnrTimer           time.Duration // what the peer is to wait before it repeats a Send
 	rnrRetry           atomic.Uint32 // how often this side would
 
@@ -100,6 +101,7 @@ func newDirectLink(qp *queuePair, attr *qpAttr, route *C.struct_warpcm_route) (*
 			io.WriteCloser
 		}{r, w}, transport.Handover{IRD: C.WARPCM_MAX_READS, ORD: C.WARPCM_MAX_READS})
 	}
+	d.faults = faults.aim(qp)
 	d.engine.DeferEnd(isSilentEnd, leastTry)
 	return d, qp.port.listen()
 }
@@ -172,6 +174,9 @@ var errAccepting = errors.New("its own call has not finished")
 
 // call makes one attempt to connect.
 func (d *directLink) call(limit time.Duration) error {
+	if err := d.faults.blocked(); err != nil {
+		return err
+	}
 	if !d.enter(&d.dialling, func() bool { return !d.accepting }) {
 		return errAccepting
 	}
@@ -189,6 +194,7 @@ func (d *directLink) call(limit time.Duration) error {
 	}
 	if g, ok := parseGreeting(conn.PrivateData()); ok && g.From == d.peerNumber {
 		d.limitRNR(g.RNRRetry)
+		d.faults.established(d.engine)
 	} else {
 		d.engine.Abort(cmerr.New(cmerr.Protocol, cmerr.PhaseHandshake, "%v is not a QP's listener", conn.RemoteAddr()))
 	}
@@ -219,7 +225,7 @@ func answer(request *cm.Request) {
 	}
 	caller := request.RemoteAddr().Addr().Unmap()
 	switch {
-	case d == nil:
+	case d == nil, d.faults.blocked() != nil:
 	case g.From != d.peerNumber || caller.WithZone("") != d.peer.WithZone(""):
 		logf("QP %d: refused QP %d at %v, since it is aimed at QP %d at %v", d.number, g.From, caller, d.peerNumber, d.peer)
 	case d.enter(&d.accepting, d.mayAccept):
@@ -228,7 +234,9 @@ func answer(request *cm.Request) {
 			defer d.leave(&d.accepting)
 			if _, err := request.Accept(context.Background(), d.params()); err != nil {
 				_ = request.Reject(nil) // it may be unanswered still; the peer calls again
+				return
 			}
+			d.faults.established(d.engine)
 		}()
 		return
 	}

@@ -39,7 +39,7 @@ func forwardEvents() {
 			if id := ev.ID.Context().(*cmID); id.id == ev.ID {
 				id.report(&ev)
 			}
-		} else if !ev.ListenID.Context().(*cmID).announce(&ev) {
+		} else if !faults.holdsRequest(ev) && !ev.ListenID.Context().(*cmID).announce(&ev) {
 			go ev.ID.Destroy()
 		}
 	}
@@ -55,6 +55,7 @@ func (id *cmID) report(ev *rdmacm.Event) {
 	switch ev.Type {
 	case rdmacm.EventEstablished:
 		id.setUp.finish(true)
+		id.faults.established(id.id.Conn().QP())
 		if id.setUp.active && id.setUp.qp == nil && !settings.iwarp { // the program is to call rdma_establish
 			out._type = C.RDMA_CM_EVENT_CONNECT_RESPONSE
 		}

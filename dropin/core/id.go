@@ -13,6 +13,7 @@ import (
 
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/rdmacm"
+	"github.com/warpcm/warpcm/internal/fault"
 )
 
 // A cmID is struct rdma_cm_id. It is the context of its rdmacm.ID.
@@ -25,7 +26,8 @@ type cmID struct {
 	mu        sync.Mutex // guards the fields below, and is held while an event is reported
 	destroyed bool
 	setUp     setUp
-	timeout   uint8 // RDMA_OPTION_ID_ACK_TIMEOUT, for ibv_query_qp
+	timeout   uint8       // RDMA_OPTION_ID_ACK_TIMEOUT, for ibv_query_qp
+	faults    *connFaults // or nil
 }
 
 // redialTime is how long a refused TCP connection is tried again. perftest dials as soon
@@ -34,6 +36,9 @@ const redialTime = 250 * time.Millisecond
 
 //export createID
 func createID(c *C.struct_rdma_cm_id, callbacks *C.struct_warpcm_cm_callbacks) C.int {
+	if err := faults.call(fault.CreateID); err != nil {
+		return result("rdma_create_id", err)
+	}
 	m, err := manager()
 	if err != nil {
 		return result("rdma_create_id", err)
@@ -105,6 +110,9 @@ func setOption(c *C.struct_rdma_cm_id, name, value C.int) C.int {
 
 //export bindAddr
 func bindAddr(c *C.struct_rdma_cm_id, sa *C.struct_sockaddr) C.int {
+	if err := faults.call(fault.BindAddr); err != nil {
+		return result("rdma_bind_addr", err)
+	}
 	return ids.with("rdma_bind_addr", c, func(id *cmID) error {
 		addr, err := parseAddress(sa)
 		if err == nil && !addr.IsValid() {
@@ -123,6 +131,9 @@ const leastBacklog, mostBacklog = 1024, 1 << 15
 
 //export listenID
 func listenID(c *C.struct_rdma_cm_id, backlog C.int) C.int {
+	if err := faults.call(fault.Listen); err != nil {
+		return result("rdma_listen", err)
+	}
 	return ids.with("rdma_listen", c, func(id *cmID) error {
 		return id.id.Listen(min(max(int(backlog), leastBacklog), mostBacklog))
 	})
@@ -136,6 +147,7 @@ func resolveAddr(c *C.struct_rdma_cm_id, srcAddr, dstAddr *C.struct_sockaddr, ti
 		if err := cmp.Or(srcErr, dstErr); err != nil {
 			return err
 		}
+		faults.resolve(id, fault.ResolveAddr)
 		return id.id.ResolveAddr(src, dst, time.Duration(timeout)*time.Millisecond)
 	})
 }
@@ -143,6 +155,7 @@ func resolveAddr(c *C.struct_rdma_cm_id, srcAddr, dstAddr *C.struct_sockaddr, ti
 //export resolveRoute
 func resolveRoute(c *C.struct_rdma_cm_id, timeout C.int) C.int {
 	return ids.with("rdma_resolve_route", c, func(id *cmID) error {
+		faults.resolve(id, fault.ResolveRoute)
 		return id.id.ResolveRoute(time.Duration(timeout) * time.Millisecond)
 	})
 }

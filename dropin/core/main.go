@@ -11,7 +11,6 @@ import "C"
 
 import (
 	"context"
-	"fmt"
 	"os"
 )
 
@@ -45,6 +44,7 @@ func coreStart(s *C.struct_warpcm_settings, callbacks *C.struct_warpcm_verbs_cal
 	if err == nil {
 		r.Close()
 		w.Close()
+		err = startFaults(C.GoString(s.fail))
 	}
 	return result("loading the core", err)
 }
@@ -68,7 +68,6 @@ func coreFinish() C.int {
 // logf writes a line if WARPCM_LOG is set.
 func logf(format string, args ...any) {
 	if settings.log {
-		line := fmt.Appendf(nil, format+"\x00", args...)
-		C.call_log(verbsCallbacks, cast[C.char](&line[0]))
+		printf(format, args...)
 	}
 }

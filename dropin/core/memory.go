@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warpcm/warpcm/internal/fault"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -44,6 +45,9 @@ type region struct {
 
 //export allocPD
 func allocPD(c *C.struct_ibv_pd) C.int {
+	if err := faults.call(fault.AllocPD); err != nil {
+		return result("ibv_alloc_pd", err)
+	}
 	return result("ibv_alloc_pd", pds.add(c, func() (*protectionDomain, error) {
 		return &protectionDomain{engine: transport.NewPD(), context: c.context, regions: map[uint32]*region{}}, nil
 	}))
@@ -57,6 +61,9 @@ func deallocPD(c *C.struct_ibv_pd) C.int {
 
 //export regMR
 func regMR(c *C.struct_ibv_mr, iova C.uint64_t, access C.uint) C.int {
+	if err := faults.call(fault.RegMR); err != nil {
+		return result("ibv_reg_mr", err)
+	}
 	if access&C.IBV_ACCESS_ZERO_BASED != 0 {
 		iova = 0
 	}

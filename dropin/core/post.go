@@ -126,6 +126,9 @@ func postReceives(q *recvQueue, wr *C.struct_ibv_recv_wr, bad **C.struct_ibv_rec
 		if len(out.Bufs) == 1 {
 			out.Buf, out.Bufs = out.Bufs[0], nil
 		}
+		if faults != nil && err == nil {
+			return faults.recv(out)
+		}
 		return err
 	}, post)
 }
@@ -163,6 +166,9 @@ func (qp *queuePair) convertSend(wr *C.struct_ibv_send_wr, out *transport.SendWR
 	}
 	if len(out.Bufs) == 1 {
 		out.Buf, out.Bufs = out.Bufs[0], nil
+	}
+	if faults != nil && err == nil {
+		return faults.send(qp, out)
 	}
 	return err
 }

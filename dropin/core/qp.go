@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/fault"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -33,6 +34,7 @@ type queuePair struct {
 	// These change under mu, and are read without it.
 	engine    atomic.Pointer[transport.QP]
 	direct    atomic.Pointer[directLink] // nil unless it is connected by number
+	faults    atomic.Pointer[connFaults] // nil without WARPCM_FAIL
 	lastState atomic.Uint32              // see recorded
 	followsCM atomic.Bool                // it is an id's own, and so is in RTS once it is connected
 	destroyed atomic.Bool
@@ -43,6 +45,9 @@ type queuePair struct {
 
 //export createQP
 func createQP(c *C.struct_ibv_qp, caps *C.struct_ibv_qp_cap, signalAll C.bool) C.int {
+	if err := faults.call(fault.CreateQP); err != nil {
+		return result("ibv_create_qp", err)
+	}
 	qp := &queuePair{c: c, caps: *caps, signalAll: bool(signalAll)}
 	err := qp.checkCaps()
 	if err == nil {
@@ -141,6 +146,7 @@ func (qp *queuePair) newEngine() error {
 	engine.AfterEnd(func() { qp.reportEnd(engine) })
 	qp.engine.Store(engine)
 	qp.direct.Store(nil)
+	qp.faults.Store(nil)
 	qp.followsCM.Store(false)
 	qp.attr = C.struct_ibv_qp_attr{}
 	qp.record(C.IBV_QPS_RESET)

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/warpcm/warpcm/internal/fault"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -136,6 +137,9 @@ func checkMove(from, to qpState, attr *qpAttr, mask C.int) error {
 
 //export modifyQP
 func modifyQP(c *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, mask C.int, route *C.struct_warpcm_route) C.int {
+	if err := faults.call(fault.ModifyQP); err != nil {
+		return result("ibv_modify_qp", err)
+	}
 	return qps.with("ibv_modify_qp", c, func(qp *queuePair) error {
 		old := qp.engine.Load()
 		err := qp.modify(attr, mask, route)

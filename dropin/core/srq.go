@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/warpcm/warpcm/internal/fault"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -26,6 +27,9 @@ type sharedQueue struct {
 
 //export createSRQ
 func createSRQ(c *C.struct_ibv_srq, attr *C.struct_ibv_srq_attr) C.int {
+	if err := faults.call(fault.CreateSRQ); err != nil {
+		return result("ibv_create_srq", err)
+	}
 	return result("ibv_create_srq", srqs.add(c, func() (*sharedQueue, error) {
 		pd, err := pds.find(c.pd)
 		if err = cmp.Or(err, inRange("max_wr", attr.max_wr, 1, C.WARPCM_MAX_SRQ_WR), inRange("max_sge", attr.max_sge, 0, C.WARPCM_MAX_SGE)); err != nil {

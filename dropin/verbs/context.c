@@ -57,6 +57,13 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 		free(own);
 		return NULL;
 	}
+	int error = watch_port(__func__, context);
+	if (error) {
+		warpcm_queue_close(context->async_fd);
+		free(own);
+		errno = error;
+		return NULL;
+	}
 	return context;
 }
 
@@ -66,13 +73,14 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 		FAIL(EINVAL, "the context is NULL");
 	if (!context || (loaded_core() && CORE(close_device, context) != 0))
 		return -1;
+	unwatch_port(context);
 	warpcm_queue_close(context->async_fd);
 	warpcm_queue_close(context->cmd_fd);
 	free(context_of(context));
 	return 0;
 }
 
-static void report(struct warpcm_source *source, struct ibv_async_event event)
+void report_async_event(struct warpcm_source *source, struct ibv_async_event event)
 {
 	struct async_event *own = NEW(struct async_event);
 
@@ -84,12 +92,13 @@ static void report(struct warpcm_source *source, struct ibv_async_event event)
 
 void report_qp_event(struct ibv_qp *qp, enum ibv_event_type type)
 {
-	report(&((struct qp *)qp)->events, (struct ibv_async_event){.element.qp = qp, .event_type = type});
+	report_async_event(&((struct qp *)qp)->events, (struct ibv_async_event){.element.qp = qp, .event_type = type});
 }
 
 void report_srq_event(struct ibv_srq *srq, enum ibv_event_type type)
 {
-	report(&((struct srq *)srq)->events, (struct ibv_async_event){.element.srq = srq, .event_type = type});
+	report_async_event(&((struct srq *)srq)->events,
+			   (struct ibv_async_event){.element.srq = srq, .event_type = type});
 }
 
 EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
@@ -102,6 +111,8 @@ EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_eve
 	if (!own)
 		return -1;
 	*event = own->event;
+	if (event->event_type == IBV_EVENT_PORT_ERR || event->event_type == IBV_EVENT_PORT_ACTIVE)
+		warpcm_source_ack(own->link.source, 1); /* the event does not name its context, so it cannot be later */
 	free(own);
 	return 0;
 }
@@ -118,7 +129,7 @@ EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
 		warpcm_source_ack(&((struct qp *)event->element.qp)->events, 1);
 		break;
-	default: /* no other is ever raised */
+	default: /* nothing waits for any other */
 		break;
 	}
 }

@@ -229,8 +229,9 @@ int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *
 	};
 	struct ibv_port_attr full;
 	memcpy(&full, &fixed, sizeof(full));
-	full.state = gids ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
-	full.phys_state = gids ? PHYS_LINK_UP : PHYS_DISABLED;
+	bool up = gids && !port_is_down();
+	full.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
+	full.phys_state = up ? PHYS_LINK_UP : PHYS_DISABLED;
 	full.lid = lid;
 	full.gid_tbl_len = gids ? gids : 1;
 

@@ -107,6 +107,7 @@ static int start_core(const char *call)
 		.cq_event = report_cq_event,
 		.qp_event = report_qp_event,
 		.srq_event = report_srq_event,
+		.port_event = report_port_event,
 	};
 	struct warpcm_settings settings = *warpcm_settings();
 	sigset_t all;
@@ -159,6 +160,7 @@ static void after_fork_in_child(void)
 	renew_queues();
 	close_inherited();
 	after_fork();
+	renew_port();
 }
 
 /* The core lies beside this library. That is looked up now, before the program can change directory. */

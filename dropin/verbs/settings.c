@@ -46,6 +46,7 @@ static void read_settings(void)
 	settings = (struct warpcm_settings){
 		.socket = text("WARPCM_SOCKET"),
 		.device = text("WARPCM_DEV"),
+		.fail = text("WARPCM_FAIL"),
 		.embedded = flag("WARPCM_EMBEDDED"),
 		.iwarp = flag("WARPCM_IWARP"),
 		.log = flag("WARPCM_LOG"),

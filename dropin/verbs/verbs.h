@@ -21,6 +21,7 @@ int query_device_ex(struct ibv_context *context, const struct ibv_query_device_e
 
 /* context.c */
 
+void report_async_event(struct warpcm_source *source, struct ibv_async_event event);
 void report_qp_event(struct ibv_qp *qp, enum ibv_event_type type);
 void report_srq_event(struct ibv_srq *srq, enum ibv_event_type type);
 
@@ -105,6 +106,17 @@ int check_limits(const char *call);
 const struct warpcm_core *loaded_core(void);
 /* Reports whether the process is exiting, and so is not to hear that its connections close. */
 bool exiting(void);
+
+/* port.c */
+
+/* Reports whether WARPCM_FAIL has taken the port down. */
+bool port_is_down(void);
+/* Has a new context hear of the port's changes, if WARPCM_FAIL is set. It returns 0 or an errno. */
+int watch_port(const char *call, struct ibv_context *context);
+void unwatch_port(struct ibv_context *context);
+void report_port_event(bool active);
+/* Gives a forked child a port that is up, and none of its parent's port events. */
+void renew_port(void);
 
 /* settings.c */
 

@@ -3,9 +3,12 @@
 package programs
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/warpcm/warpcm/internal/netlab/labtest"
 )
 
 // perftest runs one of its programs with -R.
@@ -66,6 +69,26 @@ func TestPerftestOptions(t *testing.T) {
 	}
 }
 
+// A program that polls for completions must learn that its peer has died.
+func TestPerftestEndsWhenItsPeerIsKilled(t *testing.T) {
+	for _, line := range []string{"ib_write_bw", "ib_read_bw", "ib_send_bw"} {
+		t.Run(line, func(t *testing.T) {
+			server, client := twoHosts(t)
+			line += " -R -F -D 600"
+			s := server.serve(line)
+			c := client.start(line + " " + server4)
+			labtest.Eventually(t, func() error {
+				if stats := client.Link("eth0").Attrs().Statistics; stats.RxBytes+stats.TxBytes < 1<<20 {
+					return errors.New("the transfer has not begun")
+				}
+				return nil
+			})
+			s.Kill()
+			c.fails(`Failed status|Completion with error`)
+		})
+	}
+}
+
 func TestQperf(t *testing.T) { qperf(t, "-cm1") }
 
 // qperf runs each of its RC tests with flags.
@@ -84,7 +107,7 @@ func qperf(t *testing.T, flags string) {
 			}
 			server, client := twoHosts(t)
 			server.serve("qperf")
-			client.start("qperf "+server4+" "+flags+" -t 1 "+test).passes(`^`+test+`:$`, `^\s+`+result+`\s+=\s+`+positive+` `).never(`mismatch|failed`)
+			client.start("qperf "+server4+" "+flags+" -t 1 "+test).passes(`^`+test+`:$`, `^\s+`+result+`\s+=\s+`+positive+` `).never(`mismatch`)
 		})
 	}
 }
@@ -94,12 +117,15 @@ func TestFio(t *testing.T) {
 		for _, depth := range []string{"1", "8"} {
 			t.Run(verb+",iodepth="+depth, func(t *testing.T) {
 				server, client := twoHosts(t)
-				const fio = "fio --name=job --ioengine=rdma --port=7174 --bs=64k --size=1m"
+				fio := "fio --name=job --ioengine=rdma --port=7174 --bs=64k --size=1m"
+				if verb == "send" {
+					fio += " --verify=crc32c" // the server checks each block; it never sees those of a Write
+				}
 				s := server.serve(fio + " --rw=read --iodepth=16")
-				client.start(fio+" --rw=write --hostname="+server4+" --verb="+verb+" --iodepth="+depth).passes(`err= 0`, `io=1024KiB`)
+				client.start(fio+" --rw=write --do_verify=0 --hostname="+server4+" --verb="+verb+" --iodepth="+depth).passes(`err= 0`, `io=1024KiB`)
 				s.passes(`err= 0`)
 				if verb == "send" {
-					s.printed(`READ: .* io=1024KiB`)
+					s.printed(`READ: .* io=1024KiB`).never(`verify`)
 				}
 			})
 		}

@@ -3,6 +3,7 @@
 package programs
 
 import (
+	"os"
 	"path/filepath"
 	"testing"
 
@@ -50,6 +51,22 @@ func TestRpingThroughDaemons(t *testing.T) {
 			}
 		})
 	}
+}
+
+// The loader cannot preload a path that has a space, so cmctl takes another way.
+func TestLibrariesInAFolderWithASpace(t *testing.T) {
+	server, client := twoHosts(t)
+	lib := filepath.Join(client.dir, "my libraries")
+	labtest.Check(t, os.CopyFS(lib, os.DirFS(filepath.Join(client.cmctl, "../../lib/warpcm"))))
+	client.env = append(client.env, "WARPCM_LIB="+lib)
+	client.start("cat /proc/self/maps").passes(`/my libraries/libibverbs`, `/my libraries/librdmacm`).never(`ld\.so:`)
+	rping(server, client, server4, 64, "")
+}
+
+// The inner cmctl is a Go program that has the libraries preloaded.
+func TestNestedRun(t *testing.T) {
+	h, _ := twoHosts(t, "--iwarp")
+	h.start(h.cmctl+" run ibv_devinfo").passes(`^hca_id:\s+warp0$`, `transport:\s+iWARP`)
 }
 
 // server4b is the server's address on eth1.

@@ -7,6 +7,10 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warpcm/warpcm/internal/netlab/labtest"
 )
 
 func TestProgramsHaveNoPrivileges(t *testing.T) {
@@ -25,6 +29,16 @@ func TestDevices(t *testing.T) {
 		`link_layer:\s+Ethernet`, `GID\[\s*0\]:\s+::ffff:192\.0\.2\.2, RoCE v2`, `GID\[\s*\d+\]:\s+2001:db8::2, RoCE v2`)
 	h.flags = append(h.flags, "--iwarp")
 	h.start("ibv_devinfo -v").passes(`^hca_id:\s+warp0$`, `transport:\s+iWARP`, `state:\s+PORT_ACTIVE`)
+}
+
+func TestAsyncwatchWaits(t *testing.T) {
+	h, _ := twoHosts(t)
+	j := h.start("stdbuf -oL ibv_asyncwatch")
+	j.Await(`warp0: async event FD \d+`)
+	labtest.Check(t, j.Signal(unix.SIGTERM))
+	if j.Exit() != -1 {
+		t.Errorf("it should have waited until the signal, but: %v", j.Wait())
+	}
 }
 
 var pingData = regexp.MustCompile(`(?m)^(?:server )?ping data: (.*)$`)

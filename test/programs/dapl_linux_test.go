@@ -1,0 +1,39 @@
+//go:build programs
+
+package programs
+
+import "testing"
+
+// TestDAPLTools runs uDAPL's programs other than dtest.
+func TestDAPLTools(t *testing.T) {
+	t.Run("dtestcm", func(t *testing.T) {
+		server, client := twoHosts(t)
+		useDAPL(server, client)
+		s := server.serve("dtestcm -P warp -c 50")
+		client.start("dtestcm -P warp -c 50 -h " + server4).passes(`Connections: .* Num=50$`).never(`ERR|Error`)
+		// The server takes its first 50 events for ESTABLISHED without looking. Events of
+		// different connections have no order, so only its checks up to there count.
+		s.passes(`ALL 50 CONNECTED`)
+	})
+
+	t.Run("dtestsrq", func(t *testing.T) {
+		server, client := twoHosts(t)
+		useDAPL(server, client)
+		const line, proof = "dtestsrq -P warp -b 4096 -c 4", `DAPL RC SRQ Test Complete`
+		s := server.serve(line)
+		client.start(line + " -h " + server4).passes(proof).never(`ERR|Error`)
+		s.passes(proof).never(`ERR|Error`)
+	})
+
+	// Two threads with two endpoints each mix Sends, Writes and Reads, and -V checks the data.
+	t.Run("dapltest", func(t *testing.T) {
+		server, client := twoHosts(t)
+		useDAPL(server, client)
+		s := server.serve("dapltest -T S -D warp")
+		client.start("dapltest -T T -D warp -i 50 -t 2 -w 2 -V -s "+server4+
+			" client SR 256 server RW 4096 server SR 256 client RR 4096 client SR 256 server SR 256").
+			passes(`Total Send\s+:\s+`+positive, `Total RDMA Read\s+:\s+`+positive).never(`(?i)error|fail`)
+		client.start("dapltest -T Q -D warp -s " + server4).passes()
+		s.passes(`Transaction Test Finished`).never(`(?i)error|fail`)
+	})
+}

@@ -15,7 +15,8 @@ import (
 var ErrFlushed = errors.New("work request flushed")
 
 // ErrFlushedFirst matches too for the oldest request of the send queue. If the QP ended
-// because a warpcm peer refused a Read or an atomic, that is the one.
+// because a warpcm peer refused a Read, an atomic or a request with [Confirm], that is the one,
+// unless it is a Write and an earlier Write has completed without confirmation.
 var ErrFlushedFirst = errors.New("work request flushed from the head of the send queue")
 
 // A PostError reports the first work request of a chain that could not be

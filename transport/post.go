@@ -128,7 +128,6 @@ func (a *Atomic) operands(op Op) rdmap.Atomic {
 // checkSend refuses a request of n bytes that could only end the connection, or
 // that does not mean what its author thinks.
 func (qp *QP) checkSend(wr *SendWR, n int) error {
-	const atomicSize = rdmap.AtomicSize
 	op, kind := wr.Op, rdmap.Op(wr.Op)
 	switch {
 	case op > LocalInvalidate:
@@ -139,8 +138,8 @@ func (qp *QP) checkSend(wr *SendWR, n int) error {
 		return invalid("the flag WithImmediate is for a Send, not a %v", op)
 	case wr.Fail != nil: // it will send nothing
 		return nil
-	case n > 0 && kind.IsAtomic() && n != atomicSize:
-		return invalid("%v takes no buffer, or one of %d bytes", op, atomicSize)
+	case n > 0 && kind.IsAtomic() && n != rdmap.AtomicSize:
+		return invalid("%v takes no buffer, or one of %d bytes", op, rdmap.AtomicSize)
 	case n > 0 && !kind.HasPayload() && !kind.HasResponse():
 		return invalid("%v takes no buffer", op)
 	case wr.Flags&Inline != 0 && (op == Read || n > 0 && kind.IsAtomic()):
@@ -153,6 +152,14 @@ func (qp *QP) checkSend(wr *SendWR, n int) error {
 		if mr := qp.pd.find(wr.STag); qp.core.Err() == nil && (mr == nil || mr.qp != nil && mr.qp != qp) {
 			return invalid("STag %#x names no valid region of this QP or its protection domain", wr.STag)
 		}
+	}
+	return checkRemote(wr, n)
+}
+
+// checkRemote refuses a request of n bytes that does not fit its target.
+func checkRemote(wr *SendWR, n int) error {
+	const atomicSize = rdmap.AtomicSize
+	switch op, kind := wr.Op, rdmap.Op(wr.Op); {
 	case kind.IsAtomic() && wr.Remote.Length < atomicSize:
 		return invalid("%v needs a remote region of %d bytes, not %d", op, atomicSize, wr.Remote.Length)
 	case kind.IsAtomic() && wr.Remote.Offset%atomicSize != 0:

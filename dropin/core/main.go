@@ -5,6 +5,7 @@
 // is its contract with the C half, and docs/dropin.md is the manual.
 package main
 
+// #cgo CFLAGS: -D_GNU_SOURCE
 // #cgo LDFLAGS: -Wl,--wrap=pthread_create
 // #include "callbacks.h"
 import "C"

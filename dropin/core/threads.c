@@ -6,10 +6,14 @@
  * take them from a program that waits for them. It unblocks SIGSTKFLT too, which Linux never raises. So the thread
  * starts with that one pending, and the handler blocks them all again before another can be delivered. */
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 struct start {
 	void *(*routine)(void *);
@@ -28,13 +32,27 @@ static void block_again(int number, siginfo_t *info, void *context)
 	sigaddset(mask, LOWEST_REAL_TIME);
 }
 
+/* gdb has no name for SIGSTKFLT, and cannot let a thread go on that has had it. */
+static bool is_traced(void)
+{
+	static const char untraced[] = "\nTracerPid:\t0\n";
+	char status[1024];
+	int fd = open("/proc/self/status", O_RDONLY | O_CLOEXEC);
+	ssize_t n = fd < 0 ? -1 : read(fd, status, sizeof(status));
+
+	if (fd >= 0)
+		close(fd);
+	return n > 0 && !memmem(status, n, untraced, sizeof(untraced) - 1);
+}
+
 /* Go creates its threads with every signal blocked. */
 static void *begin_thread(void *block)
 {
 	struct start start = *(struct start *)block;
 
 	free(block);
-	pthread_kill(pthread_self(), SIGSTKFLT);
+	if (!is_traced())
+		pthread_kill(pthread_self(), SIGSTKFLT);
 	return start.routine(start.argument);
 }
 

@@ -129,7 +129,9 @@ static int read_table(const char *call, struct gid_table *table)
 	int cancellation;
 	table->count = 0;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+	int before = errno; /* which a host without a default route would change */
 	int error = fill_table(table);
+	errno = before;
 	pthread_setcancelstate(cancellation, NULL);
 	if (error)
 		warpcm_fail(call, error, "cannot list the host's addresses");

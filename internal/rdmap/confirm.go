@@ -6,11 +6,12 @@ import "github.com/warpcm/warpcm/internal/wire"
 // Read confirms all that came before the request (RFC 5040, section 5.5). This file sends
 // zero-length Reads for the requests that want that, one for as many of them as possible.
 
-// A confirmation holds three positions in the stream.
+// A confirmation holds positions in the stream.
 type confirmation struct {
 	wanted uint64 // behind the last request that has Confirm
 	asked  uint64 // of the last Read or atomic
 	given  uint64 // of the last one that has been answered
+	doubt  uint64 // behind the last Write that has completed
 }
 
 func (sq *sendQueue) unconfirmed(w *Work) bool { return w.Confirm && w.end > sq.confirm.given }
@@ -24,7 +25,37 @@ func (c *Conn) confirmDue() bool {
 // holdsMessage reports whether w has to wait until earlier requests have asked for their
 // confirmation. If it went first, the peer's reply could come before their completions.
 func (sq *sendQueue) holdsMessage(w *Work) bool {
-	return sq.confirm.wanted > sq.confirm.asked && !w.Confirm && w.Op <= Immediate && w.Op != Write
+	return sq.confirm.wanted > sq.confirm.asked && !w.Confirm && w.isMessage()
+}
+
+// isMessage reports whether w takes one of the peer's receives.
+func (w *Work) isMessage() bool { return w.Op <= Immediate && w.Op != Write }
+
+// confirmBefore takes a Terminate that quotes h as confirmation of all that came before that segment.
+// A Write is known only by its target, so that cannot be done while a completed one may be meant.
+func (c *Conn) confirmBefore(h *wire.Header) {
+	sq := &c.sq
+	if h.Opcode == wire.OpWrite && sq.confirm.doubt > sq.confirm.given {
+		return
+	}
+	before, w := sq.confirm.given, sq.sent.first
+	for ; w != nil && !w.sent(h); w = w.next {
+		before = max(before, w.end)
+	}
+	if first := sq.unsent.first; w != nil || first != nil && c.tx.midMessage && !c.tx.responding && first.sent(h) {
+		sq.confirm.given = before
+		c.retire()
+	}
+}
+
+func (w *Work) writes() bool { return w.Op == Write || w.Op == WriteImmediate }
+
+// sent reports whether h may be that of a segment of w, which has been staged at least in part.
+func (w *Work) sent(h *wire.Header) bool {
+	if h.Opcode == wire.OpWrite {
+		return w.writes() && h.STag == w.STag && h.Offset-w.Offset < uint64(w.data.len)
+	}
+	return !h.Opcode.Tagged() && h.Opcode.Queue() == wire.QueueSend && w.isMessage() && h.MSN == w.segment.msn
 }
 
 // stageEmptyRead stages a zero-length Read, whose source is never checked (RFC 5040, section 5.2.1).

@@ -64,7 +64,7 @@ const (
 	RegionBusy wire.Cause = 0xfffe // the region's owner is copying it
 	noReceive  wire.Cause = 0xffff // the message has nowhere to go yet
 
-	responsesOwed wire.Cause = 0xfffd // the request is bad, but those before it are to be answered first
+	responsesOwed wire.Cause = 0xfffd // the segment is bad, but the requests before it are to be answered first
 )
 
 // Config holds the settings that transport.QPConfig explains, with the defaults

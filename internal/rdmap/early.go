@@ -69,7 +69,7 @@ func (c *Conn) matchEarly() {
 	for !rq.early.Empty() && c.nextReceive() != nil {
 		message, w := rq.early.first, rq.posted.first
 		if w.Failure != nil {
-			c.failReceiveInTurn(w)
+			c.failReceiveInTurn(w, nil)
 			return
 		}
 		if message.Len > w.data.len {

@@ -54,8 +54,8 @@ func (c *Conn) failedInTurn(w *Work) bool {
 }
 
 // failReceiveInTurn fails w, which has a Failure, for the message that has reached it.
-func (c *Conn) failReceiveInTurn(w *Work) {
-	c.failReceive(w, w.Failure, c.failureError(w), wire.Malformed, nil)
+func (c *Conn) failReceiveInTurn(w *Work, segment []byte) {
+	c.failReceive(w, w.Failure, c.failureError(w), wire.Malformed, segment)
 }
 
 func (c *Conn) failureError(w *Work) *cmerr.Error {

@@ -13,6 +13,9 @@ import (
 func (c *Conn) placeWrite(h *wire.Header, payload []byte) wire.Cause {
 	if len(payload) > 0 {
 		target, verdict := c.host.Acquire(writeSpan(h, len(payload)))
+		if verdict != OK && verdict != RegionBusy && c.owesResponses() {
+			return responsesOwed
+		}
 		if verdict != OK {
 			return taggedCause(verdict)
 		}

@@ -152,11 +152,13 @@ func (c *Conn) fill(h *wire.Header, payload []byte) wire.Cause {
 	if w.early && !rq.posted.Empty() {
 		receive = rq.posted.first
 	}
-	if receive.Failure != nil {
-		c.failReceiveInTurn(receive)
+	switch tooLong := len(payload) > receive.data.len-w.Len; {
+	case (tooLong || receive.Failure != nil) && c.owesResponses():
+		return responsesOwed
+	case receive.Failure != nil:
+		c.failReceiveInTurn(receive, append(h.Append(nil), payload...))
 		return OK
-	}
-	if len(payload) > receive.data.len-w.Len {
+	case tooLong:
 		c.overflow(receive, uint64(w.Len)+uint64(len(payload)), append(h.Append(nil), payload...))
 		return OK
 	}

@@ -56,8 +56,7 @@ func (c *Conn) acceptRequest(h *wire.Header, payload []byte) wire.Cause {
 	verdict := causeOf(err)
 	if verdict == OK {
 		verdict = c.authorize(r.source())
-		// The peer then knows which request was bad: its oldest that has no response.
-		if verdict != OK && pending.Len() > 0 && c.tx.err == nil {
+		if verdict != OK && c.owesResponses() {
 			return responsesOwed
 		}
 	}
@@ -71,6 +70,10 @@ func (c *Conn) acceptRequest(h *wire.Header, payload []byte) wire.Cause {
 	}
 	return verdict
 }
+
+// owesResponses reports whether a refusal is to wait. With its earlier Reads answered, the peer
+// can complete all that was good, and tell which request was not.
+func (c *Conn) owesResponses() bool { return c.responder.requests.Len() > 0 && c.tx.err == nil }
 
 // authorize checks that the peer may use s. The source of an empty Read is not
 // checked (RFC 5040, section 5.2.1).

@@ -138,7 +138,9 @@ func (c *Conn) responseArrived() {
 // retire completes the requests that are written and answered.
 func (c *Conn) retire() {
 	for w := c.sq.sent.first; w != nil && !w.awaiting && w.end <= c.tx.written && !c.sq.unconfirmed(w); w = c.sq.sent.first {
-		w.Len = w.data.len
+		if w.Len = w.data.len; w.writes() {
+			c.sq.confirm.doubt = w.end
+		}
 		c.complete(c.sq.sent.Pop())
 	}
 }

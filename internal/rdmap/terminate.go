@@ -50,6 +50,9 @@ func (c *Conn) terminated(payload []byte) {
 		err = c.failure(cmerr.Terminated, "the peer ended the connection with Terminate %v", cause.Terminate(true))
 		err.Terminate = cause.Terminate(true)
 	}
+	if h, ok := wire.QuotedHeader(payload); ok {
+		c.confirmBefore(&h)
+	}
 	c.on(broken, err)
 }
 

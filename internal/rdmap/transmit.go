@@ -141,6 +141,7 @@ func (c *Conn) stage() {
 
 // stageRequest stages w, the oldest unsent request, or as much of it as fits.
 func (c *Conn) stageRequest(w *Work) {
+	w.segment.msn = c.tx.MSN[wire.QueueSend] + 1
 	switch {
 	case c.failedInTurn(w):
 		return

@@ -90,7 +90,8 @@ type Work struct {
 	ordinal  int    // of that response, counting from the start of the connection
 	end      uint64 // the stream position behind its last FPDU
 
-	// The latest segment of a receive, for a Terminate to quote.
+	// The latest segment of a receive, for a Terminate to quote. In the send queue, msn is
+	// the number that the request has if it is a message.
 	segment struct {
 		opcode    wire.Opcode
 		msn, size uint32

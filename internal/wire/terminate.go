@@ -104,6 +104,16 @@ func ParseTerminate(payload []byte) (Cause, bool) {
 	}
 }
 
+// QuotedHeader returns the DDP header that the payload of a Terminate message quotes, if it has a valid one.
+func QuotedHeader(payload []byte) (h Header, ok bool) {
+	const headerAt = terminateControlLen + 2 // behind the segment's length
+	if len(payload) < headerAt || payload[2]&hasHeader == 0 {
+		return h, false
+	}
+	_, err := h.Parse(payload[headerAt:])
+	return h, err == nil
+}
+
 // registered reports whether RFC 6580 lists the cause.
 func (c Cause) registered() bool {
 	switch code := uint8(c); c >> 8 {

@@ -75,6 +75,28 @@ func TestConfirmedWriteEnds(t *testing.T) {
 	})
 }
 
+func TestTerminateConfirmsWhatCameBefore(t *testing.T) {
+	a, b := pair(t, socketPath, posting)
+	target := register(t, b.pd, guarded(t, 1<<20), allAccess).Remote()
+	good := confirmedWrite(1)
+	good.Remote = target
+	b.postRecv(1, 0)
+	a.post(good,
+		transport.SendWR{ID: 2, Op: transport.Read, Buf: junk(1 << 20), Remote: target},
+		transport.SendWR{ID: 3, Op: transport.Send, Flags: transport.Confirm},
+		good, confirmedWrite(4), good)
+	a.expect(wrote(1), transport.Completion{ID: 2, Op: transport.Read, Len: 1 << 20}, transport.Completion{ID: 3, Op: transport.Send}, wrote(1),
+		transport.Completion{ID: 4, Op: transport.Write, Err: transport.ErrFlushedFirst},
+		transport.Completion{ID: 1, Op: transport.Write, Err: transport.ErrFlushed})
+
+	t.Run("but not behind a Write that may be the refused one", func(t *testing.T) {
+		a, b := pair(t, socketPath, posting)
+		good.Remote = register(t, b.pd, guarded(t, 8), allAccess).Remote()
+		a.post(transport.SendWR{Op: transport.Write, Flags: transport.Unsignaled, Buf: junk(4), Remote: anywhere}, good, confirmedWrite(2))
+		a.expect(transport.Completion{ID: 1, Op: transport.Write, Err: transport.ErrFlushedFirst})
+	})
+}
+
 func TestSendWithImmediate(t *testing.T) {
 	onEachPath(t, func(t *testing.T, p path) {
 		a, b := posting(t, nil, transport.QPConfig{}), posting(t, nil, transport.QPConfig{SendImmediate: true})

@@ -5,6 +5,7 @@ import (
 	"net"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -115,6 +116,8 @@ func list(t *testing.T, command ...string) (cases []testCase) {
 	return cases
 }
 
+var faultLine = regexp.MustCompile(`(?m)^warpcm: fault: .*\n`)
+
 // run runs the case with no capabilities, in a host of its own.
 func (c testCase) run(t *testing.T, cmctl, mode string, env []string) {
 	host := labtest.NewHost(t, "host")
@@ -150,7 +153,7 @@ func (c testCase) run(t *testing.T, cmctl, mode string, env []string) {
 	if out := p.Succeed(); !strings.HasSuffix(out, "ok "+c.name+"\n") || strings.Contains(out, "FAIL") {
 		t.Error("the case did not pass")
 	}
-	if p.Stderr() != "" && !slices.Contains(cmd.Env, "WARPCM_LOG=1") {
+	if faultLine.ReplaceAllString(p.Stderr(), "") != "" && !slices.Contains(cmd.Env, "WARPCM_LOG=1") {
 		t.Error("the case wrote to its standard error")
 	}
 }

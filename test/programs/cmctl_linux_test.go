@@ -114,3 +114,12 @@ func TestDevConfinesAClient(t *testing.T) {
 		s.passes().pinged(1, 3, 64)
 	})
 }
+
+// The core's threads and signals must not stop a debugger.
+func TestRpingUnderGDB(t *testing.T) {
+	server, client := twoHosts(t)
+	s := server.serve("rping -s -C 3 -v")
+	client.start("gdb -nx -batch -ex run --args rping -c -C 3 -vV -a "+server4).
+		passes(`ping data: rdma-ping-2: `, `exited normally`).never(`received signal`)
+	s.passes().pinged(1, 3, 64)
+}

@@ -158,7 +158,12 @@ func (qp *queuePair) modify(attr *qpAttr, mask C.int, route *C.struct_warpcm_rou
 	if mask&C.IBV_QP_STATE != 0 {
 		to = qpState(attr.qp_state)
 	}
-	if err := checkMove(from, to, attr, mask); err != nil {
+	// On iWARP the connection manager has moved the QP to RTS. A program that was written
+	// for RoCE makes the moves itself too, and they then only set the attributes.
+	if settings.iwarp && qp.followsCM.Load() && from == C.IBV_QPS_RTS && to >= C.IBV_QPS_INIT && to <= from &&
+		checkMove(to-1, to, attr, mask) == nil {
+		to = from
+	} else if err := checkMove(from, to, attr, mask); err != nil {
 		return err
 	}
 	if to == C.IBV_QPS_RTR && attr.dest_qp_num != C.WARPCM_CM_QP_NUM && qp.engine.Load().State() == transport.Unconnected {

@@ -43,9 +43,25 @@ func Spin() {
 			p.collect(p.set)
 		}
 		p.collect(b.set)
+		p.spinTurns()
+	} else {
+		p.help()
 	}
-	p.help()
 	p.release()
+}
+
+// spinTurns is the spinner's share of the work. Its core is taken anyway, so it serves one
+// socket of the backlog itself, and leaves only the others to workers.
+func (p *poller) spinTurns() {
+	if p.queued.Load() == 0 {
+		return
+	}
+	p.runReady()
+	s := p.pop(&p.backlog)
+	p.startWorkers()
+	if p.run(s, Long); p.busy.renewAt.Load() == 0 { // the lease has ended meanwhile
+		p.startWorkers()
+	}
 }
 
 // StopSpinning gives the busy sockets back to the dispatcher, for a caller that is
@@ -53,6 +69,7 @@ func Spin() {
 func StopSpinning() {
 	if p := current.Load(); p != nil && p.busy.renewAt.Load() != 0 && p.acquire() {
 		p.endLease()
+		p.startWorkers()
 		p.release()
 	}
 }

@@ -24,15 +24,18 @@ RDMACM := $(wildcard rdmacm/*.c)
 
 all: verbs rdmacm core
 
+# The links are for programs that pass those names to dlopen, as NCCL does.
 verbs: check
 	@mkdir -p "$(OUT)"
 	$(COMPILE) $(VERBS) $(LINK) -Wl,-soname,libibverbs.so.1,--version-script=verbs/libibverbs.map -ldl \
 		-o "$(OUT)/libibverbs.so.1"
+	@ln -sf libibverbs.so.1 "$(OUT)/libibverbs.so"
 
 # An RPATH, unlike a RUNPATH, ranks above LD_LIBRARY_PATH, where the system's libibverbs may be.
 rdmacm: verbs
 	$(COMPILE) $(RDMACM) $(LINK) -Wl,-soname,librdmacm.so.1,--version-script=rdmacm/librdmacm.map \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN' "$(OUT)/libibverbs.so.1" -o "$(OUT)/librdmacm.so.1"
+	@ln -sf librdmacm.so.1 "$(OUT)/librdmacm.so"
 
 # Go's preemption signal, SIGURG, belongs to the program.
 core: check

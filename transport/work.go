@@ -55,8 +55,8 @@ const (
 
 	// Confirm makes a Send, a Write or an Immediate complete only when the peer has acted on it, so
 	// that a refusal fails the request itself. The engine asks with a zero-length Read, which counts
-	// against the ORD and serves many requests. With an ORD of 0 the flag has no effect. A peer's
-	// orderly close, once its TCP has every byte, counts as confirmation. As with a Read, a reply
+	// against the ORD and serves many requests. With an ORD of 0 the flag has no effect. A warpcm
+	// peer with a RecvCQ confirms a message only once a receive has it. As with a Read, a reply
 	// to this or a later message may be received before the completion.
 	// With Fence too, it waits for all earlier requests, so that no refusal of it is taken for theirs.
 	Confirm

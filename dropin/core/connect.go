@@ -50,8 +50,11 @@ func (id *cmID) begin(active bool, c *C.struct_rdma_conn_param, defaults rdmacm.
 	if err := cmp.Or(errs[:]...); err != nil {
 		return err
 	}
+	if qp != nil && qp.direct.Load() != nil { // the program has aimed it by number, and it makes its own connection
+		qp = nil
+	}
 	if qp != nil {
-		if param.QP = qp.engine.Load(); param.QP.State() != transport.Unconnected || qp.direct.Load() != nil {
+		if param.QP = qp.engine.Load(); param.QP.State() != transport.Unconnected {
 			return invalid("QP %d has been connected or has failed: move it to RESET first", qp.number)
 		}
 	}

@@ -48,7 +48,10 @@ func resizeCQ(c *C.struct_ibv_cq, cqe C.int) C.int {
 
 //export destroyCQ
 func destroyCQ(c *C.struct_ibv_cq) C.int {
-	_, err := cqs.remove(c, func(cq *completionQueue) error { return cq.users.check("CQ") })
+	cq, err := cqs.remove(c, func(cq *completionQueue) error { return cq.users.check("CQ") })
+	for batch := make([]transport.Completion, 8); err == nil && cq.engine.Take(batch) > 0; {
+		continue // an entry holds a place in its SRQ until it is taken
+	}
 	return result("ibv_destroy_cq", err)
 }
 

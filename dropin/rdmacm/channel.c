@@ -99,6 +99,7 @@ static void report(struct rdma_cm_id *id, struct rdma_cm_id *listener, const str
 		.private_data_len = data->private_data_len,
 		.responder_resources = data->responder_resources,
 		.initiator_depth = data->initiator_depth,
+		.qp_num = WARPCM_CM_QP_NUM,
 	};
 	warpcm_source_push(&own_id(listener ? listener : id)->events, &event->link,
 			   data->type == RDMA_CM_EVENT_ADDR_CHANGE ? MAX_UNREAD_CHANGES : UINT_MAX);

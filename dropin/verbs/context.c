@@ -52,13 +52,10 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	/* Nothing uses cmd_fd, but a program may duplicate it for ibv_import_device. It is a queue with no source. */
 	context->cmd_fd = warpcm_queue_open(__func__);
 	context->async_fd = context->cmd_fd < 0 ? -1 : warpcm_queue_open(__func__);
-	if (context->async_fd < 0) {
-		warpcm_queue_close(context->cmd_fd);
-		free(own);
-		return NULL;
-	}
-	int error = watch_port(__func__, context);
+
+	int error = context->async_fd < 0 ? errno : watch_port(__func__, context);
 	if (error) {
+		warpcm_queue_close(context->cmd_fd);
 		warpcm_queue_close(context->async_fd);
 		free(own);
 		errno = error;
@@ -74,6 +71,7 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 	if (!context || (loaded_core() && CORE(close_device, context) != 0))
 		return -1;
 	unwatch_port(context);
+	remove_claims_of(context);
 	warpcm_queue_close(context->async_fd);
 	warpcm_queue_close(context->cmd_fd);
 	free(context_of(context));

@@ -101,7 +101,7 @@ int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *wc)
 		return -errno;
 	int n = core->poll_cq(cq, room, wc, again && !own->armed);
 	warpcm_leave(0);
-	if (exiting())
+	if (exiting()) /* another thread is closing the connections, whose flushes are not the program's to see */
 		n = 0;
 	if (n != 0 || !again)
 		atomic_store_explicit(&own->empty_polls, n == 0 ? empty + 1 : 0, memory_order_relaxed);

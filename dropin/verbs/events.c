@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -155,6 +156,16 @@ EXPORT struct warpcm_event *warpcm_queue_take(const char *call, int fd)
 	return event;
 }
 
+/* All eventfds have the same inode. */
+static bool same_inode(int a, int b)
+{
+	struct stat first;
+	struct stat second;
+
+	return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
+	       first.st_ino == second.st_ino;
+}
+
 /* The events that are dropped here are those of inherited objects, which the child cannot use. */
 void renew_queues(void)
 {
@@ -166,7 +177,10 @@ void renew_queues(void)
 
 		TAILQ_INIT(&queues[fd]->events);
 		queues[fd]->inherited = queues[fd]->references > 1;
-		if (fresh >= 0 && flags >= 0 && fcntl(fresh, F_SETFL, flags) == 0)
+		/* A program that becomes a daemon may have closed the descriptor, and opened another in its place. */
+		if (flags < 0 || (fresh >= 0 && !same_inode(fresh, fd)))
+			queues[fd] = NULL;
+		else if (fresh >= 0 && fcntl(fresh, F_SETFL, flags) == 0)
 			dup3(fresh, fd, O_CLOEXEC);
 		if (fresh >= 0)
 			close(fresh);

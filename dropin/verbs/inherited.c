@@ -29,6 +29,15 @@ EXPORT void warpcm_claim_remove(struct warpcm_claim *claim)
 	warpcm_unlock();
 }
 
+void remove_claims_of(const struct ibv_context *context)
+{
+	warpcm_lock();
+	for (struct warpcm_claim *claim = LIST_FIRST(&claims); claim; claim = LIST_NEXT(claim, in_all))
+		if (claim->context == context)
+			LIST_REMOVE(claim, in_all);
+	warpcm_unlock();
+}
+
 EXPORT struct warpcm_endpoint warpcm_endpoint_of(const struct sockaddr *address)
 {
 	const struct sockaddr_in *in = (const struct sockaddr_in *)address;

@@ -36,6 +36,7 @@ EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *
 	warpcm_source_init(&qp->events, pd->context->async_fd);
 	qp->incoming.local.port = tcp_port_of(qp->ibv.qp_num);
 	qp->incoming.accepts = true;
+	qp->incoming.context = qp->outgoing.context = pd->context;
 	warpcm_claim_add(&qp->incoming);
 	warpcm_claim_add(&qp->outgoing);
 	return &qp->ibv;

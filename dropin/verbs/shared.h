@@ -59,7 +59,8 @@ struct warpcm_claim {
 		union ibv_gid address;
 		__be16 port;
 	} local, peer;
-	bool accepts; /* it has every connection on its local port too */
+	const struct ibv_context *context; /* whose closing ends it, or NULL */
+	bool accepts;                      /* it has every connection on its local port too */
 };
 
 void warpcm_claim_add(struct warpcm_claim *claim);

@@ -92,6 +92,8 @@ int find_route(const char *call, const struct ibv_ah_attr *vector, struct warpcm
 
 /* inherited.c */
 
+/* Forgets the sockets of the QPs that were left in a context. */
+void remove_claims_of(const struct ibv_context *context);
 /* Closes the sockets that a forked child has from its parent's core. */
 void close_inherited(void);
 

@@ -130,10 +130,10 @@ func TestEveryPairDialsAtOnce(t *testing.T) {
 
 func TestFailedSetUpIsReportedOnTheCQ(t *testing.T) {
 	ctx, ranks, serve := job(t, 2)
-	serve()
 	stranger, err := newMesh(ranks[0].m, 2, append(ranks[0].addrs, ""))
 	labtest.Check(t, err)
 	labtest.Check(t, stranger.send(ctx, 0, "let me in"))
+	serve() // only now, or the rejection could come in time to fail the send itself
 	got, err := stranger.next(ctx)
 	labtest.Check(t, err)
 	if got.rank != 0 || !errors.Is(got.died, cmerr.Rejected) {

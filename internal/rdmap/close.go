@@ -149,14 +149,20 @@ func (c *Conn) Close(bounded bool) {
 	cl := &c.closing
 	cl.called, cl.discarding = true, true
 	c.on(closeCalled, ErrClosed)
-	if bounded && cl.state != closed && c.timers.due[closeTimer] == 0 {
-		c.startTimer(closeTimer, c.config.CloseTimeout)
+	if bounded && cl.state != closed {
+		c.boundClose()
 	}
 	if cl.state > finishing {
 		c.end(ErrClosed) // which CloseSend has left undone
 	}
 	c.dropEarly()
 	c.receivesChanged()
+}
+
+func (c *Conn) boundClose() {
+	if c.timers.due[closeTimer] == 0 {
+		c.startTimer(closeTimer, c.config.CloseTimeout)
+	}
 }
 
 // GiveUp stops a Close from waiting for the peer any longer.
@@ -195,8 +201,11 @@ func (c *Conn) advance() {
 		// The end waits for the application to receive, which may be waiting to send.
 		c.flushSends(c.tx.err)
 	}
-	if cl.state == finishing && c.sq.finished() && (c.tx.err != nil || c.responder.requests.Len() == 0 && c.tx.staging == nil) {
+	if cl.state == finishing && c.sq.finished() && (c.tx.err != nil || !c.responseDue() && c.tx.staging == nil) {
 		c.on(workDone, nil)
+	}
+	if cl.state == finishing && cl.discarding && c.responder.requests.Len() > 0 && !c.responseDue() {
+		c.boundClose() // the peer waits for a confirmation that will never come, and so may we
 	}
 	if cl.state == writingLast && !c.HasOutput() {
 		c.on(outputDone, nil)
@@ -274,9 +283,6 @@ func (c *Conn) endBroken(cause *cmerr.Error) state {
 func (c *Conn) endWithPeer(cause *cmerr.Error) state {
 	if delivered, _ := c.dataAcked(); !delivered {
 		c.lose(cause)
-	} else if c.closing.cause == nil { // a peer that closes answers no more Reads, and it has refused nothing
-		c.sq.confirm.given = c.tx.written
-		c.retire()
 	}
 	c.end(cause)
 	return c.closeStream(abrupt)

@@ -6,10 +6,14 @@ import "github.com/warpcm/warpcm/internal/wire"
 // Read confirms all that came before the request (RFC 5040, section 5.5). This file sends
 // zero-length Reads for the requests that want that, one for as many of them as possible.
 
+// confirmMark is the source offset of such a Read. This engine answers one that has it only when
+// the messages before it have been received, and so never after it has dropped one.
+const confirmMark = 0x7761636b << 32 // "wack"
+
 // A confirmation holds positions in the stream.
 type confirmation struct {
 	wanted uint64 // behind the last request that has Confirm
-	asked  uint64 // of the last Read or atomic
+	asked  uint64 // wanted, when the last such Read was staged
 	given  uint64 // of the last one that has been answered
 	doubt  uint64 // behind the last Write that has completed
 }
@@ -22,10 +26,13 @@ func (c *Conn) confirmDue() bool {
 	return sq.confirm.wanted > sq.confirm.asked && sq.responses.Len() < sq.ord && !c.tx.midMessage
 }
 
-// holdsMessage reports whether w has to wait until earlier requests have asked for their
-// confirmation. If it went first, the peer's reply could come before their completions.
+// holdsMessage reports whether w has to wait until the Read that confirms it, or earlier requests,
+// can go with it. Otherwise the peer might reply, or close, before it has seen that Read.
 func (sq *sendQueue) holdsMessage(w *Work) bool {
-	return sq.confirm.wanted > sq.confirm.asked && !w.Confirm && w.isMessage()
+	if w.Confirm {
+		return w.isMessage() && sq.atORD()
+	}
+	return w.isMessage() && sq.confirm.wanted > sq.confirm.asked
 }
 
 // isMessage reports whether w takes one of the peer's receives.

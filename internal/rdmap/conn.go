@@ -138,7 +138,7 @@ func (c *Conn) MULPDU() int { return wire.MULPDU(c.host.MSS(), c.tx.Markers) }
 
 // SetRecvWait bounds the wait for a receive, whatever WaitForRecv was.
 func (c *Conn) SetRecvWait(d time.Duration) {
-	c.config.RecvWait, c.config.WaitForRecv = d, false
+	c.config.RecvWait, c.config.WaitForRecv, c.config.BytesPastRead = d, false, 0
 	c.stopTimer(stallTimer)
 	c.receivesChanged()
 }

@@ -87,6 +87,9 @@ func (c *Conn) matchEarly() {
 			return
 		}
 		w.Op, w.Len, w.Solicited, w.STag, w.Value = message.Op, message.Len, message.Solicited, message.STag, message.Value
+		if c.config.EarlyBytes == 0 {
+			rq.received++
+		}
 		w.WriteLen, w.WithImmediate = message.WriteLen, message.WithImmediate
 		c.complete(rq.posted.Pop())
 		message.Free()

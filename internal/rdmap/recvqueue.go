@@ -20,6 +20,9 @@ type recvQueue struct {
 	offset  uint64      // its bytes so far
 	opcode  wire.Opcode // its kind, once offset is not 0
 
+	// Whole messages so far. One that is held counts as received only if holding is the rule, by EarlyBytes.
+	arrived, received uint64
+
 	bufferAll   bool // the peer has hung up, and the rest of its messages are held
 	endDeferred bool // Delivered waits until the early messages have been received
 	endReported bool
@@ -116,8 +119,11 @@ func (c *Conn) deliver(h *wire.Header, payload []byte) wire.Cause {
 	w, writeLen, withImmediate := rq.current, c.rx.writeLen, c.rx.hasImmediate
 	rq.current, rq.offset, c.rx.writeLen, c.rx.hasImmediate = nil, 0, 0, false
 	c.emit(Event{Kind: messageReceived, Opcode: h.Opcode})
-	if w == nil {
+	if rq.arrived++; w == nil {
 		return OK
+	}
+	if !w.early || c.config.EarlyBytes > 0 {
+		rq.received++
 	}
 	if w.Solicited = h.Opcode.Solicited(); immediate {
 		w.Op, w.Value, w.WriteLen = RecvImmediate, value, writeLen

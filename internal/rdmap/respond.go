@@ -23,6 +23,7 @@ type request struct {
 	msn    uint32
 	read   wire.ReadRequest // what is left of it
 	atomic wire.AtomicRequest
+	after  uint64 // it is answered once so many messages have been received
 
 	performed bool // the atomic has changed memory
 	original  uint64
@@ -53,6 +54,9 @@ func (c *Conn) acceptRequest(h *wire.Header, payload []byte) wire.Cause {
 	} else {
 		err = r.atomic.Parse(payload)
 	}
+	if r.read.Size == 0 && r.read.SourceSTag == emptySTag && r.read.SourceOffset == confirmMark {
+		r.after = c.rq.arrived
+	}
 	verdict := causeOf(err)
 	if verdict == OK {
 		verdict = c.authorize(r.source())
@@ -73,7 +77,13 @@ func (c *Conn) acceptRequest(h *wire.Header, payload []byte) wire.Cause {
 
 // owesResponses reports whether a refusal is to wait. With its earlier Reads answered, the peer
 // can complete all that was good, and tell which request was not.
-func (c *Conn) owesResponses() bool { return c.responder.requests.Len() > 0 && c.tx.err == nil }
+func (c *Conn) owesResponses() bool { return c.responseDue() && c.tx.err == nil }
+
+// responseDue reports whether there is a request that may be answered now.
+func (c *Conn) responseDue() bool {
+	requests := &c.responder.requests
+	return requests.Len() > 0 && requests.At(0).after <= c.rq.received
+}
 
 // authorize checks that the peer may use s. The source of an empty Read is not
 // checked (RFC 5040, section 5.2.1).

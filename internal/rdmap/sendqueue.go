@@ -22,14 +22,14 @@ type sendQueue struct {
 
 // A response is what a Read or an atomic of ours is waiting for.
 type response struct {
-	work  *Work // nil if the response is to be discarded
-	op    Op
-	nop   bool   // it answers the handshake's Read nop
-	query bool   // it says whether the peer takes a Send with Immediate
-	after uint64 // the position of its request in the stream
-	tag   uint32 // a Read's sink STag, or an atomic's identifier
-	size  int
-	got   int // bytes so far
+	work     *Work // nil if the response is to be discarded
+	op       Op
+	nop      bool   // it answers the handshake's Read nop
+	query    bool   // it says whether the peer takes a Send with Immediate
+	confirms uint64 // the stream up to here; 0 unless it was asked to
+	tag      uint32 // a Read's sink STag, or an atomic's identifier
+	size     int
+	got      int // bytes so far
 }
 
 // PostSend adds w to the send queue.
@@ -62,8 +62,8 @@ func (c *Conn) CancelSend(w *Work, err *cmerr.Error) {
 		sq.responses.At(w.ordinal - sq.answered).work = nil
 	case !staged || w.Op == Barrier || c.tx.err != nil:
 		w.Err = err
-	case sq.unconfirmed(w):
-		w.Err = cmerr.Wrap(err, cmerr.PhaseData, "the request has left, but the peer has not confirmed it")
+	case sq.confirm.wanted > sq.confirm.given:
+		w.Err = cmerr.Wrap(err, cmerr.PhaseData, "the request has left, but the send queue awaits the peer's confirmation")
 	case sq.postedReadBefore(w): // success would tell the caller that the Read's buffer is free
 		w.Err = cmerr.Wrap(err, cmerr.PhaseData, "the request has left, but an earlier Read has not completed")
 	default:
@@ -111,8 +111,6 @@ func (c *Conn) expectResponse(r response) {
 	if w := r.work; w != nil {
 		w.awaiting, w.ordinal = true, c.sq.answered+c.sq.responses.Len()
 	}
-	r.after = c.tx.position()
-	c.sq.confirm.asked = r.after
 	c.sq.responses.Push(r)
 	c.opening.requested = true
 }
@@ -129,7 +127,7 @@ func (sq *sendQueue) nextResponse() *response {
 func (c *Conn) responseArrived() {
 	c.sq.answered++
 	r := c.sq.responses.Pop()
-	if c.sq.confirm.given = r.after; r.work != nil {
+	if c.sq.confirm.given = max(c.sq.confirm.given, r.confirms); r.work != nil {
 		r.work.awaiting = false
 	}
 	c.retire()

@@ -78,8 +78,10 @@ func (s *side) checkOrder(r *request, queue []*request) {
 }
 
 func (s *side) sent(r *request, w *rdmap.Work) {
-	if w.Confirm && !r.failed && !s.socket.finCame {
-		s.peer.checkPlaced(r)
+	if w.Confirm && !r.failed {
+		if s.peer.checkPlaced(r); r.isMessage() && !s.peer.holdsMessages && slices.Index(s.sends, r) >= s.peer.seen {
+			s.failf("request %d was confirmed, but the peer has not received it", w.ID)
+		}
 	}
 	switch {
 	case r.failed:

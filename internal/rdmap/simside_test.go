@@ -32,6 +32,7 @@ type side struct {
 	// The application.
 	ord             int
 	usesShared      bool
+	holdsMessages   bool // by EarlyBytes
 	sink            []byte
 	sinkUsed        int // of the peer's
 	spare           uint32
@@ -355,7 +356,7 @@ func (s *side) start(passive, crc bool, ird int) {
 	config := rdmap.Config{RecvWait: 2 * time.Second, SendImmediate: true, CloseTimeout: 5 * time.Second}
 	switch s.random.IntN(3) {
 	case 0:
-		config.EarlyBytes = s.amount()
+		config.EarlyBytes, s.holdsMessages = s.amount(), true
 	case 1:
 		s.usesShared = true
 	}

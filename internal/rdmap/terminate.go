@@ -28,6 +28,9 @@ func (c *Conn) faultError(doing string, fault error) *cmerr.Error {
 // sendTerminate ends the connection with err, and tells the peer unless it has ended
 // already: only the first error is reported (RFC 5040, section 7.1).
 func (c *Conn) sendTerminate(err *cmerr.Error, cause wire.Cause, segment []byte) {
+	if c.rq.received < c.rq.arrived { // a quotation would confirm a message that no receive has
+		segment = nil
+	}
 	if c.closing.cause == nil {
 		c.tx.terminate = wire.AppendTerminate(nil, cause, segment)
 		c.on(terminating, err)

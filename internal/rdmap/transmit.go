@@ -57,7 +57,7 @@ func (c *Conn) HasOutput() bool {
 // messageDue reports whether a request or a response can be staged now.
 func (c *Conn) messageDue() bool {
 	return c.closing.state <= finishing && !c.opening.mustNotSend && !c.tx.regionBusy &&
-		(c.sq.next() != nil || c.responder.requests.Len() > 0 || c.confirmDue())
+		(c.sq.next() != nil || c.responseDue() || c.confirmDue())
 }
 
 // Output returns the FPDUs that are to be written next, which may be none. If it
@@ -125,11 +125,12 @@ func (c *Conn) stage() {
 	for !tx.full() && c.messageDue() {
 		if c.confirmDue() && (overdue || c.sq.next() == nil) {
 			overdue = false
-			c.stageEmptyRead(0, response{})
+			c.sq.confirm.asked = c.sq.confirm.wanted
+			c.stageEmptyRead(confirmMark, response{confirms: tx.position()})
 			continue
 		}
 		if !tx.midMessage {
-			tx.responding = c.responder.requests.Len() > 0 && (c.sq.next() == nil || !tx.responding)
+			tx.responding = c.responseDue() && (c.sq.next() == nil || !tx.responding)
 		}
 		if tx.responding {
 			c.stageResponse()

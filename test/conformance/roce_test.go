@@ -63,8 +63,8 @@ func TestConfirmedWriteEnds(t *testing.T) {
 		r.hear(heardWrite)
 		r.hearRead(1)
 		must(t, r.peer.Conn.Close())
-		r.expect(wrote(1))
-		must(t, r.qp.Close())
+		r.expect(transport.Completion{ID: 1, Op: transport.Write, Err: transport.ErrFlushedFirst})
+		wantErr(t, "Close", r.qp.Close(), cmerr.Reset)
 	})
 	t.Run("no ORD", func(t *testing.T) {
 		r := posting(t, nil, transport.QPConfig{}).script(socketPath, transport.Handover{IRD: 1})
@@ -73,6 +73,30 @@ func TestConfirmedWriteEnds(t *testing.T) {
 		r.expect(wrote(1))
 		r.settle()
 	})
+}
+
+func TestHeldMessageIsNotConfirmed(t *testing.T) {
+	for _, received := range []bool{true, false} {
+		config := transport.QPConfig{WaitForRecv: true}
+		a, b := posting(t, nil, config), posting(t, nil, config)
+		send := transport.SendWR{ID: 1, Op: transport.Send, Flags: transport.Confirm}
+		a.post(send) // with a Read of its own outstanding, each side holds the other's message
+		b.post(send)
+		join(socketPath, a, b)
+		eventually(t, "both Reads", func() bool { return a.qp.Stats().Received.Reads+b.qp.Stats().Received.Reads == 2 })
+		time.Sleep(lull)
+		a.expectNone()
+		a.postRecv(2, 0)
+		a.expect(transport.Completion{ID: 2, Op: transport.Recv})
+		b.expect(transport.Completion{ID: 1, Op: transport.Send})
+		if received {
+			b.postRecv(2, 0)
+			a.expect(transport.Completion{ID: 1, Op: transport.Send})
+		} else {
+			must(t, b.qp.Close())
+			a.expect(transport.Completion{ID: 1, Op: transport.Send, Err: transport.ErrFlushed})
+		}
+	}
 }
 
 func TestTerminateConfirmsWhatCameBefore(t *testing.T) {

@@ -190,6 +190,25 @@ static void keep_exchanging(void *pair)
 }
 
 /* AddressSanitizer's allocator may be locked in the child of a busy process. */
+/* A program that becomes a daemon closes every descriptor, opens its own, and forks again. */
+CASE(fork_leaves_a_reused_descriptor, "")
+{
+	struct ibv_context *context = open_device();
+	int log[2];
+	char got = 0;
+	OK(pipe(log));
+	EQ(dup2(log[1], context->async_fd), context->async_fd);
+	pid_t child = fork_child();
+	if (child == 0) {
+		EQ(write(context->async_fd, "x", 1), 1);
+		exit(0);
+	}
+	EQ(reap(child), 0);
+	EQ(read(log[0], &got, 1), 1);
+	EQ(got, 'x');
+	OK(ibv_close_device(context));
+}
+
 CASE(fork_beside_a_busy_thread, "no-asan")
 {
 	struct pair pair = {0};

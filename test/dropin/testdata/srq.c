@@ -120,6 +120,23 @@ CASE(srq_outlives_a_qp, "")
 	sharing_close(&s);
 }
 
+CASE(srq_gets_its_places_back_from_a_destroyed_cq, "")
+{
+	struct sharing s;
+	sharing_open(&s);
+	struct end *b = &s.pairs[1].b;
+	post_shared(&s, 0);
+	OK(ibv_req_notify_cq(b->recv_cq, 0));
+	send_message(&s.pairs[1].a, 0);
+	CHECK(readable(b->channel->fd, PATIENCE_MS));
+	pair_close(&s.pairs[1]); /* with the completion still in the CQ */
+	for (size_t id = 0; id < s.attr.max_wr; id++)
+		post_shared(&s, id);
+	pair_close(&s.pairs[0]);
+	OK(ibv_destroy_srq(s.srq));
+	OK(ibv_dealloc_pd(s.pd));
+}
+
 CASE(srq_bad_receive_fails_one_qp, "")
 {
 	struct sharing s;

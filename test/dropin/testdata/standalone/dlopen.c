@@ -47,6 +47,10 @@ CASE(dlopen_and_dlclose, "")
 	load_use_and_unload(RTLD_NOW);
 	load_use_and_unload(RTLD_NOW);
 
+	/* The system has libraries under these names too. */
+	CHECK(MADE(dlopen("libibverbs.so", RTLD_NOW)) == dlopen("libibverbs.so.1", RTLD_NOW));
+	CHECK(MADE(dlopen("librdmacm.so", RTLD_NOW)) == dlopen("librdmacm.so.1", RTLD_NOW));
+
 	/* A thread's end, a signal and a fork must not run code that dlclose has removed. */
 	struct task task;
 	task_start(&task, load_on_a_thread, NULL);

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"cmp"
+	"context"
 	"io"
 	"strconv"
 	"sync"
@@ -118,6 +119,29 @@ func (pd *PD) NewQP(config QPConfig) (*QP, error) {
 func (qp *QP) Start(conn io.ReadWriteCloser, h Handover) error {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
+	err := qp.start(conn, &h)
+	if err == nil {
+		qp.update()
+	}
+	return err
+}
+
+// Abandon resets a stream whose handshake is over, and which no QP is to have. It acts on none
+// of the peer's messages, and returns when the stream is closed, after the hold of
+// [Handover.HoldClose]. Package cm calls it; few programs need to.
+func Abandon(conn io.ReadWriteCloser, h Handover) {
+	qp, _ := NewPD().NewQP(QPConfig{}) // the zero config is valid
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	if qp.start(conn, &h) == nil { // a failure has closed the stream
+		qp.core.Abort(rdmap.ErrClosed)
+		qp.update()
+		qp.awaitClosed(context.Background())
+	}
+}
+
+// start connects the core, and does no I/O yet.
+func (qp *QP) start(conn io.ReadWriteCloser, h *Handover) error {
 	err := h.validate()
 	switch {
 	case conn == nil:
@@ -138,7 +162,6 @@ func (qp *QP) Start(conn io.ReadWriteCloser, h Handover) error {
 	qp.io.readable, qp.io.writable = true, true
 	terms := h.terms()
 	qp.core.Start(&terms)
-	qp.update()
 	return nil
 }
 

@@ -95,3 +95,16 @@ func TestNoHoldOnceThePeerHasSpoken(t *testing.T) {
 	closed := background(r.qp.Close)
 	must(t, errors.Join(r.peer.ExpectClose(), r.peer.Conn.Close(), <-closed))
 }
+
+func TestAbandonActsOnNoMessage(t *testing.T) {
+	near, far := sockets(t)
+	peer := sp.New(far)
+	peer.Out = sp.Stream{CRC: true}
+	must(t, peer.Send(sp.Write(anywhere.STag, anywhere.Offset, []byte("early"))))
+	h := established()
+	h.HoldClose = true
+	transport.Abandon(near, h)
+	if sent, err := io.ReadAll(far); len(sent) > 0 || !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("the peer got %x and %v, want only a reset", sent, err)
+	}
+}

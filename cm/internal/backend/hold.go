@@ -1,7 +1,6 @@
 package backend
 
 import (
-	"context"
 	"io"
 
 	"github.com/warpcm/warpcm/internal/mpa"
@@ -64,19 +63,12 @@ func (l *Link) Close() {
 	l.Socket.Close()
 }
 
-// holdAndReset aborts a queue pair on the link, because the engine knows how to
-// wait for a sign that the responder is established.
+// holdAndReset leaves the link to the engine, which knows how to wait for a sign that
+// the responder is established.
 func (l *Link) holdAndReset() {
-	qp, err := transport.NewPD().NewQP(transport.QPConfig{})
-	if err != nil {
-		l.Socket.Close()
-		return
-	}
 	var stream io.ReadWriteCloser = l.Socket
 	if l.Isolate != nil {
 		stream = l.Isolate()
 	}
-	_ = qp.Start(stream, l.Handover) // a failure closes the stream
-	qp.Abort(nil)
-	_ = qp.WaitClosed(context.Background()) // the engine bounds it
+	transport.Abandon(stream, l.Handover)
 }

@@ -64,8 +64,8 @@ func (cq *CQ) Poll(out []Completion) int {
 	if !cq.filled.IsSet() && cq.spin == 0 {
 		poll.Help()
 	} else if !cq.filled.IsSet() {
-		if poll.Spin(); !cq.filled.IsSet() {
-			cq.likeliest().tryRead(1)
+		if cq.likeliest().tryRead(pollTries); !cq.filled.IsSet() {
+			poll.Spin()
 		}
 	}
 	return cq.take(out)

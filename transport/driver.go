@@ -221,8 +221,9 @@ func (qp *QP) closeIfDue() {
 	}
 }
 
-// spinTries is how many reads a spinner makes in a row, with nothing between them.
-const spinTries = 8
+// These are how many reads a spinner makes in a row, with nothing between them: in a
+// call that waits, and in one Poll.
+const spinTries, pollTries = 8, 3
 
 // tryRead reads the link on the chance that something has arrived, which is quicker
 // than asking epoll first. It is for busy polling, and qp may be nil.

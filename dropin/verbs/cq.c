@@ -2,6 +2,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "verbs.h"
 
@@ -90,6 +91,32 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 	return 0;
 }
 
+static int64_t now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+/* The peer, or a thread of the core, may need this very CPU, so a spinner yields it. But that
+ * adds a tenth to its latency. So once many yields in a row have run nobody else, it makes few. */
+static void share_cpu(void)
+{
+	enum { SWITCH_NS = 3000, IDLE_YIELDS = 32, POLLS_PER_YIELD = 16 };
+	static __thread unsigned idle_yields;
+	static __thread unsigned polls;
+
+	if (idle_yields == IDLE_YIELDS && ++polls % POLLS_PER_YIELD != 0)
+		return;
+	int64_t start = now_ns();
+	sched_yield();
+	if (now_ns() - start >= SWITCH_NS)
+		idle_yields = 0;
+	else if (idle_yields < IDLE_YIELDS)
+		idle_yields++;
+}
+
 int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *wc)
 {
 	struct cq *own = (struct cq *)cq;
@@ -106,7 +133,7 @@ int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *wc)
 	if (n != 0 || !again)
 		atomic_store_explicit(&own->empty_polls, n == 0 ? empty + 1 : 0, memory_order_relaxed);
 	else
-		sched_yield(); /* the peer, or a thread of the core, may need this very CPU */
+		share_cpu();
 	return n;
 }
 

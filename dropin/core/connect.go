@@ -141,6 +141,7 @@ func rejectID(c *C.struct_rdma_cm_id, data unsafe.Pointer, n C.uint8_t) C.int {
 //export disconnectID
 func disconnectID(c *C.struct_rdma_cm_id) C.int {
 	return ids.with("rdma_disconnect", c, func(id *cmID) error {
+		id.qp().pauseBeforeClose()
 		err := id.id.Disconnect()
 		if conn := id.id.Conn(); err == nil && conn != nil {
 			go awaitFlush(conn.QP())

@@ -115,6 +115,9 @@ func (qp *queuePair) convertCompletion(c *transport.Completion, wc *C.struct_ibv
 	*wc = C.struct_ibv_wc{
 		wr_id: C.uint64_t(c.ID), opcode: completionOpcodes[c.Op], byte_len: C.uint32_t(c.Len), qp_num: C.uint32_t(qp.number),
 	}
+	if c.Err == nil && wc.opcode&C.IBV_WC_RECV != 0 {
+		qp.polled.add()
+	}
 	switch {
 	case c.Err != nil:
 		if wc.status = qp.statusOf(c); wc.status != C.IBV_WC_WR_FLUSH_ERR {

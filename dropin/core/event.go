@@ -37,12 +37,23 @@ func forwardEvents() {
 		if ev.Type != rdmacm.EventConnectRequest {
 			// A request that was turned away still has its listener's context.
 			if id := ev.ID.Context().(*cmID); id.id == ev.ID {
-				id.report(&ev)
+				id.forward(&ev)
 			}
 		} else if !faults.holdsRequest(ev) && !ev.ListenID.Context().(*cmID).announce(&ev) {
 			go ev.ID.Destroy()
 		}
 	}
+}
+
+func (id *cmID) forward(ev *rdmacm.Event) {
+	if qp := id.qp(); ev.Type == rdmacm.EventDisconnected && qp.hasUnpolledMessages() {
+		go func() { // it is the id's last event
+			qp.awaitPolling()
+			id.report(ev)
+		}()
+		return
+	}
+	id.report(ev)
 }
 
 func (id *cmID) report(ev *rdmacm.Event) {

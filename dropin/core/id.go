@@ -63,6 +63,7 @@ func destroyID(c *C.struct_rdma_cm_id) C.int {
 	id.destroyed = true
 	id.mu.Unlock()
 	if conn := id.id.Conn(); conn != nil {
+		id.qp().pauseBeforeClose()
 		conn.QP().StartClose()
 		go id.id.Destroy() // it waits for the peer
 	} else {

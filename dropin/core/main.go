@@ -59,6 +59,7 @@ func coreFinish() C.int {
 	defer cancel()
 	for _, qp := range qps.objects.Range {
 		qp.(*queuePair).direct.Load().linger(ctx)
+		qp.(*queuePair).pauseBeforeClose()
 	}
 	if m := openManager.Load(); m != nil {
 		return result("exit", m.Close())

@@ -39,6 +39,8 @@ type queuePair struct {
 	followsCM atomic.Bool                // it is an id's own, and so is in RTS once it is connected
 	destroyed atomic.Bool
 
+	polled polledMessages
+
 	mu   sync.Mutex // guards attr, and is held while an event is reported
 	attr C.struct_ibv_qp_attr
 }
@@ -145,6 +147,7 @@ func (qp *queuePair) newEngine() error {
 	}
 	engine.AfterEnd(func() { qp.reportEnd(engine) })
 	qp.engine.Store(engine)
+	qp.polled.count.Store(0)
 	qp.direct.Store(nil)
 	qp.faults.Store(nil)
 	qp.followsCM.Store(false)
@@ -216,6 +219,7 @@ func destroyQP(c *C.struct_ibv_qp) C.int {
 		ctx, cancel := context.WithTimeout(context.Background(), maxLinger)
 		defer cancel()
 		qp.direct.Load().linger(ctx)
+		qp.pauseBeforeClose()
 		retire(qp.engine.Load())
 		_, err := qps.remove(c, func(*queuePair) error {
 			qp.sq.close()

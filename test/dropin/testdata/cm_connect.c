@@ -320,3 +320,19 @@ CASE(connect_out_of_order, "daemon")
 	pair_close(&pair);
 	close_id(listener);
 }
+
+CASE(disconnect_waits_for_the_last_message_to_be_polled, "iwarp")
+{
+	enum { MAX_POLL_WAIT_MS = 250 };
+	struct pair pair = {0};
+	pair_open(&pair);
+	POST_RECV(1, &pair.b, sge_at(&pair.b, 0, 100));
+	send_message(&pair.a, 1);
+	int64_t start = now_ms();
+	OK(rdma_disconnect(pair.a.id));
+	EXPECT_EVENT(pair.a.id, RDMA_CM_EVENT_DISCONNECTED, 0);
+	CHECK(!readable(pair.b.id->channel->fd, QUIET_MS) || now_ms() - start >= MAX_POLL_WAIT_MS);
+	EXPECT_DONE(pair.b.recv_cq, 1, IBV_WC_RECV);
+	EXPECT_EVENT(pair.b.id, RDMA_CM_EVENT_DISCONNECTED, 0);
+	pair_close(&pair);
+}

@@ -131,7 +131,10 @@ CASE(fork_keeps_nothing_of_the_parents_open, "daemon")
 		gate_wait(listening);
 		end_connect(&end, LOOPBACK, PORT);
 		send_message(&end, 1);
-		EXPECT_EVENT(end.id, RDMA_CM_EVENT_DISCONNECTED, 0);
+		/* The kernel resets the connection if the server leaves one of our nudges unread. */
+		struct rdma_cm_event *event = TAKE_EVENT(end.id->channel, end.id, RDMA_CM_EVENT_DISCONNECTED);
+		CHECK(event->status == 0 || event->status == -ECONNRESET);
+		OK(rdma_ack_cm_event(event));
 		exit(0);
 	}
 	pid_t server = fork_child();

@@ -56,8 +56,9 @@ type Capabilities struct {
 type Resolver struct {
 	config  Config // with the defaults filled in; CacheTTL is 0 for NoCache
 	caps    Capabilities
-	kernel  *routing.Kernel
-	monitor *routing.Monitor
+	system  system
+	kernel  *routing.Kernel // for what only Linux has; nil without netlink
+	monitor monitor
 	netns   *namespace
 
 	routes    *arpcache.Cache[routeKey, *route]
@@ -103,6 +104,7 @@ func New(config Config) (*Resolver, error) {
 	r := &Resolver{
 		config:    config,
 		caps:      Capabilities{NetRaw: hasNetRaw(), NetAdmin: kernel.CanWriteNeighbors(), Chown: hasChown()},
+		system:    native{kernel},
 		kernel:    kernel,
 		routes:    arpcache.New[routeKey, *route](config.CacheSize),
 		neighbors: arpcache.New[hop, neighbor](config.CacheSize),
@@ -114,7 +116,7 @@ func New(config Config) (*Resolver, error) {
 		return nil, cmerr.New(cmerr.Permission, cmerr.PhaseNeighbor, "probing before every connect needs CAP_NET_RAW, which this process lacks")
 	}
 	r.life, r.stop = context.WithCancel(context.Background())
-	if r.monitor, err = routing.Watch(r.invalidate); err != nil {
+	if r.monitor, err = r.system.Watch(r.invalidate); err != nil {
 		r.stop()
 		_ = kernel.Close()
 		return nil, err
@@ -134,7 +136,7 @@ func (r *Resolver) Close() error {
 		_ = r.monitor.Close()
 		r.links.retire(func(int) bool { return true })
 		r.tasks.Wait()
-		_ = r.kernel.Close()
+		_ = r.system.Close()
 		r.netns.close()
 		r.Flush(netip.Addr{})
 	})

@@ -56,9 +56,16 @@ func Race() bool {
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
+// BuildsEnv returns the environment entry with which another test binary finds
+// what [Build] has built for this one.
+func BuildsEnv() string { return binEnv + "=" + os.Getenv(binEnv) }
+
 // shareBuilds makes the directory for this process and its descendants to
-// build into.
+// build into, unless it was given one.
 func shareBuilds() (remove func(), err error) {
+	if os.Getenv(binEnv) != "" {
+		return func() {}, nil
+	}
 	dir, err := publicDir()
 	if err != nil {
 		return nil, err

@@ -67,22 +67,33 @@ func runMain(m *testing.M) (int, error) {
 // twice. A test or subtest calls Run at most once, and may be parallel.
 func Run(t *testing.T, f func(t *testing.T, self *Host)) {
 	t.Helper()
+	RunWith(t, func(args, env []string) (string, error) {
+		if err := netlab.Available(); err != nil {
+			Unavailable(t, "%v", err)
+		}
+		cmd := selfCommand(args...)
+		cmd.Env = append(cmd.Env, env...)
+		var out strings.Builder
+		cmd.Stdout, cmd.Stderr = &out, &out
+		p, err := netlab.Isolate(cmd)
+		Check(t, err)
+		err = p.Wait()
+		return out.String(), err
+	}, f)
+}
+
+// RunWith is like [Run], but leaves it to run to start the new process, which
+// may be on another kernel. That function runs the test binary with args, adds
+// env to its environment, and returns all that it printed.
+func RunWith(t *testing.T, run func(args, env []string) (string, error), f func(t *testing.T, self *Host)) {
+	t.Helper()
 	if strings.HasPrefix(os.Getenv(testEnv)+"/", t.Name()+"/") {
 		f(t, Self(t))
 		return
 	}
-	if err := netlab.Available(); err != nil {
-		Unavailable(t, "%v", err)
-	}
-	cmd := selfCommand(testFlags(t)...)
-	cmd.Env = append(cmd.Env, testEnv+"="+t.Name())
-	var out strings.Builder
-	cmd.Stdout, cmd.Stderr = &out, &out
-	p, err := netlab.Isolate(cmd)
-	Check(t, err)
-	err = p.Wait()
+	out, err := run(testFlags(t), []string{testEnv + "=" + t.Name(), BuildsEnv()})
 	// The margin keeps tools from reading the inner verdicts as this binary's.
-	log := "\n| " + strings.ReplaceAll(strings.TrimSpace(out.String()), "\n", "\n| ")
+	log := "\n| " + strings.ReplaceAll(strings.TrimSpace(out), "\n", "\n| ")
 	switch {
 	case err != nil:
 		t.Fatalf("%v%s", err, log)

@@ -130,11 +130,11 @@ CASE(fork_keeps_nothing_of_the_parents_open, "daemon")
 		struct end end = {0};
 		gate_wait(listening);
 		end_connect(&end, LOOPBACK, PORT);
+		/* A client sends zero-length Writes until it hears from the server, whose kernel would answer
+		 * an unread one with a reset. So the server speaks first, and our message is our last. */
+		receive_message(&end, 2);
 		send_message(&end, 1);
-		/* The kernel resets the connection if the server leaves one of our nudges unread. */
-		struct rdma_cm_event *event = TAKE_EVENT(end.id->channel, end.id, RDMA_CM_EVENT_DISCONNECTED);
-		CHECK(event->status == 0 || event->status == -ECONNRESET);
-		OK(rdma_ack_cm_event(event));
+		EXPECT_EVENT(end.id, RDMA_CM_EVENT_DISCONNECTED, 0);
 		exit(0);
 	}
 	pid_t server = fork_child();
@@ -143,6 +143,7 @@ CASE(fork_keeps_nothing_of_the_parents_open, "daemon")
 		struct rdma_cm_id *listener = listen_on(LOOPBACK, PORT), *second = listen_on(LOOPBACK, PORT + 1);
 		gate_open(listening);
 		end_accept(&end, listener);
+		send_message(&end, 2);
 		receive_message(&end, 1);
 		if (fork() == 0) { /* outlives the server, until the case ends */
 			gate_open(forked);

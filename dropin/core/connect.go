@@ -104,9 +104,14 @@ func (qp *queuePair) followCM(param *rdmacm.ConnParam, timeout uint8, active boo
 	qp.attr.max_dest_rd_atomic, qp.attr.max_rd_atomic = C.uint8_t(param.ResponderResources), C.uint8_t(param.InitiatorDepth)
 	qp.attr.path_mtu, qp.attr.dest_qp_num, qp.attr.timeout = C.IBV_MTU_4096, C.WARPCM_CM_QP_NUM, C.uint8_t(timeout)
 	if qp.followsCM.Store(true); !active {
-		qp.record(C.IBV_QPS_RTS)
-		qp.c.state = C.IBV_QPS_RTS
+		qp.moveToRTS()
 	}
+}
+
+// moveToRTS makes the move for the program, and shows it in the public struct. The caller holds qp.mu.
+func (qp *queuePair) moveToRTS() {
+	qp.record(C.IBV_QPS_RTS)
+	qp.c.state = C.IBV_QPS_RTS
 }
 
 // finish moves the id's own QP on once the set-up is over: to RTS, or to ERR if it failed.
@@ -120,8 +125,7 @@ func (s setUp) finish(established bool) {
 	switch {
 	case qp.destroyed.Load() || qp.engine.Load() != s.engine || qp.recorded() == C.IBV_QPS_ERR:
 	case established:
-		qp.record(C.IBV_QPS_RTS)
-		qp.c.state = C.IBV_QPS_RTS
+		qp.moveToRTS()
 	default:
 		qp.flush()
 	}

@@ -16,7 +16,7 @@ import (
 
 var (
 	opening     sync.Mutex                 // held to set openManager
-	openManager atomic.Pointer[cm.Manager] // nil until the first id
+	openManager atomic.Pointer[cm.Manager] // nil until something needs it
 
 	// allEvents takes the events of every id. The C half sorts them into the program's channels.
 	allEvents = rdmacm.CreateEventChannel()

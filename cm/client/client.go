@@ -62,6 +62,18 @@ func Open(ctx context.Context, cfg Config) (*cm.Manager, error) {
 	return cm.NewManager(b), nil
 }
 
+// OpenOrEmbed is [Open], except that it returns cm.Open(embedded) if no daemon is
+// at the default sockets. It does not do so if cfg or $WARPCM_SOCKET names a
+// socket, or if a daemon is there and may not be used: those are faults to mend,
+// which a quiet fallback would hide.
+func OpenOrEmbed(ctx context.Context, cfg Config, embedded cm.Config) (*cm.Manager, error) {
+	m, err := Open(ctx, cfg)
+	if errors.Is(err, cmerr.NoDaemon) && cfg.Socket == "" && os.Getenv(rpc.SocketEnv) == "" {
+		return cm.Open(embedded)
+	}
+	return m, err
+}
+
 func (c Config) sockets() []string {
 	switch env, user := os.Getenv(rpc.SocketEnv), rpc.UserSocket(); {
 	case c.Socket != "":

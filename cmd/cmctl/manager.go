@@ -31,12 +31,12 @@ func (a *app) mayEmbed(err error) bool {
 
 // open returns the manager that the global flags ask for.
 func (a *app) open(ctx context.Context) (*cm.Manager, error) {
-	if !a.embedded {
-		if m, err := daemon(ctx, a, client.Open); !a.mayEmbed(err) {
-			return m, err
-		}
+	if a.embedded {
+		return cm.Open(cm.Config{})
 	}
-	return cm.Open(cm.Config{})
+	ctx, cancel := a.limit(ctx)
+	defer cancel()
+	return client.OpenOrEmbed(ctx, client.Config{Socket: a.socket}, cm.Config{})
 }
 
 // daemon connects to warpcmd with client.Open or client.OpenAdmin.

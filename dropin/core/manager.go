@@ -4,11 +4,9 @@ package main
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 
-	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/client"
 	"github.com/warpcm/warpcm/cm/rdmacm"
@@ -37,13 +35,9 @@ func manager() (*cm.Manager, error) {
 	return m, err
 }
 
-// chooseManager works without a daemon only if none was named and none is there.
 func chooseManager() (*cm.Manager, error) {
-	if !settings.embedded {
-		m, err := client.Open(context.Background(), client.Config{Socket: settings.socket})
-		if settings.socket != "" || !errors.Is(err, cmerr.NoDaemon) {
-			return m, err
-		}
+	if settings.embedded {
+		return cm.Open(cm.Config{})
 	}
-	return cm.Open(cm.Config{})
+	return client.OpenOrEmbed(context.Background(), client.Config{Socket: settings.socket}, cm.Config{})
 }

@@ -109,7 +109,7 @@ func (r *Resolver) link(port routing.Port, ipv6 bool) (link, error) {
 		open = openNDP
 	}
 	var p prober
-	if err := r.netns.do(func() (err error) { p, err = open(port); return err }); err != nil {
+	if err := r.netns.Do(func() (err error) { p, err = open(port); return err }); err != nil {
 		return link{}, err
 	}
 	life, retire := context.WithCancel(r.life)

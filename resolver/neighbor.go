@@ -53,12 +53,12 @@ func (r *Resolver) askNeighbor(rt *route) (neighbor, error) {
 	// to read, and would only evict it.
 	r.monitor.Sync()
 	ticket := r.neighbors.Begin(rt.hop)
-	entry, err := r.kernel.Neighbor(rt.hop.portIndex, rt.hop.addr)
+	entry, err := r.system.Neighbor(rt.hop.portIndex, rt.hop.addr)
 	if err != nil {
 		return neighbor{}, err
 	}
 	n := neighbor{addr: entry.HardwareAddr, state: entry.State, inKernel: !entry.HardwareAddr.IsZero(), pinned: entry.Pinned}
-	if rt.port.NoARP && !n.pinned {
+	if (rt.port.NoARP || entry.State == routing.NeighborNoARP && entry.HardwareAddr.IsZero()) && !n.pinned {
 		n = neighbor{needless: true}
 	}
 	if n.known() {
@@ -88,7 +88,7 @@ func (r *Resolver) Neighbors() ([]Neighbor, error) {
 	if err != nil {
 		return nil, err
 	}
-	entries, err := r.kernel.Neighbors()
+	entries, err := r.system.Neighbors()
 	if err != nil {
 		return nil, err
 	}

@@ -22,7 +22,7 @@ func (r *Resolver) Ports() ([]routing.Port, error) {
 	if r.life.Err() != nil {
 		return nil, errClosed
 	}
-	return r.kernel.Ports()
+	return r.system.Ports()
 }
 
 // A PortChange is what happened to a port. Its value is the name that JSON

@@ -96,10 +96,10 @@ func (s *sequence) request(first bool) error {
 			return s.explain(err)
 		}
 	}
-	if s.r.caps.NetAdmin && s.r.kernel.Solicit(s.route.hop.portIndex, s.route.hop.addr) == nil {
+	if s.r.system.Solicit(s.route.hop.portIndex, s.route.hop.addr) == nil {
 		return nil
 	}
-	return s.explain(s.r.netns.do(func() error { return provokeKernel(s.route) }))
+	return s.explain(s.r.netns.Do(func() error { return provokeKernel(s.route) }))
 }
 
 func (s *sequence) explain(err error) error {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/arpcache"
+	"github.com/warpcm/warpcm/internal/namespace"
 	"github.com/warpcm/warpcm/routing"
 )
 
@@ -59,7 +60,7 @@ type Resolver struct {
 	system  system
 	kernel  *routing.Kernel // for what only Linux has; nil without netlink
 	monitor monitor
-	netns   *namespace
+	netns   *namespace.Namespace
 
 	routes    *arpcache.Cache[routeKey, *route]
 	neighbors *arpcache.Cache[hop, neighbor]
@@ -121,7 +122,7 @@ func New(config Config) (*Resolver, error) {
 		_ = kernel.Close()
 		return nil, err
 	}
-	r.netns = currentNamespace()
+	r.netns = namespace.Current()
 	r.spawn(r.notifyWatchers)
 	return r, nil
 }
@@ -137,7 +138,7 @@ func (r *Resolver) Close() error {
 		r.links.retire(func(int) bool { return true })
 		r.tasks.Wait()
 		_ = r.system.Close()
-		r.netns.close()
+		r.netns.Close()
 		r.Flush(netip.Addr{})
 	})
 	return nil

@@ -37,7 +37,7 @@ func (r *Resolver) route(dst netip.Addr, q Query) (*route, time.Duration, error)
 	if r.life.Err() != nil {
 		return nil, 0, errClosed
 	}
-	rules, err := r.rules.get(r.kernel)
+	rules, err := r.rules.get(r.system)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -71,7 +71,7 @@ const unmatchedPort = 0xffff
 // routeOfFlow asks the kernel which of several next hops one flow takes.
 func (r *Resolver) routeOfFlow(dst netip.Addr, q Query) (*route, time.Duration, error) {
 	start := time.Now()
-	rules, err := r.rules.get(r.kernel)
+	rules, err := r.rules.get(r.system)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -89,18 +89,18 @@ func (r *Resolver) askKernel(dst netip.Addr, q Query, rules *routing.Rules) (rou
 		SourcePort: q.SourcePort, DestinationPort: q.DestinationPort,
 	}
 	rehearse := func(dst netip.Addr) (source netip.Addr, err error) {
-		err = r.netns.do(func() (err error) { source, err = rehearseConnect(dst, q); return err })
+		err = r.netns.Do(func() (err error) { source, err = rehearseConnect(dst, q); return err })
 		return source, err
 	}
 	anySource := !q.Source.IsValid() || q.Source.IsUnspecified()
 
-	answer, err := r.kernel.Route(flow)
+	answer, err := r.system.Route(flow)
 	if errors.Is(err, cmerr.NoRoute) && anySource && dst.Unmap().Is6() && !dst.IsLinkLocalUnicast() {
 		// Where only routes for particular sources lead to dst, an IPv6 connect
 		// picks a source and tries again. Netlink cannot say which it picks.
 		if source, rehearsalErr := rehearse(dst); rehearsalErr == nil && !source.IsLinkLocalUnicast() {
 			flow.Source = source
-			answer, err = r.kernel.Route(flow)
+			answer, err = r.system.Route(flow)
 		}
 	}
 	if err == nil && answer.Inexact && rules.BySource(dst) && q.Device != "" {

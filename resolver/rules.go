@@ -16,7 +16,7 @@ type ruleCache struct {
 	version uint64
 }
 
-func (c *ruleCache) get(kernel *routing.Kernel) (*routing.Rules, error) {
+func (c *ruleCache) get(kernel system) (*routing.Rules, error) {
 	if rules := c.current.Load(); rules != nil {
 		return rules, nil
 	}

@@ -36,7 +36,7 @@ func (r *Resolver) SharedSubnets() ([]SharedSubnet, error) {
 			if !ok {
 				continue
 			}
-			route, err := r.kernel.Route(routing.Flow{Destination: peer, Source: prefix.Addr(), UID: uint32(os.Geteuid())})
+			route, err := r.system.Route(routing.Flow{Destination: peer, Source: prefix.Addr(), UID: uint32(os.Geteuid())})
 			if err == nil && !route.Local && route.Port.Index != port.Index {
 				found = append(found, SharedSubnet{subnet, prefix.Addr(), port.Name, route.Port.Name})
 			}

@@ -9,12 +9,6 @@ import (
 
 // New fails on this system before it reaches any of these.
 
-type namespace struct{}
-
-func currentNamespace() *namespace       { return nil }
-func (*namespace) close()                {}
-func (*namespace) do(func() error) error { return errors.ErrUnsupported }
-
 func applyQuery(uintptr, Query) error { return errors.ErrUnsupported }
 func provokeKernel(*route) error      { return errors.ErrUnsupported }
 func hasNetRaw() bool                 { return false }

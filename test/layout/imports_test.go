@@ -30,7 +30,7 @@ var rows = [][]string{
 	{"resolver", "transport"},
 	{"internal/mpa", "internal/rdmap"},
 	{"routing", "arpcache", "internal/wire", "internal/poll"},
-	{"api/warpcm/v1", "api/cmerr", "internal/buffer", "internal/fault", "internal/fifo", "internal/netlab"},
+	{"api/warpcm/v1", "api/cmerr", "internal/buffer", "internal/fault", "internal/fifo", "internal/namespace", "internal/netlab"},
 }
 
 // confined gives the only parts that may import packages with a given prefix.

@@ -68,9 +68,12 @@ type Error struct {
 	Phase   Phase
 	Message string // the whole explanation; bytes from a peer appear only quoted
 
-	Errno     syscall.Errno // the system's error number, or 0
-	Reject    *Reject       // the peer's refusal, when Code is Rejected
-	Terminate *Terminate    // the Terminate message that was sent or received, if any
+	// Errno is the system's error number, or 0. On Windows it is package
+	// syscall's name for it, such as ECONNREFUSED for WSAECONNREFUSED.
+	Errno syscall.Errno
+
+	Reject    *Reject    // the peer's refusal, when Code is Rejected
+	Terminate *Terminate // the Terminate message that was sent or received, if any
 
 	// Err is the underlying error, if any. It stays in the process where it
 	// arose; every other field survives gRPC.
@@ -89,7 +92,7 @@ type Reject struct {
 func New(code Code, phase Phase, format string, args ...any) *Error {
 	formatted := fmt.Errorf(format, args...)
 	e := &Error{Code: code, Phase: phase, Message: formatted.Error(), Err: errors.Unwrap(formatted)}
-	e.Errno, _ = errors.AsType[syscall.Errno](e.Err)
+	e.Errno = errnoOf(e.Err)
 	return e
 }
 
@@ -101,7 +104,7 @@ func Wrap(err error, phase Phase, format string, args ...any) *Error {
 	if inner, ok := errors.AsType[*Error](err); ok {
 		e = *inner
 	} else {
-		e.Errno, _ = errors.AsType[syscall.Errno](err)
+		e.Errno = errnoOf(err)
 	}
 	e.Message = fmt.Sprintf(format, args...) + ": " + err.Error()
 	e.Err = err
@@ -180,9 +183,14 @@ func CodeOf(err error) Code {
 	if _, ok := errors.AsType[*net.DNSError](err); ok {
 		return NoHost
 	}
-	errno, _ := errors.AsType[syscall.Errno](err)
-	if code, ok := errnoCodes[errno]; ok {
+	if code, ok := errnoCodes[errnoOf(err)]; ok {
 		return code
 	}
 	return Reset
+}
+
+// errnoOf returns the error number that err holds, or 0.
+func errnoOf(err error) syscall.Errno {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return posix(errno)
 }

@@ -3,6 +3,7 @@ package resolver
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"net/netip"
 	"sync"
 	"syscall"
@@ -31,7 +32,8 @@ type Config struct {
 
 	// CacheTTL is how long an answer is kept if nothing invalidates it. It
 	// bounds the life of the few changes that the kernel does not announce,
-	// such as an ICMP redirect. The default is 30 s.
+	// such as an ICMP redirect. The default is 30 s. It is at most 1 s on a
+	// system that does not announce every kind of change.
 	CacheTTL time.Duration
 
 	// ProbeTimeout is how long a neighbour has to answer. The default is 3 s.
@@ -43,6 +45,11 @@ type Config struct {
 	// AlwaysProbe makes [Resolver.Prepare] probe an Ethernet neighbour before
 	// every connect, unless its entry is pinned. It needs CAP_NET_RAW.
 	AlwaysProbe bool
+
+	// Logger gets a warning when the system refuses something that the resolver
+	// then does without, once for each such thing. The default is
+	// [slog.Default], which is told once for the whole process.
+	Logger *slog.Logger
 }
 
 // Capabilities says which privileges a resolver has.
@@ -61,6 +68,7 @@ type Resolver struct {
 	kernel  *routing.Kernel // for what only Linux has; nil without netlink
 	monitor monitor
 	netns   *namespace.Namespace
+	notices notices
 
 	routes    *arpcache.Cache[routeKey, *route]
 	neighbors *arpcache.Cache[hop, neighbor]
@@ -98,33 +106,50 @@ func New(config Config) (*Resolver, error) {
 		config.CacheTTL = 0
 	}
 
-	kernel, err := routing.Open()
-	if err != nil {
-		return nil, err
-	}
 	r := &Resolver{
 		config:    config,
-		caps:      Capabilities{NetRaw: hasNetRaw(), NetAdmin: kernel.CanWriteNeighbors(), Chown: hasChown()},
-		system:    native{kernel},
-		kernel:    kernel,
+		netns:     namespace.Current(),
+		notices:   notices{logger: config.Logger},
 		routes:    arpcache.New[routeKey, *route](config.CacheSize),
 		neighbors: arpcache.New[hop, neighbor](config.CacheSize),
 		limiter:   rate.NewLimiter(probeRate, probeBurst),
 		watchers:  watchers{changed: make(chan struct{}, 1)},
 	}
-	if config.AlwaysProbe && !r.caps.NetRaw {
-		_ = kernel.Close()
-		return nil, cmerr.New(cmerr.Permission, cmerr.PhaseNeighbor, "probing before every connect needs CAP_NET_RAW, which this process lacks")
-	}
 	r.life, r.stop = context.WithCancel(context.Background())
-	if r.monitor, err = r.system.Watch(r.invalidate); err != nil {
+	if err := r.attach(); err != nil {
 		r.stop()
-		_ = kernel.Close()
+		r.netns.Close()
 		return nil, err
 	}
-	r.netns = namespace.Current()
+	r.notices.start()
 	r.spawn(r.notifyWatchers)
 	return r, nil
+}
+
+// attach opens the system, and adapts the resolver to what that allows.
+func (r *Resolver) attach() error {
+	s, kernel, err := openSystem(r.netns, &r.notices)
+	if err != nil {
+		return err
+	}
+	r.system, r.kernel, r.caps.Chown = s, kernel, hasChown()
+	if s.lacks&featureNeighbors == 0 { // a probe's answer is always compared with the system's entry
+		r.caps.NetRaw, r.caps.NetAdmin = hasNetRaw(), kernel.CanWriteNeighbors()
+	}
+	if r.config.AlwaysProbe && !r.caps.NetRaw {
+		err = cmerr.New(cmerr.Permission, cmerr.PhaseNeighbor, "probing before every connect needs CAP_NET_RAW and Linux's neighbour table, and this process does not have both")
+	} else {
+		r.monitor, err = s.Watch(r.invalidate)
+	}
+	if err != nil {
+		_ = s.Close()
+		return err
+	}
+	if !s.announcesNeighbors() {
+		r.system = &neighborPoller{system: s, wake: r.flights.wake}
+		r.config.CacheTTL = min(r.config.CacheTTL, pollInterval)
+	}
+	return nil
 }
 
 // Close fails waiting and later calls with cmerr.Closed, and returns when the

@@ -1,0 +1,5 @@
+//go:build !portable
+
+package resolver
+
+const portableOnly = false

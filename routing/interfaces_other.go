@@ -1,0 +1,5 @@
+//go:build !linux
+
+package routing
+
+func interfaces() ([]Port, error) { return netInterfaces() }

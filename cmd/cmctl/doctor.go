@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -88,7 +89,7 @@ func (a *app) openForDoctor(ctx context.Context) (*cm.Manager, *doctor.Daemon, e
 			status, err = admin.Status(ctx)
 			running = &doctor.Daemon{Socket: admin.Socket(), Capabilities: status.Capabilities}
 		}
-		if err != nil && !a.mayEmbed(err) {
+		if err != nil && !errors.Is(err, cmerr.NoDaemon) {
 			return nil, nil, err
 		}
 	}

@@ -6,6 +6,7 @@ package main
 import (
 	"context"
 	"io"
+	"log/slog"
 	"os"
 	"strconv"
 	"strings"
@@ -56,6 +57,7 @@ func run(interrupt context.Context, args []string, stdout, stderr io.Writer) int
 	a := &app{out: newPrinter(wantsJSON(args))}
 	root := a.rootCommand(func(asJSON bool) {
 		a.out = newPrinter(asJSON)
+		slog.SetDefault(a.out.Logger("cmctl"))
 		context.AfterFunc(interrupt, func() {
 			a.out.Interrupted(func() { process.force(nil) }) // a blocked write cannot be called off
 			cancel()

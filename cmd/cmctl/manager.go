@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
-	"os"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
@@ -20,13 +18,6 @@ func within[T any](ctx context.Context, a *app, f func(context.Context) (T, erro
 	ctx, cancel := a.limit(ctx)
 	defer cancel()
 	return f(ctx)
-}
-
-// mayEmbed reports whether to work without a daemon after err. That is so only
-// if none was named and none is there: a daemon that refuses us is a fault to
-// mend, and a quiet fallback would hide it.
-func (a *app) mayEmbed(err error) bool {
-	return errors.Is(err, cmerr.NoDaemon) && a.socket == "" && os.Getenv(socketEnv) == ""
 }
 
 // open returns the manager that the global flags ask for.

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -86,6 +87,10 @@ With none of these, every time. Each fault is logged on standard error.`,
 		},
 		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if runtime.GOOS != "linux" {
+				return doctor.WithAdvice(cmerr.New(cmerr.Invalid, "", "running C programs needs Linux, and this is %s", runtime.GOOS),
+					"Go programs and cmctl's own connections work here.")
+			}
 			env, err := a.runEnvironment(cmd, o)
 			if err != nil {
 				return err

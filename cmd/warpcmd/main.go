@@ -48,6 +48,7 @@ WARPCM_MAX_LISTENERS. A flag wins over its variable.`,
 				return err
 			}
 			o.server.Logger = o.logger(stderr)
+			o.server.Resolver.Logger = o.server.Logger
 			if err := serve(&o); err != nil {
 				o.server.Logger.Error("cannot start", "code", string(cmerr.CodeOf(err)), "error", err)
 				status = 1

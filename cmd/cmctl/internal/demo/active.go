@@ -26,10 +26,14 @@ func (cfg *Config) perform(ctx context.Context, n network) error {
 	start := time.Now()
 	var last news
 	var peer *process
-	for _, part := range []struct {
+	parts := []struct {
 		start      starter
 		role, host string
-	}{{n.startA, "daemon", "a"}, {n.startB, "daemon", "b"}, {n.startB, "peer", n.addrB}} {
+	}{{n.startA, "daemon", "a"}, {n.startB, "daemon", "b"}, {n.startB, "peer", n.addrB}}
+	if !hasDaemons {
+		parts = parts[2:]
+	}
+	for _, part := range parts {
 		p, err := cfg.spawn(ctx, part.start, part.role, part.host)
 		if err != nil {
 			return err
@@ -45,11 +49,15 @@ func (cfg *Config) perform(ctx context.Context, n network) error {
 		return err
 	}
 	a := &active{Config: cfg, addr: addr}
-	if err := a.limit(ctx, a.attach); err != nil {
+	if a.manager, err = cfg.open(ctx, "a"); err != nil {
 		return err
 	}
 	defer a.manager.Close()
-	cfg.Step(Step{cmerr.PhaseDaemon, "daemons", time.Since(start), fmt.Sprintf("one on each host; b listens on %v", addr)})
+	detail := "one on each host"
+	if !hasDaemons {
+		detail = "none, since warpcmd needs Linux"
+	}
+	cfg.Step(Step{cmerr.PhaseDaemon, "daemons", time.Since(start), fmt.Sprintf("%s; b listens on %v", detail, addr)})
 
 	for _, step := range []func(context.Context) error{a.resolve, a.resolve, a.connect, a.hear, a.write, a.read, a.disconnect} {
 		if err := a.limit(ctx, step); err != nil {
@@ -66,6 +74,16 @@ func (cfg *Config) limit(ctx context.Context, step func(context.Context) error) 
 	return step(ctx)
 }
 
+// open returns the manager for a program on a host.
+func (cfg *Config) open(ctx context.Context, host string) (*cm.Manager, error) {
+	if !hasDaemons {
+		return cm.Open(cm.Config{})
+	}
+	ctx, cancel := context.WithTimeout(ctx, cfg.Timeout)
+	defer cancel()
+	return client.Open(ctx, client.Config{Socket: cfg.socket(host)})
+}
+
 // active is the program on host a.
 type active struct {
 	*Config
@@ -74,11 +92,6 @@ type active struct {
 	routed  bool // the route has been shown
 	conn    *cm.Conn
 	region  transport.Remote
-}
-
-func (a *active) attach(ctx context.Context) (err error) {
-	a.manager, err = client.Open(ctx, client.Config{Socket: a.socket("a")})
-	return err
 }
 
 func (a *active) resolve(ctx context.Context) error {
@@ -104,7 +117,9 @@ func (a *active) connect(ctx context.Context) (err error) {
 	a.Step(Step{cmerr.PhaseTCP, "tcp", info.Steps.TCP, fmt.Sprintf("%v to %v", info.Local, info.Remote)})
 	a.Step(Step{cmerr.PhaseHandshake, "handshake", info.Steps.Handshake, ui.Terms(info)})
 	a.Step(Step{cmerr.PhaseNop, "nop", info.Steps.Nop, fmt.Sprintf("a zero-length %v tells b that it may send", info.Nop)})
-	a.Step(Step{cmerr.PhaseDaemon, "hand-over", info.Steps.Daemon, "the socket leaves the daemon; no data crosses it"})
+	if hasDaemons {
+		a.Step(Step{cmerr.PhaseDaemon, "hand-over", info.Steps.Daemon, "the socket leaves the daemon; no data crosses it"})
+	}
 	return a.region.UnmarshalBinary(a.conn.PrivateData())
 }
 

@@ -8,7 +8,7 @@
 //	   ├─ daemon in host b
 //	   └─ peer   in host b          is the passive side
 //
-// On loopback the first process is its own stage.
+// On loopback the first process is its own stage. Only Linux has the daemons.
 package demo
 
 import (
@@ -20,6 +20,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
@@ -28,6 +29,8 @@ import (
 
 // RoleCommand is the subcommand of "demo" that must call [Play].
 const RoleCommand = "role"
+
+const hasDaemons = runtime.GOOS == "linux"
 
 // Config says how to run the demo and where its story goes.
 type Config struct {
@@ -90,7 +93,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 func socketDir() (string, error) {
 	const longestParent = 60 // a socket's whole path must fit in 104 bytes
 	parent := os.TempDir()
-	if len(parent) > longestParent {
+	if hasDaemons && len(parent) > longestParent {
 		parent = "/tmp"
 	}
 	return os.MkdirTemp(parent, "warpcm-demo-")

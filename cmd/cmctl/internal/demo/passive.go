@@ -9,7 +9,6 @@ import (
 	"net"
 
 	"github.com/warpcm/warpcm/cm"
-	"github.com/warpcm/warpcm/cm/client"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -17,11 +16,8 @@ import (
 // first, and then only answers questions about the region's contents: the
 // Write and the Read need nothing from it.
 func (cfg *Config) peer(ctx context.Context, ip string, tell func(news)) error {
-	var m *cm.Manager
-	if err := cfg.limit(ctx, func(ctx context.Context) (err error) {
-		m, err = client.Open(ctx, client.Config{Socket: cfg.socket("b")})
-		return err
-	}); err != nil {
+	m, err := cfg.open(ctx, "b")
+	if err != nil {
 		return err
 	}
 	defer m.Close()

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"errors"
+	"runtime"
 	"syscall"
 
 	"github.com/warpcm/warpcm/api/cmerr"
@@ -31,6 +32,8 @@ func Advice(err error) string {
 		return e.advice
 	}
 	switch code, phase := cmerr.CodeOf(err), phaseOf(err); {
+	case code == cmerr.NoDaemon && runtime.GOOS != "linux":
+		return "warpcmd needs Linux. " + embedded
 	case code == cmerr.NoDaemon:
 		return "Start warpcmd, or name its socket with --socket. " + embedded
 	case phase == cmerr.PhaseDaemon && errors.Is(err, syscall.EACCES):

@@ -94,7 +94,7 @@ func (e *exam) explainConnect(ctx context.Context, err error, remote netip.AddrP
 	text, phase, code := err.Error(), phaseOf(err), cmerr.CodeOf(err)
 	silent := code == cmerr.Timeout || code == cmerr.Unreachable
 	switch {
-	case silent && (phase == cmerr.PhaseNeighbor || phase == cmerr.PhaseTCP && e.unconfirmed()):
+	case silent && e.path.NextHop.IsValid() && (phase == cmerr.PhaseNeighbor || phase == cmerr.PhaseTCP && e.unconfirmed()):
 		return e.absent(fmt.Sprintf("%v no longer answers on %s: %v", e.path.NextHop, e.path.Port, err))
 	case code == cmerr.Refused:
 		return Problem{"port_closed", text, fmt.Sprintf(

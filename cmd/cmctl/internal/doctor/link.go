@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -133,7 +134,7 @@ func (e *exam) neighbor(ctx context.Context, f *Finding) {
 		return
 	}
 	f.Detail = ui.Neighbor(path)
-	if path.Origin == resolver.OriginLocal || path.Origin == resolver.OriginNone {
+	if path.Origin == resolver.OriginLocal || path.Origin == resolver.OriginNone || runtime.GOOS != "linux" {
 		return
 	}
 	const grant = "Connections work without it. For the quickest, use a warpcmd that has CAP_NET_RAW and CAP_NET_ADMIN."

@@ -30,6 +30,9 @@ func Route(path resolver.Path) string {
 	if path.NextHop.IsValid() && path.NextHop != path.Destination {
 		via = " via " + path.NextHop.String()
 	}
+	if path.Port == "" { // the system does not tell
+		return fmt.Sprintf("%v%s src %v", path.Destination, via, path.Source)
+	}
 	return fmt.Sprintf("%v%s dev %s src %v mtu %d", path.Destination, via, path.Port, path.Source, path.MTU)
 }
 
@@ -43,6 +46,10 @@ func Neighbor(path resolver.Path) string {
 	switch {
 	case path.Origin == resolver.OriginLocal:
 		return fmt.Sprintf("%v is an address of this host", path.Destination)
+	case !path.NextHop.IsValid():
+		return "the next hop is not known on this system"
+	case path.Origin == resolver.OriginNone && !path.SourceGID.IsZero():
+		return fmt.Sprintf("no hardware address is known for %v", path.NextHop)
 	case path.Origin == resolver.OriginNone:
 		return path.Port + " has no hardware addresses"
 	case path.Origin == resolver.OriginProbe && path.NextHop.Is6():

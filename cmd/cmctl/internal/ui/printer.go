@@ -38,7 +38,7 @@ type stream struct {
 
 func newStream(w io.Writer) stream {
 	f, ok := w.(*os.File)
-	terminal := ok && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"
+	terminal := ok && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" && enableEscapes(f)
 	return stream{w, terminal, terminal && os.Getenv("NO_COLOR") == ""}
 }
 

@@ -1,7 +1,6 @@
 package resolver
 
 import (
-	"cmp"
 	"log/slog"
 	"strings"
 	"sync"
@@ -57,13 +56,15 @@ type notices struct {
 	started bool
 	said    atomic.Uint32
 	unsaid  feature
-	cause   error // of the first refusal in unsaid
+	cause   error // of the first plain refusal in unsaid
 }
 
 func (n *notices) refused(f feature, cause error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.unsaid, n.cause = n.unsaid|f, cmp.Or(n.cause, cause)
+	if n.unsaid |= f; !isRefusal(n.cause) {
+		n.cause = cause
+	}
 	if n.started {
 		n.say()
 	}
@@ -82,7 +83,7 @@ func (n *notices) say() {
 		logger, said = slog.Default(), &saidByDefault
 	}
 	if news := n.unsaid &^ feature(said.Or(uint32(n.unsaid))); news != 0 {
-		logger.Warn("warpcm does without what this system refuses", "refused", news.String(), "error", n.cause)
+		logger.Warn("this system refuses "+news.String()+", so warpcm does without", "error", n.cause)
 	}
 	n.unsaid, n.cause = 0, nil
 }

@@ -198,7 +198,7 @@ func (h *Host) Start(cmd *exec.Cmd, opts ...netlab.Option) *Process {
 		if strings.Contains(p.Stderr(), "WARNING: DATA RACE") {
 			h.t.Errorf("%v has a data race", p)
 		}
-		if h.t.Failed() {
+		if h.t.Failed() && p.Stdout()+p.Stderr() != "" {
 			h.t.Logf("output of %v in host %s:\n%s%s", p, h.Name, tail(p.Stdout()), tail(p.Stderr()))
 		}
 	})

@@ -90,7 +90,9 @@ type Resolver struct {
 var errClosed = cmerr.New(cmerr.Closed, cmerr.PhaseRoute, "the resolver is closed")
 
 // New returns a resolver, which the caller must close.
-func New(config Config) (*Resolver, error) {
+func New(config Config) (*Resolver, error) { return newResolver(config, openNative) }
+
+func newResolver(config Config, open opener) (*Resolver, error) {
 	switch {
 	case config.CacheSize < 0 || config.CacheSize > maxCacheSize:
 		return nil, cmerr.New(cmerr.Invalid, cmerr.PhaseRoute, "a cache size of %d is outside 0 to %d", config.CacheSize, maxCacheSize)
@@ -116,7 +118,7 @@ func New(config Config) (*Resolver, error) {
 		watchers:  watchers{changed: make(chan struct{}, 1)},
 	}
 	r.life, r.stop = context.WithCancel(context.Background())
-	if err := r.attach(); err != nil {
+	if err := r.attach(open); err != nil {
 		r.stop()
 		r.netns.Close()
 		return nil, err
@@ -127,8 +129,8 @@ func New(config Config) (*Resolver, error) {
 }
 
 // attach opens the system, and adapts the resolver to what that allows.
-func (r *Resolver) attach() error {
-	s, kernel, err := openSystem(r.netns, &r.notices)
+func (r *Resolver) attach(open opener) error {
+	s, kernel, err := newFallback(open, r.netns, &r.notices)
 	if err != nil {
 		return err
 	}

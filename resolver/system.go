@@ -2,6 +2,7 @@ package resolver
 
 import (
 	"net/netip"
+	"runtime"
 
 	"github.com/warpcm/warpcm/routing"
 )
@@ -27,6 +28,21 @@ type system interface {
 type monitor interface {
 	Sync()
 	Close() error
+}
+
+// An opener opens the calling thread's native system, or returns nil if there
+// is none.
+type opener func() (system, *routing.Kernel, error)
+
+func openNative() (system, *routing.Kernel, error) {
+	if portableOnly || runtime.GOOS != "linux" && runtime.GOOS != "windows" {
+		return nil, nil, nil
+	}
+	kernel, err := routing.Open()
+	if err != nil {
+		return nil, nil, err
+	}
+	return native{kernel}, kernel, nil
 }
 
 // native is the system's own interface to its tables.

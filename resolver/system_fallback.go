@@ -25,24 +25,24 @@ type fallback struct {
 	listed atomic.Bool // the ports have been listed at least once
 }
 
-// openSystem returns the calling thread's system, and its Kernel if it has one.
-func openSystem(netns *namespace.Namespace, n *notices) (*fallback, *routing.Kernel, error) {
-	s := &fallback{netns: netns, notices: n, lacks: nativeFeatures}
-	if portableOnly || runtime.GOOS != "linux" && runtime.GOOS != "windows" {
-		return s, nil, nil
-	}
-	if _, err := os.Stat("/proc/self"); err != nil && runtime.GOOS == "linux" {
-		defer n.refused(featureProc, err) // last, as the least of the causes
-	}
-	kernel, err := routing.Open()
-	if isTransient(err) {
+// newFallback opens the calling thread's system, and returns its Kernel too.
+func newFallback(open opener, netns *namespace.Namespace, n *notices) (*fallback, *routing.Kernel, error) {
+	native, kernel, err := open()
+	s := &fallback{native: native, netns: netns, notices: n, lacks: nativeFeatures}
+	switch {
+	case isTransient(err):
 		return nil, nil, err
-	} else if err != nil {
+	case err != nil:
 		n.refused(nativeFeatures&^(featurePorts|featureNeighbor), err)
-		return s, nil, nil
+	case native != nil:
+		s.lacks = 0
+		s.survey()
 	}
-	s.native, s.lacks = native{kernel}, 0
-	s.survey()
+	if runtime.GOOS == "linux" {
+		if _, err := os.Stat("/proc/self"); err != nil {
+			n.refused(featureProc, err)
+		}
+	}
 	return s, kernel, nil
 }
 

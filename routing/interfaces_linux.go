@@ -23,6 +23,10 @@ func interfaces() ([]Port, error) {
 	if err == nil || cmerr.CodeOf(err) == cmerr.Limit {
 		return ports, err
 	}
+	return ioctlInterfaces()
+}
+
+func ioctlInterfaces() (ports []Port, err error) {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err

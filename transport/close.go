@@ -70,6 +70,16 @@ func (qp *QP) Loss() error {
 	return nil
 }
 
+// Acknowledged reports whether the program could exit now and lose nothing: the send queue is
+// empty, the peer's TCP has acknowledged every Send and Write that is not [Expendable], and the
+// hold of [Handover.HoldClose] is not needed. The peer may yet refuse one of them. On a stream
+// that is not a socket, only the peer's orderly close acknowledges anything.
+func (qp *QP) Acknowledged() bool {
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	return qp.core.Acknowledged()
+}
+
 // CloseSend starts an orderly close, and does not wait. The work in the send queue
 // is finished, and later work is never sent. Unlike Shutdown it lets the QP receive
 // until the peer has closed too, which any iWARP peer does in turn; receives then

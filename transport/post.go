@@ -67,6 +67,17 @@ func (qp *QP) postSend(wrs []SendWR, all bool) (err error) {
 	return err
 }
 
+// CopyUnsent gives the caller back the buffers of every Send and Write posted so far, without
+// waiting: the engine copies whatever it has yet to take from them. Right after a post that was
+// written at once, that is nothing. The requests complete as usual.
+func (qp *QP) CopyUnsent() {
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	if qp.core.CopyUnsent(); qp.core.Err() != nil {
+		qp.update()
+	}
+}
+
 // checkAll returns the error that posting wrs would give. While qp.mu is held, room can only grow.
 func (qp *QP) checkAll(wrs []SendWR) error {
 	for i := range wrs {
@@ -98,7 +109,7 @@ func (qp *QP) newSendWork(wr *SendWR) (*rdmap.Work, error) {
 	if wr.Delay > 0 {
 		qp.hold(w, wr.Delay)
 	}
-	w.Failure, w.Confirm = failure(wr.Fail), wr.Flags&Confirm != 0
+	w.Failure, w.Confirm, w.Expendable = failure(wr.Fail), wr.Flags&Confirm != 0, wr.Flags&Expendable != 0
 	w.ID, w.Unsignaled, w.Fence, w.Solicited = wr.ID, wr.Flags&Unsignaled != 0, wr.Flags&Fence != 0, wr.Flags&Solicited != 0
 	switch wr.Op {
 	case Send:

@@ -66,7 +66,11 @@ const (
 	// [QPConfig.SendImmediate], the request then fails in its turn, unsent, as with [SendWR.Fail].
 	WithImmediate
 
-	allFlags = Unsignaled | Inline | Fence | Solicited | Confirm | WithImmediate
+	// Expendable marks a request that the peer will not miss once it has closed, such as a grant of
+	// credits. [QP.Close] does not report it as lost if it crosses the peer's close.
+	Expendable
+
+	allFlags = Unsignaled | Inline | Fence | Solicited | Confirm | WithImmediate | Expendable
 )
 
 // Limits on one work request. Its size is bounded by the protocol, at one byte

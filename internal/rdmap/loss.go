@@ -38,14 +38,27 @@ func (c *Conn) dataAcked() (acked, exact bool) {
 	return c.tx.dataEnd+uint64(n) <= c.tx.written, exact
 }
 
+// Acknowledged reports whether the stream could be dropped now without loss or harm: all
+// work is written, the peer's TCP has the data, and no hold is due.
+func (c *Conn) Acknowledged() bool {
+	if cl := &c.closing; cl.loss != nil || cl.state == closed {
+		return cl.loss == nil
+	}
+	if c.SendsPending() || c.opening.unconfirmed {
+		return false
+	}
+	acked, exact := c.dataAcked()
+	return acked && exact
+}
+
 // lostByFlush reports whether Close must fail because w is being flushed. Close
 // answers for all the work that it found queued. Before that it answers for posted
 // data, since only a blocking call is sure to have been told.
 func (c *Conn) lostByFlush(w *Work) bool {
-	return !w.late && w.Op != Barrier && (c.closing.called || w.Caller == nil && w.carriesData())
+	return !w.late && !w.Expendable && w.Op != Barrier && (c.closing.called || w.Caller == nil && w.carriesData())
 }
 
 // carriesData reports whether the peer's application could miss w.
 func (w *Work) carriesData() bool {
-	return w.Op <= Immediate && (w.Op != Write || w.data.len > 0)
+	return w.Op <= Immediate && !w.Expendable && (w.Op != Write || w.data.len > 0)
 }

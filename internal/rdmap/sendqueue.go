@@ -2,6 +2,7 @@ package rdmap
 
 import (
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/buffer"
 	"github.com/warpcm/warpcm/internal/fifo"
 )
 
@@ -38,6 +39,20 @@ func (c *Conn) PostSend(w *Work) {
 	w.late = c.closing.called && (w.Op != Barrier || last != nil && last.late)
 	c.sq.unsent.Push(w)
 	c.advance()
+}
+
+// CopyUnsent lets go of the caller's buffers of every Send and Write in the send queue.
+func (c *Conn) CopyUnsent() {
+	for w := c.sq.unsent.last; w != nil && !w.detached; w = w.prev {
+		w.detached = true
+		if !w.Op.HasPayload() || w.Failure != nil || w.Buffered.Size() > 0 || w.Op == WriteImmediate && w.wrote {
+			continue
+		}
+		if err := buffer.Guard(w.copyUnstaged); err != nil {
+			c.Abort(c.faultError("sending", err))
+			return
+		}
+	}
 }
 
 // SendsPending reports whether the send queue has any request.

@@ -50,6 +50,7 @@ type Work struct {
 	Fence         bool
 	Confirm       bool // it completes only when the peer has acted on it
 	WithImmediate bool // a Send, or in a result the Send received, has 32 bits in Value
+	Expendable    bool // it does not count towards Loss
 	Solicited     bool // in a receive, part of the result
 
 	// STag and Offset name the peer's memory. STag is also what an invalidation
@@ -84,6 +85,7 @@ type Work struct {
 	buffers bool // a receive whose bytes go to Buffered
 	early   bool // not a request, but a message that came before its receive
 
+	detached bool   // CopyUnsent has seen it
 	late     bool   // posted after Close, and never to be sent
 	wrote    bool   // the Write that comes first in a WriteImmediate, or in a Send WithImmediate, is staged
 	awaiting bool   // its response is due
@@ -178,6 +180,23 @@ func (w *Work) Inline() error {
 	w.data.release()
 	w.data.head = b
 	return nil
+}
+
+// copyUnstaged replaces the caller's buffers with a copy of the bytes that are not staged yet.
+func (w *Work) copyUnstaged() {
+	for left := w.data.len - w.Len; left > 0; {
+		room := w.Buffered.Extend(left)
+		w.data.gather(room[:0], len(room))
+		left -= len(room)
+	}
+	w.data.release()
+	for piece := range w.Buffered.All {
+		if w.data.head == nil {
+			w.data.head = piece
+		} else {
+			w.data.list = append(w.data.list, piece)
+		}
+	}
 }
 
 // A List is a queue of work requests, from which any one can be taken in constant

@@ -23,7 +23,7 @@ const module = "github.com/warpcm/warpcm/"
 var rows = [][]string{
 	{"test", "examples"},
 	{"cmd/warpcmd", "cmd/cmctl", "dropin/core", "internal/scriptpeer"},
-	{"cm/server", "cm/client", "cm/rdmacm"},
+	{"cm/server", "cm/client", "cm/rdmacm", "cm/stream"},
 	{"cm"},
 	{"cm/internal/local", "cm/internal/rpc"},
 	{"cm/internal/backend"},

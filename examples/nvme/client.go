@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -36,7 +37,7 @@ func newClient(command string) *client {
 		c.flags.Func("namespace", "the namespace's `ID` (default 1)", func(s string) error {
 			id, err := strconv.ParseUint(s, 10, 32)
 			c.namespace = uint32(id)
-			return err
+			return errors.Unwrap(err) // the flag package says the rest
 		})
 	}
 	return c

@@ -27,7 +27,8 @@ const usage = `usage:
   nvme read     [flags] ADDR [FILE]   copy from a namespace to FILE or standard output
   nvme write    [flags] ADDR [FILE]   copy FILE or standard input to a namespace, and flush
 
-ADDR is HOST or HOST:PORT; the port is 4420 by default. "nvme COMMAND -h" lists the flags.`
+ADDR is HOST or HOST:PORT; the port is 4420 by default
+For the flags, run "nvme COMMAND -h"`
 
 var commands = map[string]func(ctx context.Context, args []string) error{
 	"serve": serve, "identify": identify, "read": read, "write": write,

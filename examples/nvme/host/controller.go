@@ -1,9 +1,9 @@
 // Package host is the initiator's side of NVMe over Fabrics: it connects to a
 // subsystem, and reads and writes its namespaces.
 //
-// To follow a command, read controller.go, setup.go and dial.go (the association),
+// To follow a command, read setup.go and dial.go (the association is made),
 // namespace.go (blocks become commands) and queue.go (a command gets its key, and
-// its response). copy.go keeps many of them in flight.
+// its response). copy.go and pipeline.go keep many of them in flight.
 package host
 
 import (

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,22 +33,37 @@ func (c *Controller) dial(ctx context.Context, m *cm.Manager, address string, id
 	if err != nil {
 		return nil, err
 	}
-	reply, err := nvmf.ParseReply(conn.PrivateData())
-	if err == nil && reply.RecvSize == 0 {
-		err = errors.New("the target has room for no command")
-	}
+	slots, err := newSlots(conn, depth)
 	if err != nil {
 		conn.Close()
 		return nil, fmt.Errorf("%s: %w", address, err)
 	}
 
-	q := &queue{
-		controller: c, id: id, conn: conn,
-		slots:   make(chan struct{}, min(depth, int(reply.RecvSize))),
-		pending: make(map[uint16]pending),
-	}
+	q := &queue{controller: c, id: id, conn: conn, slots: slots, pending: make(map[uint16]pending)}
 	q.open, q.shut = context.WithCancelCause(c.alive)
 	context.AfterFunc(c.alive, func() { qp.Abort(c.Err()) })
 	c.background.Go(func() { q.fail(q.receive()) })
 	return q, nil
+}
+
+// newSlots returns depth slots, or as many as the target's reply allows.
+func newSlots(conn *cm.Conn, depth int) (chan slot, error) {
+	reply, err := nvmf.ParseReply(conn.PrivateData())
+	if err != nil {
+		return nil, err
+	}
+	if reply.RecvSize == 0 {
+		return nil, errors.New("the target has room for no command")
+	}
+	slots := make(chan slot, min(depth, int(reply.RecvSize)))
+	for range cap(slots) {
+		// The regions are empty until a command gives them its buffer.
+		in, inErr := conn.QP().Register(nil, transport.RemoteWrite)
+		out, outErr := conn.QP().Register(nil, transport.RemoteRead)
+		if err := cmp.Or(inErr, outErr); err != nil {
+			return nil, err
+		}
+		slots <- slot{in, out}
+	}
+	return slots, nil
 }

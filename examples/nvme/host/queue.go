@@ -19,8 +19,8 @@ type queue struct {
 	controller *Controller
 	id         uint16
 	conn       *cm.Conn
-	inCapsule  int           // the most data to send with a command
-	slots      chan struct{} // has a token for each command in flight
+	inCapsule  int       // the most data to send with a command
+	slots      chan slot // those that are free
 
 	open context.Context // ends with the association, or at close
 	shut context.CancelCauseFunc
@@ -29,6 +29,10 @@ type queue struct {
 	pending map[uint16]pending
 	lastID  uint16
 }
+
+// A slot is the right to have a command in flight. A region's rights are fixed, so
+// it has one for each direction. Both are open to this connection alone.
+type slot struct{ in, out *transport.MR }
 
 // A request is a command and its data.
 type request struct {
@@ -50,9 +54,10 @@ func (q *queue) do(ctx context.Context, r request) (uint64, error) {
 	if ctx.Err() != nil {
 		return 0, context.Cause(ctx)
 	}
+	var s slot
 	select {
-	case q.slots <- struct{}{}:
-		defer func() { <-q.slots }()
+	case s = <-q.slots:
+		defer func() { q.slots <- s }()
 	case <-ctx.Done():
 		return 0, context.Cause(ctx)
 	case <-q.open.Done():
@@ -62,7 +67,7 @@ func (q *queue) do(ctx context.Context, r request) (uint64, error) {
 	limit := cmp.Or(r.timeout, q.controller.config.Timeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, noResponse(limit))
 	defer cancel()
-	response, err := q.exchange(ctx, r)
+	response, err := q.exchange(ctx, s, r)
 	if err != nil {
 		q.fail(fmt.Errorf("%s: %w", r.name, err))
 		return 0, context.Cause(q.open) // the first fault, which may have caused this one
@@ -74,11 +79,11 @@ func (q *queue) do(ctx context.Context, r request) (uint64, error) {
 }
 
 // exchange sends a command, and waits for its response.
-func (q *queue) exchange(ctx context.Context, r request) (nvmf.Response, error) {
+func (q *queue) exchange(ctx context.Context, s slot, r request) (nvmf.Response, error) {
 	var inCapsule []byte
-	data, access := r.out, transport.RemoteRead
+	data, mr := r.out, s.out
 	if r.in != nil {
-		data, access = r.in, transport.RemoteWrite
+		data, mr = r.in, s.in
 	}
 	switch length := uint32(len(data)); {
 	case length == 0:
@@ -86,15 +91,13 @@ func (q *queue) exchange(ctx context.Context, r request) (nvmf.Response, error) 
 	case r.out != nil && len(data) <= q.inCapsule:
 		r.Data, inCapsule = nvmf.Descriptor{Type: nvmf.InCapsule, Length: length}, data
 	default:
-		// A fresh key, for this buffer, this direction and this connection alone. We ask
-		// the target to invalidate it, but it need not, and Linux does not after some
-		// errors. So we revoke it ourselves in any case.
-		mr, err := q.conn.QP().Register(data, access)
+		// A fresh key, for this buffer alone. We ask the target to invalidate it, but it
+		// need not, and Linux does not after some errors. So we revoke it in any case.
+		remote, err := mr.Rekey(data)
 		if err != nil {
 			return nvmf.Response{}, q.explain(ctx, err)
 		}
-		defer mr.Close()
-		remote := mr.Remote()
+		defer mr.Invalidate()
 		r.Data = nvmf.Descriptor{Type: nvmf.KeyedInvalidate, Address: remote.Offset, Length: length, Key: remote.STag}
 	}
 

@@ -86,7 +86,7 @@ func CheckNQN(name string) error {
 const (
 	ParamQueue      = 42
 	ParamSize       = 44
-	ParamHostID     = inData | 0
+	ParamHostID     = inData
 	ParamController = inData | 16
 	ParamSubsystem  = inData | 256
 	ParamHost       = inData | 512

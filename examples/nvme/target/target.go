@@ -153,7 +153,8 @@ func accept(ctx context.Context, req *cm.Request, r nvmf.Request) (*cm.Conn, err
 	// There are no receives to post. The engine holds the capsules that no worker
 	// has taken yet, and stops reading beyond EarlyBytes. That must not happen to
 	// a host that keeps to the queue's size, or the data that the workers are
-	// waiting for would be stuck behind the capsules.
+	// waiting for would be stuck behind the capsules. A held message may count for
+	// twice its length.
 	qp, err := transport.NewPD().NewQP(transport.QPConfig{EarlyBytes: 2 * ioQueueSize * capsuleSize})
 	if err != nil {
 		return nil, err

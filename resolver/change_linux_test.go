@@ -46,7 +46,6 @@ func TestChangesReachTheCache(t *testing.T) {
 			"link down":       {"link set eth0 down", gone},
 			"link deleted":    {"link delete eth0", gone},
 			"MTU":             {"link set eth0 mtu 1400", func(p Path, _ error) bool { return p.MTU == 1400 }},
-			"name":            {"link set eth0 name wan", func(p Path, _ error) bool { return p.Port == "wan" }},
 			"our MAC":         {"link set eth0 address 02:00:00:00:00:77", func(p Path, _ error) bool { return p.SourceGID[5] == 0x77 }},
 			"address":         {"address flush dev eth0 to " + source.String(), func(p Path, _ error) bool { return p.Source != source }},
 			"neighbour": {fmt.Sprintf("neighbour replace %s dev eth0 lladdr %v nud reachable", by0, movedMAC),
@@ -65,6 +64,18 @@ func TestChangesReachTheCache(t *testing.T) {
 			})
 		}
 	})
+}
+
+// Before Linux 6.2 only a port that is down can be renamed. Its IPv4 address
+// stays usable.
+func TestNewNameReachesTheCache(t *testing.T) {
+	t.Parallel()
+	host, _ := pair(t)
+	host.IP("link set eth0 down")
+	r, own := open(t, host, forever), peer4.Prev()
+	resolveUntil(t, r, own, Query{}, func(p Path, _ error) bool { return p.Port == "eth0" && p.RouteTime == 0 })
+	host.IP("link set eth0 name wan")
+	resolveUntil(t, r, own, Query{}, func(p Path, _ error) bool { return p.Port == "wan" })
 }
 
 func TestAnnouncedMoveAndCarrierLoss(t *testing.T) {

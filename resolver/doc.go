@@ -11,9 +11,9 @@
 // reported path:
 //
 //  1. call [Resolver.Prepare];
-//  2. apply [Resolver.Control] to the socket, bind it to [Path.Source] and
-//     connect it to [Path.Destination];
-//  3. call [Resolver.Confirm].
+//  2. apply [Resolver.Control] to the socket, bind it to [Path.Source] (but see
+//     [Query.Unbound]) and connect it to [Path.Destination];
+//  3. call [Resolver.Confirm], or [Resolver.Diagnose] if nobody answered.
 //
 // On other systems than Linux the package compiles, and [New] fails with an
 // error that matches [errors.ErrUnsupported].

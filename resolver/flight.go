@@ -1,7 +1,6 @@
 package resolver
 
 import (
-	"context"
 	"sync"
 
 	"github.com/warpcm/warpcm/api/cmerr"
@@ -36,8 +35,8 @@ type flight struct {
 	answers chan routing.Neighbor // the reply to our own probe
 	changes chan struct{}         // the kernel's entry has changed
 
-	released chan struct{} // closed when a connect behind a stale entry should wait no longer
-	release  func()
+	overdue     chan struct{} // closed when an answer should have come, and callers should try TCP
+	markOverdue func()
 
 	done   chan struct{} // closed once the fields below are set
 	found  neighbor
@@ -65,9 +64,9 @@ func (r *Resolver) join(rt *route, g goal) (*flight, error) {
 	f := &flight{
 		route: rt, goal: g,
 		answers: make(chan routing.Neighbor, 1), changes: make(chan struct{}, 1),
-		released: make(chan struct{}), done: make(chan struct{}),
+		overdue: make(chan struct{}), done: make(chan struct{}),
 	}
-	f.release = sync.OnceFunc(func() { close(f.released) })
+	f.markOverdue = sync.OnceFunc(func() { close(f.overdue) })
 	started := r.spawn(func() {
 		f.found, f.origin, f.err = r.fly(f)
 		fs.mu.Lock()
@@ -83,25 +82,6 @@ func (r *Resolver) join(rt *route, g goal) (*flight, error) {
 	}
 	fs.active[rt.hop] = f
 	return f, nil
-}
-
-// wait blocks until the flight has done what it can for a caller with goal g.
-func (f *flight) wait(ctx context.Context, rt *route, g goal) error {
-	var released chan struct{}
-	if g == confirmedAddress {
-		released = f.released
-	}
-	select {
-	case <-f.done:
-		if f.err == nil && f.found.silent {
-			return silent(rt, "in time")
-		}
-		return f.err
-	case <-released:
-		return nil
-	case <-ctx.Done():
-		return cmerr.Wrap(ctx.Err(), cmerr.PhaseNeighbor, "gave up on %v, as %s", rt.path.Destination, rt.silence())
-	}
 }
 
 // succeeded reports whether the flight has ended with an answer.

@@ -2,11 +2,8 @@ package resolver
 
 import (
 	"context"
-	"errors"
-	"net"
 	"net/netip"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/warpcm/warpcm/routing"
@@ -19,10 +16,6 @@ const (
 	// readErrorPause keeps a socket that fails every read from using a core.
 	readErrorPause = time.Millisecond
 )
-
-// errDropped means that a full queue took a request, which the wire might have
-// lost just as well. The next retransmission deals with it.
-var errDropped = errors.New("the request was dropped")
 
 // A reply is a well-formed ARP reply or neighbour advertisement.
 type reply struct {
@@ -37,7 +30,9 @@ type reply struct {
 
 // answers reports whether the reply is to a request that was sent for rt.
 func (r reply) answers(rt *route) bool {
-	return r.addr.Is6() || r.asker == rt.path.Source && r.askerHardwareAddr == rt.port.HardwareAddr
+	// Some hosts leave the asker's hardware address zero, which Linux accepts.
+	toUs := r.askerHardwareAddr == rt.port.HardwareAddr || r.askerHardwareAddr == routing.HardwareAddrFrom(make([]byte, 6))
+	return r.addr.Is6() || r.asker == rt.path.Source && toUs
 }
 
 // isStation reports whether b is the Ethernet address of one interface.
@@ -87,13 +82,7 @@ func (r *Resolver) sendProbe(rt *route) error {
 			source = netip.Addr{}
 		}
 	}
-	err = l.ask(rt.port, source, rt.hop.addr)
-	// The link may have been retired meanwhile. A packet socket then says EBADF.
-	retired := errors.Is(err, net.ErrClosed) || errors.Is(err, syscall.EBADF)
-	if timeout, ok := errors.AsType[net.Error](err); retired || errors.Is(err, syscall.ENOBUFS) || ok && timeout.Timeout() {
-		return errDropped
-	}
-	return err
+	return l.ask(rt.port, source, rt.hop.addr)
 }
 
 // link returns the port's prober for a family, and opens it on first use.
@@ -110,6 +99,9 @@ func (r *Resolver) link(port routing.Port, ipv6 bool) (link, error) {
 	}
 	var p prober
 	if err := r.netns.Do(func() (err error) { p, err = open(port); return err }); err != nil {
+		if isRefusal(err) {
+			r.notices.refused(featureProbes, err)
+		}
 		return link{}, err
 	}
 	life, retire := context.WithCancel(r.life)

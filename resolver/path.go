@@ -23,6 +23,12 @@ type Query struct {
 	// [Capabilities]) ignores UID and routes as itself.
 	UID    uint32
 	HasUID bool
+
+	// Unbound says that the socket will connect without binding an address,
+	// as net.Dial's does, unless its path is Predicted. Linux routes such an
+	// IPv6 socket before it has a source or a port, so rules that select by
+	// those do not move it. Unbound has no effect with a Source or SourcePort.
+	Unbound bool
 }
 
 // An Origin says where a hardware address came from. Its value is the name
@@ -35,7 +41,7 @@ const (
 	OriginKernel Origin = "kernel" // the kernel's neighbour table
 	OriginProbe  Origin = "probe"  // an ARP or NDP exchange made for this answer
 	OriginLocal  Origin = "local"  // the destination is an address of this host
-	OriginNone   Origin = "none"   // the link has no hardware addresses
+	OriginNone   Origin = "none"   // the link has no hardware addresses, or the next hop's is not needed
 )
 
 // A Path says how packets reach a destination. It is a plain comparable value
@@ -58,7 +64,8 @@ type Path struct {
 	HardwareAddr routing.HardwareAddr // the next hop's
 	NeighborGID  routing.GID          // the next hop's, on IPoIB only
 
-	// MTU is the route's, if it has one, and otherwise the link's.
+	// MTU is the route's, if it has one, and otherwise the link's for the
+	// destination's family.
 	MTU int
 
 	// Origin is empty if the next hop's hardware address is not known, which
@@ -66,8 +73,9 @@ type Path struct {
 	Origin Origin
 
 	// Predicted reports that a connection may take another path: the route
-	// has several next hops (ECMP), or a policy rule selects by a source port
-	// that has not been chosen yet.
+	// has several next hops (ECMP), a policy rule selects by a source port that
+	// has not been chosen yet, or packets arrive although this path is dead, as
+	// when a firewall reroutes them.
 	Predicted bool
 
 	// RouteTime and NeighborTime are the time spent in each step. A step that

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,6 +24,29 @@ func (r *Resolver) Ports() ([]routing.Port, error) {
 		return nil, errClosed
 	}
 	return r.system.Ports()
+}
+
+// Port returns the port that an IPv6 zone names: by its name, one of its
+// alternative names, or else its index. Its Addrs may be left out. If there is
+// no such port, the error is cmerr.Invalid.
+func (r *Resolver) Port(zone string) (routing.Port, error) {
+	if r.kernel != nil {
+		if port, err := r.kernel.Port(zone); !isRefusal(err) {
+			return port, err
+		}
+	}
+	ports, err := r.Ports()
+	if err != nil {
+		return routing.Port{}, err
+	}
+	if i := slices.IndexFunc(ports, func(p routing.Port) bool { return p.Name == zone }); i >= 0 {
+		return ports[i], nil
+	}
+	index, _ := strconv.Atoi(zone)
+	if port, ok := findPort(ports, index); ok {
+		return port, nil
+	}
+	return routing.Port{}, cmerr.New(cmerr.Invalid, cmerr.PhaseRoute, "this host has no port named %.64q", zone)
 }
 
 // A PortChange is what happened to a port. Its value is the name that JSON

@@ -1,10 +1,9 @@
 package resolver
 
 import (
-	"errors"
+	"cmp"
 	"time"
 
-	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/arpcache"
 	"github.com/warpcm/warpcm/routing"
 )
@@ -25,19 +24,26 @@ const (
 	// It covers a round trip on any local network.
 	staleWait = 5 * time.Millisecond
 
-	// arpLockTime is how long Linux keeps an IPv4 entry that has just changed
-	// from taking another address (locktime in arp(7)), and a timer tick more.
-	arpLockTime = time.Second + 20*time.Millisecond
+	// answerWait is how long any other request is waited for before TCP is
+	// tried. It is generous, since that puts a second request on the wire.
+	answerWait = 100 * time.Millisecond
+
+	// A neighbour has as long to answer as the kernel would give it, within
+	// these bounds. The second is about how long TCP sends SYNs.
+	minProbeTime, maxProbeTime = time.Second, 2 * time.Minute
+
+	// maxLockWait is the longest lock on an ARP entry that is worth waiting
+	// out. By then the kernel has begun to check the entry itself.
+	maxLockWait = 5 * time.Second
 )
 
 // A sequence is the private state of a flight's goroutine.
 type sequence struct {
 	*flight
-	r         *Resolver
-	ticket    arpcache.Ticket[hop, neighbor] // taken before anything was sent
-	entry     neighbor                       // the kernel's, as last read
-	ownProbes bool                           // the last request was ours, not the kernel's
-	grace     *time.Timer                    // releases the connects behind a stale entry
+	r      *Resolver
+	ticket arpcache.Ticket[hop, neighbor] // taken before anything was sent
+	entry  neighbor                       // the kernel's, as last read
+	grace  *time.Timer                    // marks the flight overdue
 }
 
 // fly asks for a neighbour until it answers. It returns a silent neighbor, not
@@ -50,13 +56,18 @@ func (r *Resolver) fly(f *flight) (neighbor, Origin, error) {
 	}
 	s := &sequence{r: r, flight: f, ticket: r.neighbors.Begin(f.route.hop), entry: n}
 
-	left, interval := r.config.ProbeTimeout, firstRetry
-	for first := true; left > 0; first = false {
-		if err := s.request(first); err != nil {
+	left, interval := cmp.Or(r.config.ProbeTimeout, minProbeTime), firstRetry
+	for attempt := 0; left > 0; attempt++ {
+		if err := s.request(attempt); err != nil {
 			return neighbor{}, "", err
 		}
-		if first {
-			s.grace = time.AfterFunc(staleWait, f.release)
+		switch {
+		case attempt == 0 && f.goal == confirmedAddress:
+			s.grace = time.AfterFunc(staleWait, f.markOverdue)
+		case attempt == 0:
+			s.grace = time.AfterFunc(answerWait, f.markOverdue)
+		case attempt == 1 && r.config.ProbeTimeout == 0: // a prompt answer saves reading the settings
+			left = min(max(s.timers().Resolve, minProbeTime), maxProbeTime) - firstRetry
 		}
 		wait := min(interval, left)
 		if n, err := s.await(wait); err != nil || n.known() {
@@ -75,41 +86,56 @@ func (r *Resolver) fly(f *flight) (neighbor, Origin, error) {
 	return neighbor{silent: true}, "", nil
 }
 
-// request sends one probe, or has the kernel ask where we cannot.
-func (s *sequence) request(first bool) error {
-	if !first && !s.ownProbes && s.entry.state == routing.NeighborIncomplete {
+// timers returns the kernel's settings for the neighbour, or else its defaults.
+func (s *sequence) timers() routing.NeighborTimers {
+	if s.r.kernel != nil {
+		if timers, err := s.r.kernel.NeighborTimers(s.route.hop.portIndex, s.route.hop.addr); err == nil {
+			return timers
+		}
+	}
+	return routing.NeighborTimers{Resolve: 3 * time.Second, Lock: time.Second}
+}
+
+// request asks once, and fails only if the resolver closes. If our own probe is
+// not answered, the kernel is made to ask too: it may choose another source, ask
+// a daemon, or accept a reply that we do not.
+func (s *sequence) request(attempt int) error {
+	canProbe := s.r.canProbe(s.route)
+	kernelIdle := !s.entry.known() && (attempt == 0 || s.entry.state != routing.NeighborIncomplete)
+	if !canProbe && !kernelIdle {
 		return nil // the kernel repeats its own requests
 	}
 	// AlwaysProbe is paced by the answers of a neighbour that is known to exist.
-	if (!first || s.goal != freshAnswer) && !s.r.limiter.Allow() {
-		s.release()
+	if (attempt > 0 || s.goal != freshAnswer) && !s.r.limiter.Allow() {
+		s.markOverdue()
 		if s.r.limiter.Wait(s.r.life) != nil {
 			return errClosed
 		}
 	}
 	s.r.counters.probes.Add(1)
-	var err error
-	if s.r.canProbe(s.route) {
-		err = s.r.sendProbe(s.route)
-		// A sandbox may forbid the socket although the capability is there.
-		if s.ownProbes = err == nil; s.ownProbes || s.goal != anyAddress {
-			return s.explain(err)
-		}
+	var asked bool
+	switch {
+	case !kernelIdle:
+		asked = s.probe()
+	case attempt == 0:
+		asked = s.probe() || s.askKernel()
+	default:
+		asked = s.askKernel() || s.probe()
 	}
-	if s.r.system.Solicit(s.route.hop.portIndex, s.route.hop.addr) == nil {
-		return nil
+	if !asked {
+		s.markOverdue()
 	}
-	return s.explain(s.r.netns.Do(func() error { return provokeKernel(s.route) }))
+	return nil
 }
 
-func (s *sequence) explain(err error) error {
-	switch {
-	case err == nil || errors.Is(err, errDropped):
-		return nil
-	case s.r.life.Err() != nil:
-		return errClosed
-	}
-	return cmerr.Wrap(err, cmerr.PhaseNeighbor, "asking for the hardware address of %v on %s", s.route.hop.addr, s.route.port.Name)
+// probe reports whether it could send a request of our own. A sandbox may forbid
+// the socket although the capability is there.
+func (s *sequence) probe() bool { return s.r.canProbe(s.route) && s.r.sendProbe(s.route) == nil }
+
+// askKernel reports whether it could make the kernel send a request.
+func (s *sequence) askKernel() bool {
+	return s.r.system.Solicit(s.route.hop.portIndex, s.route.hop.addr) == nil ||
+		s.r.netns.Do(func() error { return provokeKernel(s.route) }) == nil
 }
 
 // await returns the neighbour once it is known, or an unknown one after wait.
@@ -160,8 +186,13 @@ func (s *sequence) accept(answer routing.Neighbor) (neighbor, error) {
 // outwaitLock corrects a wrong IPv4 entry that is too young for a reply to
 // change it. A second spent here saves the eleven that TCP would need.
 func (s *sequence) outwaitLock() error {
+	const timerTick = 20 * time.Millisecond
+	lock := s.timers().Lock
+	if lock > maxLockWait {
+		return nil
+	}
 	select {
-	case <-time.After(arpLockTime):
+	case <-time.After(lock + timerTick):
 	case <-s.r.life.Done():
 		return errClosed
 	}
@@ -169,7 +200,7 @@ func (s *sequence) outwaitLock() error {
 	case <-s.answers: // a duplicate of the first
 	default:
 	}
-	if err := s.request(false); err != nil {
+	if err := s.request(1); err != nil {
 		return err
 	}
 	select {

@@ -368,7 +368,7 @@ func TestProbesAreRateLimitedAndBounded(t *testing.T) {
 		f, err := r.join(&other, anyAddress)
 		labtest.Check(t, err)
 		if next.As4()[3] == 0 {
-			<-f.released // it has reached the limiter
+			<-f.overdue // it has reached the limiter
 		}
 	}
 	_, err = r.Resolve(t.Context(), rt.hop.addr, Query{})

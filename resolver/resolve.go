@@ -11,24 +11,45 @@ import (
 	"github.com/warpcm/warpcm/routing"
 )
 
-// Linux's default ip_local_port_range.
-const firstEphemeralPort, ephemeralPorts = 32768, 28232
-
 // Resolve returns the whole path to dst. It blocks only if neither the cache
 // nor the kernel knows the next hop, and takes a stale kernel entry as it is.
 // Concurrent calls share one probe, which outlives any caller that gives up.
 //
+// If ctx has a deadline, Resolve asks a silent next hop until then, and waits
+// for a missing carrier. Otherwise it gives up on the next hop when TCP would,
+// and on the carrier after 0.1 s. See [WithDefaultLimit].
+//
+// While it has no answer it also sends dst a TCP SYN, which it never lets become
+// a connection. If dst answers that, packets go some other way than the routing
+// tables say. The path is then Predicted, and has no hardware address.
+//
 // It fails with cmerr.Invalid for a destination or query that no connection
 // could have, cmerr.NoRoute if the routing tables refuse it, cmerr.Unreachable
 // if the port has no carrier or the next hop stays silent, and cmerr.Timeout or
-// cmerr.Canceled if ctx ends first.
+// cmerr.Canceled if ctx ends before TCP would have given up.
 func (r *Resolver) Resolve(ctx context.Context, dst netip.Addr, q Query) (path Path, err error) {
-	err = r.resolve(ctx, &path, dst, q, false)
+	rt, err := r.beginPath(ctx, &path, dst, q, false)
+	if err == nil && !r.settled(&path, rt, false) {
+		start := time.Now()
+		err = r.awaitPath(ctx, &path, rt, dst, q)
+		path.NeighborTime = time.Since(start)
+	}
+	err = r.endPath(&path, err)
 	return path, err
 }
 
-// Prepare is [Resolver.Resolve] for a caller that is about to connect. It
-// differs in three ways.
+// WithDefaultLimit returns a context that ends when ctx does, but whose deadline
+// [Resolver.Resolve] does not take for a request to keep asking. It is for a
+// deadline that is only a safeguard.
+func WithDefaultLimit(ctx context.Context) context.Context { return hiddenDeadline{ctx} }
+
+type hiddenDeadline struct{ context.Context }
+
+func (hiddenDeadline) Deadline() (time.Time, bool) { return time.Time{}, false }
+
+// Prepare is [Resolver.Resolve] for a caller that is about to connect. It never
+// fails for want of a neighbour or a carrier: that is for the connect to find
+// out, and for [Resolver.Diagnose] to explain. It differs in three more ways.
 //
 // It first catches up with every change that the kernel has announced, which
 // costs one system call.
@@ -37,21 +58,67 @@ func (r *Resolver) Resolve(ctx context.Context, dst netip.Addr, q Query) (path P
 // answer. If that proves the entry wrong it has the kernel corrected first,
 // which without CAP_NET_ADMIN can take a second.
 //
-// It probes an unknown next hop only if it can give the kernel the answer.
-// Otherwise the connect asks, and the path has no Origin or HardwareAddr.
+// It probes an unknown next hop only if it can give the kernel the answer, and
+// waits 0.1 s for that. Otherwise the connect asks, and the path has no Origin
+// or HardwareAddr. No wait takes more than half of the time that ctx has left.
 //
 // If the path is Predicted, the socket must get its port when it is bound, so
 // do not set IP_BIND_ADDRESS_NO_PORT. The kernel would route it before picking
 // the port, and [Resolver.Confirm] could not tell where it went.
 func (r *Resolver) Prepare(ctx context.Context, dst netip.Addr, q Query) (path Path, err error) {
 	r.monitor.Sync()
-	err = r.resolve(ctx, &path, dst, q, true)
+	rt, err := r.beginPath(ctx, &path, dst, q, true)
+	if err == nil && !r.settled(&path, rt, true) && !rt.noCarrier() {
+		start := time.Now()
+		err = r.prepareNeighbor(ctx, &path, rt)
+		path.NeighborTime = time.Since(start)
+	}
+	err = r.endPath(&path, err)
 	return path, err
 }
 
-// resolve fills in path, or leaves it zero and fails.
-func (r *Resolver) resolve(ctx context.Context, path *Path, dst netip.Addr, q Query, connecting bool) error {
-	if err := r.takeSteps(ctx, path, dst, q, connecting); err != nil {
+// beginPath is the route step.
+func (r *Resolver) beginPath(ctx context.Context, path *Path, dst netip.Addr, q Query, connecting bool) (*route, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, cmerr.Wrap(err, cmerr.PhaseRoute, "resolving %v", dst)
+	}
+	rt, routeTime, err := r.route(dst, q)
+	if err == nil && connecting && rt.multipath {
+		// The kernel prefers the next hop that has the socket's source, so one
+		// cached source would put every connection on one link.
+		if q.SourcePort == 0 {
+			first, last := r.kernel.EphemeralPorts()
+			q.SourcePort = first + rand.N(last-first+1)
+		}
+		if rt, routeTime, err = r.routeOfFlow(dst, q); err == nil {
+			rt.path.Predicted = true
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	*path = rt.path
+	path.RouteTime = routeTime
+	return rt, nil
+}
+
+// settled reports whether the route and the cache leave nothing to ask, and then
+// completes the path.
+func (r *Resolver) settled(path *Path, rt *route, connecting bool) bool {
+	if rt.noCarrier() || path.Origin != "" {
+		return !rt.noCarrier()
+	}
+	n, cached := r.neighbors.Get(rt.hop)
+	if !cached || n.silent || connecting && r.mustCheck(rt, n) {
+		return false
+	}
+	path.setNeighbor(rt, n, OriginCache)
+	return true
+}
+
+// endPath counts the result, and clears the path after a failure.
+func (r *Resolver) endPath(path *Path, err error) error {
+	if err != nil {
 		r.counters.failures.Add(1)
 		*path = Path{}
 		return err
@@ -60,78 +127,71 @@ func (r *Resolver) resolve(ctx context.Context, path *Path, dst netip.Addr, q Qu
 	return nil
 }
 
-func (r *Resolver) takeSteps(ctx context.Context, path *Path, dst netip.Addr, q Query, connecting bool) error {
-	if err := ctx.Err(); err != nil {
-		return cmerr.Wrap(err, cmerr.PhaseRoute, "resolving %v", dst)
-	}
-	rt, routeTime, err := r.route(dst, q)
-	if err == nil && connecting && rt.multipath {
-		// The kernel prefers the next hop that has the socket's source, so one
-		// cached source would put every connection on one link.
-		if q.SourcePort == 0 {
-			q.SourcePort = firstEphemeralPort + rand.N[uint16](ephemeralPorts)
-		}
-		rt, routeTime, err = r.routeOfFlow(dst, q)
-		if err == nil {
-			rt.path.Predicted = true
-		}
-	}
-	if err != nil {
-		return err
-	}
-	*path = rt.path
-	path.RouteTime = routeTime
-	if rt.noCarrier() {
-		return unreachable(syscall.ENETDOWN, "%v is unreachable: port %s has no carrier", path.Destination, path.Port)
-	}
-	if path.Origin != "" {
-		return nil
-	}
-
-	n, cached := r.neighbors.Get(rt.hop)
-	if cached && !n.silent && (!connecting || !r.mustCheck(rt, n)) {
-		path.setNeighbor(rt, n, OriginCache)
-		return nil
-	}
-	start := time.Now()
-	err = r.findNeighbor(ctx, path, rt, connecting)
-	path.NeighborTime = time.Since(start)
-	return err
-}
-
-// findNeighbor is the neighbour step, when the cache alone does not settle it.
-func (r *Resolver) findNeighbor(ctx context.Context, path *Path, rt *route, connecting bool) error {
+// prepareNeighbor is the neighbour step of a connect. It fails only if ctx ends
+// or the resolver closes.
+func (r *Resolver) prepareNeighbor(ctx context.Context, path *Path, rt *route) error {
 	n, origin, err := r.knownNeighbor(rt)
-	if err != nil {
-		return err
+	if n.known() {
+		path.setNeighbor(rt, n, origin) // stands unless a probe finds better
 	}
 	goal := anyAddress
 	switch {
-	case n.silent:
-		return silent(rt, "a moment ago")
-	case n.known() && (!connecting || !r.mustCheck(rt, n)):
-		path.setNeighbor(rt, n, origin)
+	case err != nil || n.silent:
+		return nil
+	case n.known() && !r.mustCheck(rt, n), !n.known() && !r.probeHelpsConnect(rt, n):
 		return nil
 	case n.known() && r.config.AlwaysProbe:
 		goal = freshAnswer
 	case n.known():
 		goal = confirmedAddress
-		path.setNeighbor(rt, n, origin) // stands if the check is inconclusive
-	case connecting && !r.probeHelpsConnect(rt, n):
+	}
+	f, err := r.join(rt, goal)
+	if err != nil {
+		return r.interrupted(ctx, rt)
+	}
+	var halfTime <-chan time.Time
+	if deadline, ok := ctx.Deadline(); ok {
+		halfTime = time.After(time.Until(deadline) / 2)
+	}
+	select {
+	case <-f.done:
+	case <-f.overdue:
+	case <-halfTime:
+	case <-ctx.Done():
+	}
+	if f.succeeded() {
+		path.setNeighbor(rt, f.found, f.origin)
 		return nil
 	}
+	return r.interrupted(ctx, rt)
+}
 
-	f, err := r.join(rt, goal)
-	if err == nil {
-		err = f.wait(ctx, rt, goal)
+// interrupted returns an error if the resolver has closed or ctx has ended.
+func (r *Resolver) interrupted(ctx context.Context, rt *route) error {
+	if r.life.Err() != nil {
+		return errClosed
 	}
-	switch {
-	case err != nil && (goal != confirmedAddress || ctx.Err() != nil || r.life.Err() != nil):
-		return err
-	case f != nil && f.succeeded():
-		path.setNeighbor(rt, f.found, f.origin)
+	if err := ctx.Err(); err != nil {
+		return cmerr.Wrap(err, cmerr.PhaseNeighbor, "gave up on %v, as %s", rt.path.Destination, rt.silence())
 	}
 	return nil
+}
+
+// Diagnose explains a connect that found nobody. It returns the error of the
+// route step, or that the port has no carrier. It returns nil if the route shows
+// nothing wrong. It sends nothing.
+func (r *Resolver) Diagnose(dst netip.Addr, q Query) error {
+	r.monitor.Sync()
+	rt, _, err := r.route(dst, q)
+	if err != nil {
+		return err
+	}
+	if rt.assumed && !rt.noCarrier() {
+		if n, _, _ := r.knownNeighbor(rt); n.known() && !n.needless {
+			return nil // the kernel's assumption was right
+		}
+	}
+	return rt.fault()
 }
 
 // mustCheck reports whether a connect should probe a neighbour that is known.
@@ -173,10 +233,15 @@ func (r *Resolver) Route(dst netip.Addr, q Query) (Path, error) {
 //
 // It never probes or waits, so Origin is empty if the kernel does not know the
 // next hop. It answers from the cache unless the route has several next hops.
-// Predicted stays set where even the ports do not tell what the kernel chose.
+// Predicted stays set where even the ports do not tell what the kernel chose, and
+// is set if the port has no carrier, since packets must then leave by another.
 func (r *Resolver) Confirm(prepared Path, local, remote netip.AddrPort, q Query) (Path, error) {
 	r.monitor.Sync()
-	q.Source, q.SourcePort, q.DestinationPort = local.Addr(), local.Port(), remote.Port()
+	// An unbound IPv6 socket keeps the route that it got before it had a source.
+	if !q.unbound(remote.Addr()) || prepared.Predicted || prepared.Source.WithZone("") != local.Addr().WithZone("") {
+		q.Source, q.SourcePort = local.Addr(), local.Port()
+	}
+	q.DestinationPort = remote.Port()
 	rt, routeTime, err := r.route(remote.Addr(), q)
 	if err == nil && rt.multipath {
 		if rt, routeTime, err = r.routeOfFlow(remote.Addr(), q); err == nil {
@@ -188,14 +253,11 @@ func (r *Resolver) Confirm(prepared Path, local, remote netip.AddrPort, q Query)
 	}
 	path := rt.path
 	path.RouteTime, path.NeighborTime = prepared.RouteTime+routeTime, prepared.NeighborTime
+	path.Predicted = path.Predicted || rt.noCarrier()
 	if path.Origin != "" {
 		return path, nil
 	}
-	n, origin, err := r.knownNeighbor(rt)
-	if err != nil {
-		return Path{}, err
-	}
-	if n.known() {
+	if n, origin, _ := r.knownNeighbor(rt); n.known() {
 		if prepared.Origin != "" && prepared.NextHop == path.NextHop && prepared.HardwareAddr == n.addr {
 			origin = prepared.Origin
 		}
@@ -218,8 +280,4 @@ func unreachable(errno syscall.Errno, format string, args ...any) error {
 	err := cmerr.New(cmerr.Unreachable, cmerr.PhaseNeighbor, format, args...)
 	err.Errno = errno
 	return err
-}
-
-func silent(rt *route, when string) error {
-	return unreachable(syscall.EHOSTUNREACH, "%v is unreachable: %s %s", rt.path.Destination, rt.silence(), when)
 }

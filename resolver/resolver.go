@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -18,10 +19,9 @@ import (
 )
 
 const (
-	defaultCacheSize    = 4096
-	maxCacheSize        = 1 << 24
-	defaultCacheTTL     = 30 * time.Second // the kernel's base_reachable_time
-	defaultProbeTimeout = 3 * time.Second  // as long as the kernel asks
+	defaultCacheSize = 4096
+	maxCacheSize     = 1 << 24
+	defaultCacheTTL  = 30 * time.Second // the kernel's base_reachable_time
 )
 
 // Config holds a resolver's settings. The zero Config is the default.
@@ -36,7 +36,9 @@ type Config struct {
 	// system that does not announce every kind of change.
 	CacheTTL time.Duration
 
-	// ProbeTimeout is how long a neighbour has to answer. The default is 3 s.
+	// ProbeTimeout is how long a neighbour has to answer a [Resolver.Resolve]
+	// that has no deadline. The default is as long as the kernel asks, which
+	// is 3 s unless a sysctl says otherwise.
 	ProbeTimeout time.Duration
 
 	// NoCache makes every call ask the kernel.
@@ -74,6 +76,7 @@ type Resolver struct {
 	neighbors *arpcache.Cache[hop, neighbor]
 	rules     ruleCache
 	flights   flights
+	trials    atomic.Int32 // trial SYNs whose sockets are open
 	links     links
 	limiter   *rate.Limiter
 	watchers  watchers
@@ -103,7 +106,6 @@ func newResolver(config Config, open opener) (*Resolver, error) {
 	}
 	config.CacheSize = cmp.Or(config.CacheSize, defaultCacheSize)
 	config.CacheTTL = cmp.Or(config.CacheTTL, defaultCacheTTL)
-	config.ProbeTimeout = cmp.Or(config.ProbeTimeout, defaultProbeTimeout)
 	if config.NoCache {
 		config.CacheTTL = 0
 	}
@@ -189,7 +191,7 @@ func (r *Resolver) Capabilities() Capabilities { return r.caps }
 // owner in q, so that it routes as q does. It makes no system call for a Query
 // that sets none of them. A mark needs CAP_NET_ADMIN or CAP_NET_RAW.
 func (r *Resolver) Control(c syscall.RawConn, q Query) error {
-	q.HasUID = q.HasUID && r.caps.Chown
+	q = r.forSocket(q)
 	if q.Device == "" && q.Mark == 0 && q.TOS == 0 && !q.HasUID {
 		return nil
 	}

@@ -1,19 +1,17 @@
 package resolver
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/routing"
 )
-
-// maxZoneLen is the longest name of a port. A longer zone is ignored where it
-// means nothing, but is not cached, so that a key's size is bounded.
-const maxZoneLen = 15
 
 // A routeKey holds whatever can change a route. Its ports are canonical, so
 // connections that no rule tells apart share one entry.
@@ -29,6 +27,7 @@ type route struct {
 	port      routing.Port
 	hop       hop
 	multipath bool
+	assumed   bool // no route leads through the device, so the kernel tries its link
 	inexact   bool // netlink could not ask the question that the socket asks
 }
 
@@ -41,6 +40,7 @@ func (r *Resolver) route(dst netip.Addr, q Query) (*route, time.Duration, error)
 	if err != nil {
 		return nil, 0, err
 	}
+	q.Unbound = q.unbound(dst)
 	key := routeKey{dst, q, rules}
 	key.query.SourcePort, key.query.DestinationPort = rules.CanonicalPorts(dst, q.SourcePort, q.DestinationPort)
 	if q.SourcePort != 0 && key.query.SourcePort == 0 && rules.BySourcePort(dst) {
@@ -56,12 +56,32 @@ func (r *Resolver) route(dst netip.Addr, q Query) (*route, time.Duration, error)
 	if err != nil {
 		return nil, 0, err
 	}
-	// The kernel can take a second to announce that a carrier is back.
-	if !rt.noCarrier() && max(len(dst.Zone()), len(q.Source.Zone())) <= maxZoneLen {
+	// The kernel can take a second to announce that a carrier is back. A zone
+	// that means nothing is ignored, and so can be too long to keep.
+	if !rt.noCarrier() && max(len(dst.Zone()), len(q.Source.Zone())) <= routing.MaxPortName {
 		ticket.Store(rt, r.config.CacheTTL)
 	}
 	return rt, time.Since(start), nil
 }
+
+// forSocket returns q as applyQuery can give it to a socket, whose options hold
+// only a short name.
+func (r *Resolver) forSocket(q Query) Query {
+	const longestShortName = 15
+	q.HasUID = q.HasUID && r.caps.Chown
+	if len(q.Device) > longestShortName {
+		port, _ := r.Port(q.Device) // applyQuery reports a name that is left too long
+		q.Device = cmp.Or(port.Name, q.Device)
+	}
+	return q
+}
+
+// unbound reports whether Unbound makes a difference to the route to dst.
+func (q *Query) unbound(dst netip.Addr) bool {
+	return q.Unbound && dst.Unmap().Is6() && q.anySource() && q.SourcePort == 0
+}
+
+func (q *Query) anySource() bool { return !q.Source.IsValid() || q.Source.IsUnspecified() }
 
 // unmatchedPort stands in a key for a source port that is known and that no
 // rule selects, whose route is certain where that of an unknown port is not.
@@ -75,6 +95,7 @@ func (r *Resolver) routeOfFlow(dst netip.Addr, q Query) (*route, time.Duration, 
 	if err != nil {
 		return nil, 0, err
 	}
+	q.Unbound = false // such a socket is bound, so that its port is known
 	rt, err := r.askRoute(dst, q, rules)
 	return rt, time.Since(start), err
 }
@@ -86,26 +107,27 @@ func (r *Resolver) askKernel(dst netip.Addr, q Query, rules *routing.Rules) (rou
 	}
 	flow := routing.Flow{
 		Destination: dst, Source: q.Source, Device: q.Device, Mark: q.Mark, UID: q.UID, TOS: q.TOS,
-		SourcePort: q.SourcePort, DestinationPort: q.DestinationPort,
+		SourcePort: q.SourcePort, DestinationPort: q.DestinationPort, Unbound: q.Unbound,
 	}
-	rehearse := func(dst netip.Addr) (source netip.Addr, err error) {
-		err = r.netns.Do(func() (err error) { source, err = rehearseConnect(dst, q); return err })
-		return source, err
-	}
-	anySource := !q.Source.IsValid() || q.Source.IsUnspecified()
+	device, mark := r.socketDefaults()
+	flow.Device, flow.Mark = cmp.Or(flow.Device, device), cmp.Or(flow.Mark, mark)
 
 	answer, err := r.system.Route(flow)
-	if errors.Is(err, cmerr.NoRoute) && anySource && dst.Unmap().Is6() && !dst.IsLinkLocalUnicast() {
+	if errors.Is(err, cmerr.Invalid) && errors.Is(err, syscall.EADDRNOTAVAIL) && r.bindsForeignSource(q) {
+		flow.AnySource = true
+		answer, err = r.system.Route(flow)
+	}
+	if errors.Is(err, cmerr.NoRoute) && q.anySource() && dst.Unmap().Is6() && !dst.IsLinkLocalUnicast() {
 		// Where only routes for particular sources lead to dst, an IPv6 connect
 		// picks a source and tries again. Netlink cannot say which it picks.
-		if source, rehearsalErr := rehearse(dst); rehearsalErr == nil && !source.IsLinkLocalUnicast() {
+		if source, rehearsalErr := r.rehearseConnect(dst, q); rehearsalErr == nil && !source.IsLinkLocalUnicast() {
 			flow.Source = source
 			answer, err = r.system.Route(flow)
 		}
 	}
 	if err == nil && answer.Inexact && rules.BySource(dst) && q.Device != "" {
 		q.Source = answer.Source
-		if _, err := rehearse(answer.Destination); errors.Is(err, cmerr.NoRoute) {
+		if _, err := r.rehearseConnect(answer.Destination, q); errors.Is(err, cmerr.NoRoute) {
 			return routing.Route{}, err
 		}
 	}
@@ -127,6 +149,7 @@ func (r *Resolver) askRoute(dst netip.Addr, q Query, rules *routing.Rules) (*rou
 		port:      port,
 		hop:       hop{port.Index, answer.NextHop.WithZone("")},
 		multipath: answer.Multipath,
+		assumed:   answer.Assumed,
 		inexact:   answer.Inexact && rules.BySource(dst),
 	}
 	switch {
@@ -136,13 +159,27 @@ func (r *Resolver) askRoute(dst netip.Addr, q Query, rules *routing.Rules) (*rou
 	case port.HardwareAddr.IsZero():
 		rt.path.Origin = OriginNone
 	}
-	rt.path.Predicted = rt.multipath || rt.inexact || q.SourcePort == 0 && rules.BySourcePort(dst)
+	rt.path.Predicted = rt.multipath || rt.inexact || q.SourcePort == 0 && !q.Unbound && rules.BySourcePort(dst)
 	return rt, nil
 }
 
 // noCarrier reports whether packets have no way out. The kernel goes on
 // choosing a port that has lost its carrier.
 func (rt *route) noCarrier() bool { return !rt.port.Carrier && rt.path.Origin != OriginLocal }
+
+// fault returns what the route alone tells of why nobody answers, or nil.
+func (rt *route) fault() error {
+	switch {
+	case rt.noCarrier():
+		return unreachable(syscall.ENETDOWN, "%v is unreachable: port %s has no carrier", rt.path.Destination, rt.port.Name)
+	case rt.assumed:
+		err := cmerr.New(cmerr.NoRoute, cmerr.PhaseRoute, "no route to %v through %s: no entry for it uses that port, and it does not answer on that link",
+			rt.path.Destination, rt.port.Name)
+		err.Errno = syscall.EHOSTUNREACH
+		return err
+	}
+	return nil
+}
 
 func (rt *route) hasGateway() bool { return rt.path.NextHop != rt.path.Destination }
 

@@ -130,7 +130,7 @@ func TestRefusals(t *testing.T) {
 		{"2001:db8:2::1", Query{}, cmerr.NoRoute, unix.EACCES, "prohibit"},
 		{"2001:db8:3::1", Query{}, cmerr.NoRoute, unix.EHOSTUNREACH, `"unreachable"`},
 		{"2001:db8:4::1", Query{}, cmerr.NoRoute, unix.ENETUNREACH, "no entry"},
-		{"192.0.2.2", Query{Device: "eth1"}, cmerr.NoRoute, unix.ENETUNREACH, "through eth1"},
+		{"192.0.2.2", Query{Device: "lo"}, cmerr.NoRoute, unix.ENETUNREACH, "through lo"},
 		{"2001:db8::2", Query{Device: "eth1", Source: ip("2001:db8:7::1")}, cmerr.NoRoute, unix.ENETUNREACH, "through eth1"},
 		{"10.6.0.2", Query{Device: "off"}, cmerr.NoRoute, unix.ENETUNREACH, "port off is down"},
 		{"10.5.0.2", Query{}, cmerr.Unreachable, unix.ENETDOWN, "port cut has no carrier"},
@@ -235,7 +235,7 @@ func TestInfiniBandIsLeftToTheKernel(t *testing.T) {
 	rt.port.Type = routing.LinkInfiniBand
 
 	var path Path
-	labtest.Check(t, r.findNeighbor(t.Context(), &path, &rt, false))
+	labtest.Check(t, r.awaitPath(t.Context(), &path, &rt, peer4, Query{}))
 	if path.HardwareAddr != peerMAC || path.Origin != OriginProbe || openLinks(r) != 0 {
 		t.Errorf("got %s with %d probe sockets", describe(path), openLinks(r))
 	}

@@ -1,6 +1,7 @@
 package resolver
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"slices"
@@ -11,14 +12,13 @@ import (
 	"github.com/warpcm/warpcm/api/cmerr"
 )
 
+const discardPort = 9 // RFC 863
+
 // applyQuery sets the options of a socket that routing looks at.
 func applyQuery(socket uintptr, q Query) error {
 	fd := int(socket)
 	if q.Device != "" {
-		var err error = unix.ENODEV
-		if len(q.Device) < unix.IFNAMSIZ && !strings.ContainsRune(q.Device, 0) { // the kernel would cut it short
-			err = unix.BindToDevice(fd, q.Device)
-		}
+		err := bindToDevice(fd, q.Device)
 		if errors.Is(err, unix.ENODEV) {
 			return cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "this host has no port named %.64q: %w", q.Device, err)
 		} else if err != nil {
@@ -48,6 +48,79 @@ func applyQuery(socket uintptr, q Query) error {
 		}
 	}
 	return nil
+}
+
+func bindToDevice(fd int, name string) error {
+	if len(name) >= unix.IFNAMSIZ || strings.ContainsRune(name, 0) { // the kernel would cut it short
+		return unix.ENODEV
+	}
+	err := unix.BindToDevice(fd, name)
+	if errors.Is(err, unix.EPERM) { // a second binding needs CAP_NET_RAW, even if it changes nothing
+		if bound, _ := unix.GetsockoptString(fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE); bound == name {
+			return nil
+		}
+	}
+	return err
+}
+
+// socketDefaults returns the device and the mark that a new socket starts with.
+// A cgroup's BPF program can set them, which is how "ip vrf exec" works.
+func (r *Resolver) socketDefaults() (device string, mark uint32) {
+	fd, err := r.netns.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return "", 0
+	}
+	defer unix.Close(fd)
+	device, _ = unix.GetsockoptString(fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
+	value, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK)
+	return device, uint32(value)
+}
+
+// bindsForeignSource reports whether a socket can be bound to q's IPv6 source,
+// which no port has.
+func (r *Resolver) bindsForeignSource(q Query) bool {
+	zone, _ := r.Port(cmp.Or(q.Source.Zone(), q.Device))
+	return q.Source.Unmap().Is6() && r.withRoutedSocket(q.Source, q, func(fd int) error {
+		return unix.Bind(fd, sockaddr(q.Source, 0, zone.Index))
+	}) == nil
+}
+
+// routedSocket returns a TCP socket of addr's family that has q's options, and
+// takes no port until it connects.
+func (r *Resolver) routedSocket(addr netip.Addr, q Query) (int, error) {
+	fd, err := r.netns.Socket(familyOf(addr), unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return -1, err
+	}
+	if err := errors.Join(unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1), applyQuery(uintptr(fd), r.forSocket(q))); err != nil {
+		_ = unix.Close(fd)
+		return -1, err
+	}
+	return fd, nil
+}
+
+// withRoutedSocket calls use with a routedSocket, and closes it.
+func (r *Resolver) withRoutedSocket(addr netip.Addr, q Query, use func(fd int) error) error {
+	fd, err := r.routedSocket(addr, q)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return use(fd)
+}
+
+func familyOf(addr netip.Addr) int {
+	if addr.Is4() {
+		return unix.AF_INET
+	}
+	return unix.AF_INET6
+}
+
+func sockaddr(addr netip.Addr, port uint16, portIndex int) unix.Sockaddr {
+	if addr.Is4() {
+		return &unix.SockaddrInet4{Addr: addr.As4(), Port: int(port)}
+	}
+	return &unix.SockaddrInet6{Addr: addr.As16(), Port: int(port), ZoneId: uint32(portIndex)}
 }
 
 // withSocket calls use with a new socket, and closes it.
@@ -80,20 +153,20 @@ func canOwnSocket(uid uint32) bool {
 }
 
 // rehearseConnect has the kernel route an IPv6 TCP connect, and returns its
-// source. It sends nothing: with Fast Open, the SYN waits for data to carry.
+// source. With Fast Open the SYN waits for data to carry, so nothing is sent.
+// Where a sysctl turns that off, the answer to the SYN is dropped.
 // If the routing tables refuse the connect, the error is cmerr.NoRoute.
-func rehearseConnect(dst netip.Addr, q Query) (source netip.Addr, err error) {
-	err = withSocket(unix.AF_INET6, unix.SOCK_STREAM, 0, func(fd int) error {
+func (r *Resolver) rehearseConnect(dst netip.Addr, q Query) (source netip.Addr, err error) {
+	err = r.withRoutedSocket(dst, q, func(fd int) error {
 		local := &unix.SockaddrInet6{Port: int(q.SourcePort)}
 		if q.Source.Is6() {
 			local.Addr = q.Source.As16()
 		}
+		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_FASTOPEN_CONNECT, 1)
+		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_FASTOPEN_NO_COOKIE, 1)
 		if err := errors.Join(
-			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_FASTOPEN_CONNECT, 1),
-			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_FASTOPEN_NO_COOKIE, 1),
-			unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1),
+			dropAllInput(fd),
 			unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1),
-			applyQuery(uintptr(fd), q),
 			unix.Bind(fd, local),
 		); err != nil {
 			return err
@@ -114,39 +187,28 @@ func rehearseConnect(dst netip.Addr, q Query) (source netip.Addr, err error) {
 }
 
 // provokeKernel makes the kernel resolve the route's next hop with no
-// privilege, by sending an empty datagram to its discard port (RFC 863).
+// privilege, by sending an empty datagram to its discard port.
 func provokeKernel(rt *route) error {
 	err := sendDatagram(rt, rt.hop.addr)
 	if err != nil && rt.hasGateway() {
 		// An IPv6 gateway declared "onlink" has no route of its own.
 		err = sendDatagram(rt, rt.path.Destination)
 	}
-	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOBUFS) {
-		return errDropped
-	}
 	return err
 }
 
 // sendDatagram sends an empty datagram that cannot pass the next hop.
 func sendDatagram(rt *route, to netip.Addr) error {
-	const discardPort = 9
-
-	family, level, hopLimit := unix.AF_INET6, unix.IPPROTO_IPV6, unix.IPV6_UNICAST_HOPS
+	level, hopLimit := unix.IPPROTO_IPV6, unix.IPV6_UNICAST_HOPS
 	if to.Is4() {
-		family, level, hopLimit = unix.AF_INET, unix.IPPROTO_IP, unix.IP_TTL
+		level, hopLimit = unix.IPPROTO_IP, unix.IP_TTL
 	}
-	sockaddr := func(addr netip.Addr, port int) unix.Sockaddr {
-		if addr.Is4() {
-			return &unix.SockaddrInet4{Addr: addr.As4(), Port: port}
-		}
-		return &unix.SockaddrInet6{Addr: addr.As16(), Port: port, ZoneId: uint32(rt.port.Index)}
-	}
-	return withSocket(family, unix.SOCK_DGRAM, 0, func(fd int) error {
-		if err := errors.Join(unix.BindToDevice(fd, rt.port.Name), unix.SetsockoptInt(fd, level, hopLimit, 1)); err != nil {
+	return withSocket(familyOf(to), unix.SOCK_DGRAM, 0, func(fd int) error {
+		if err := errors.Join(bindToDevice(fd, rt.port.Name), unix.SetsockoptInt(fd, level, hopLimit, 1)); err != nil {
 			return err
 		}
 		if source := rt.path.Source; source.Is4() == to.Is4() {
-			if err := unix.Bind(fd, sockaddr(source, 0)); err != nil {
+			if err := unix.Bind(fd, sockaddr(source, 0, rt.port.Index)); err != nil {
 				return err
 			}
 		}
@@ -154,6 +216,6 @@ func sendDatagram(rt *route, to netip.Addr) error {
 		if to == rt.hop.addr {
 			flags = unix.MSG_DONTROUTE // it is on the link, whatever table a datagram would use
 		}
-		return unix.Sendto(fd, nil, flags, sockaddr(to, discardPort))
+		return unix.Sendto(fd, nil, flags, sockaddr(to, discardPort, rt.port.Index))
 	})
 }

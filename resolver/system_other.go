@@ -54,6 +54,6 @@ func hasNetRaw() bool            { return false }
 func hasChown() bool             { return false }
 func canOwnSocket(uint32) bool   { return false }
 
-func rehearseConnect(netip.Addr, Query) (netip.Addr, error) {
+func (*Resolver) rehearseConnect(netip.Addr, Query) (netip.Addr, error) {
 	return netip.Addr{}, errors.ErrUnsupported
 }

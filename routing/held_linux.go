@@ -51,7 +51,7 @@ func (k *Kernel) askHeld(l lookup) (a answer, inexact bool, err error) {
 // searchByPort finds the best route through the look-up's port in the first of
 // the tables that has one. Only a dump can search a given table.
 func (k *Kernel) searchByPort(l lookup, tables []uint32) (answer, error) {
-	entries, err := dump(k, unix.RTM_GETROUTE, &nl.RtMsg{RtMsg: unix.RtMsg{Family: unix.AF_INET6}}, decodeRoute)
+	entries, err := dump(k, unix.RTM_GETROUTE, decodeRoute, &nl.RtMsg{RtMsg: unix.RtMsg{Family: unix.AF_INET6}})
 	if err != nil {
 		return answer{}, err
 	}

@@ -66,13 +66,10 @@ func TestPortsAfterTheKernelInterruptsADump(t *testing.T) {
 		if req.Type != unix.RTM_GETADDR || interrupted.Load() {
 			return k.execute(req)
 		}
-		req.Sockets = map[int]*nl.SocketHandle{unix.NETLINK_ROUTE: k.dumps}
-		err = req.ExecuteIter(unix.NETLINK_ROUTE, 0, func(b []byte) bool {
-			if replies = append(replies, b); len(replies) == 1 {
-				add(many)
-			}
-			return true
-		})
+		// Sending makes the kernel queue the dump's first datagram.
+		labtest.Check(t, k.dumps.send(req))
+		add(many)
+		replies, err = k.dumps.receive(req.Seq)
 		interrupted.Store(errors.Is(err, nl.ErrDumpInterrupted))
 		return replies, err
 	}

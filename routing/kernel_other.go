@@ -22,5 +22,16 @@ func (*Kernel) HashesByPorts(netip.Addr) bool { return false }
 // CanWriteNeighbors reports false on this system.
 func (*Kernel) CanWriteNeighbors() bool { return false }
 
+// EphemeralPorts returns the range that RFC 6335 sets aside.
+func (*Kernel) EphemeralPorts() (first, last uint16) { return 49152, 65535 }
+
+// Port fails on this system.
+func (*Kernel) Port(string) (Port, error) { return Port{}, errUnsupported }
+
+// NeighborTimers fails on this system.
+func (*Kernel) NeighborTimers(int, netip.Addr) (NeighborTimers, error) {
+	return NeighborTimers{}, errUnsupported
+}
+
 // Learn fails on this system.
 func (*Kernel) Learn(Neighbor) error { return errUnsupported }

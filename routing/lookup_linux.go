@@ -2,6 +2,7 @@ package routing
 
 import (
 	"encoding/binary"
+	"fmt"
 	"net/netip"
 
 	"github.com/vishvananda/netlink/nl"
@@ -116,10 +117,18 @@ func (k *Kernel) HashesByPorts(dst netip.Addr) bool {
 	if dst.Unmap().Is4() {
 		return true
 	}
-	if k.hashPolicy6 == nil {
-		return false
-	}
 	var policy [1]byte
 	n, _ := k.hashPolicy6.ReadAt(policy[:], 0)
 	return n == 1 && policy[0] == '1'
+}
+
+// EphemeralPorts returns the range that the kernel picks source ports from, or
+// its default if the setting cannot be read.
+func (k *Kernel) EphemeralPorts() (first, last uint16) {
+	var text [16]byte
+	n, _ := k.portRange.ReadAt(text[:], 0)
+	if _, err := fmt.Sscan(string(text[:n]), &first, &last); err != nil || first == 0 || first > last {
+		return 32768, 60999
+	}
+	return first, last
 }

@@ -18,6 +18,23 @@ var (
 
 var native = binary.NativeEndian
 
+// A netlinkMessage is a struct nlmsghdr and what follows it.
+type netlinkMessage struct {
+	kind, flags uint16
+	seq         uint32
+	payload     []byte
+}
+
+// nextMessage takes the first message off a datagram.
+func nextMessage(b []byte) (m netlinkMessage, rest []byte, err error) {
+	if len(b) < unix.SizeofNlMsghdr || native.Uint32(b) < unix.SizeofNlMsghdr || uint64(native.Uint32(b)) > uint64(len(b)) {
+		return m, nil, errMalformed
+	}
+	n := int(native.Uint32(b))
+	m = netlinkMessage{native.Uint16(b[4:]), native.Uint16(b[6:]), native.Uint32(b[8:]), b[unix.SizeofNlMsghdr:n]}
+	return m, b[min(aligned(n), len(b)):], nil
+}
+
 // attributes holds a message's attributes by type. Its methods give the zero
 // value for one that is missing or too short.
 type attributes map[uint16][]byte
@@ -47,6 +64,13 @@ func aligned(n int) int { return (n + unix.NLMSG_ALIGNTO - 1) &^ (unix.NLMSG_ALI
 func (a attributes) uint32(kind uint16) uint32 {
 	if b := a[kind]; len(b) >= 4 {
 		return native.Uint32(b)
+	}
+	return 0
+}
+
+func (a attributes) uint64(kind uint16) uint64 {
+	if b := a[kind]; len(b) >= 8 {
+		return native.Uint64(b)
 	}
 	return 0
 }

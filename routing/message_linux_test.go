@@ -110,7 +110,6 @@ func TestRoutesOverIPoIBBondVLANAndVRF(t *testing.T) {
 		}
 	}
 	for flow, want := range map[Flow]cmerr.Code{
-		{Destination: ip("10.0.3.2"), Device: "red"}:                  cmerr.NoRoute, // outside the VRF
 		{Destination: ip("10.0.4.2"), Device: "bond0"}:                cmerr.NoRoute, // a VLAN is not its parent
 		{Destination: ip("2001:db8::502"), Source: ip("2001:db8::9")}: cmerr.Invalid, // tentative
 	} {

@@ -17,7 +17,8 @@ const (
 	// thousand notifications if net.core.rmem_max allows it.
 	monitorQueue = 1 << 20
 
-	// maxNotification is more than the kernel puts in one datagram.
+	// maxNotification holds any notification but that of a port with hundreds
+	// of alternative names. One that is cut short is reported as lost.
 	maxNotification = 64 << 10
 
 	// drainLimit bounds the time that one caller spends on a storm of changes.
@@ -138,18 +139,18 @@ func readNow(fd uintptr, b []byte) (int, error) {
 // reports as lost.
 func decodeChanges(b []byte, report func(Change)) {
 	for len(b) > 0 {
-		if len(b) < unix.SizeofNlMsghdr || native.Uint32(b) < unix.SizeofNlMsghdr || uint64(native.Uint32(b)) > uint64(len(b)) {
+		m, rest, err := nextMessage(b)
+		if err != nil {
 			report(Change{Kind: ChangesLost})
 			return
 		}
-		n := int(native.Uint32(b))
-		switch change, err := decodeChange(native.Uint16(b[4:]), b[unix.SizeofNlMsghdr:n]); {
+		switch change, err := decodeChange(m.kind, m.payload); {
 		case err == nil:
 			report(change)
 		case !errors.Is(err, errOtherFamily):
 			report(Change{Kind: ChangesLost})
 		}
-		b = b[min(aligned(n), len(b)):]
+		b = rest
 	}
 }
 

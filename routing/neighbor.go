@@ -1,6 +1,9 @@
 package routing
 
-import "net/netip"
+import (
+	"net/netip"
+	"time"
+)
 
 // A NeighborState is the state of an entry in the kernel's neighbour table
 // (RFC 4861, section 7.3.2). Its value is the lower-case form of what
@@ -34,4 +37,11 @@ type Neighbor struct {
 	State        NeighborState
 	Router       bool // the neighbour says that it is an IPv6 router
 	Pinned       bool // an administrator or a routing daemon, not ARP or NDP, owns the entry
+}
+
+// NeighborTimers holds the times that a port's neighbour settings add up to.
+// See arp(7).
+type NeighborTimers struct {
+	Resolve time.Duration // how long the kernel asks for an unknown neighbour
+	Lock    time.Duration // how long an ARP entry that has just changed ignores another address
 }

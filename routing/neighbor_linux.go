@@ -31,7 +31,7 @@ func (k *Kernel) Neighbor(portIndex int, addr netip.Addr) (Neighbor, error) {
 // Neighbors lists the kernel's ARP and NDP entries. Like "ip neigh", it leaves
 // out those that the kernel makes for addresses that need no resolving.
 func (k *Kernel) Neighbors() ([]Neighbor, error) {
-	all, err := dump(k, unix.RTM_GETNEIGH, neighborHeader{}, decodeNeighbor)
+	all, err := dump(k, unix.RTM_GETNEIGH, decodeNeighbor, neighborHeader{})
 	if err != nil {
 		return nil, cmerr.Wrap(err, cmerr.PhaseNeighbor, "listing the kernel's neighbours")
 	}

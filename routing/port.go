@@ -27,6 +27,10 @@ const (
 	LinkOther      LinkType = "other" // tun devices, IP tunnels and the rest
 )
 
+// MaxPortName is the length in bytes of the longest name that a port can have,
+// which is one of Linux's alternative names.
+const MaxPortName = 127
+
 // A Port is a network interface of this host.
 type Port struct {
 	Index        int

@@ -16,7 +16,7 @@ import (
 
 // Ports lists every port with its addresses, in order of index.
 func (k *Kernel) Ports() ([]Port, error) {
-	ports, err := dump(k, unix.RTM_GETLINK, nl.NewIfInfomsg(unix.AF_UNSPEC), decodeLink)
+	ports, err := dump(k, unix.RTM_GETLINK, decodePort, nl.NewIfInfomsg(unix.AF_UNSPEC), linkFilter())
 	if err != nil {
 		return nil, cmerr.Wrap(err, cmerr.PhaseRoute, "listing the ports")
 	}
@@ -26,43 +26,76 @@ func (k *Kernel) Ports() ([]Port, error) {
 	}
 	slices.SortFunc(ports, func(a, b Port) int { return cmp.Compare(a.Index, b.Index) })
 	for _, a := range addrs {
-		if i, ok := slices.BinarySearchFunc(ports, a.portIndex, func(p Port, index int) int { return cmp.Compare(p.Index, index) }); ok {
+		if i, ok := slices.BinarySearchFunc(ports, a.portIndex, func(p Port, index int) int { return cmp.Compare(p.Index, index) }); ok && a.state == usable {
 			ports[i].Addrs = append(ports[i].Addrs, a.prefix)
 		}
 	}
 	return ports, nil
 }
 
-// addresses lists the addresses that a socket can be bound to.
+// linkFilter asks for a port's record without its counters. Only if a dump has
+// a filter does the kernel make room for the longest record. Otherwise one that
+// passes 32 KiB ends the dump, with no error.
+func linkFilter() *nl.RtAttr {
+	const skipStats = 1 << 3 // RTEXT_FILTER_SKIP_STATS
+	return uint32Attr(unix.IFLA_EXT_MASK, skipStats)
+}
+
+// addresses lists this host's addresses, usable or not.
 func (k *Kernel) addresses() ([]address, error) {
-	addrs, err := dump(k, unix.RTM_GETADDR, nl.NewIfAddrmsg(unix.AF_UNSPEC), decodeAddress)
+	addrs, err := dump(k, unix.RTM_GETADDR, decodeAddress, nl.NewIfAddrmsg(unix.AF_UNSPEC))
 	if err != nil {
 		return nil, cmerr.Wrap(err, cmerr.PhaseRoute, "listing this host's addresses")
 	}
-	return slices.DeleteFunc(addrs, func(a address) bool { return !a.usable }), nil
+	return addrs, nil
 }
 
-// portAt returns a port without its addresses.
-func (k *Kernel) portAt(index int) (Port, error) {
+// A link is a port without its addresses, and with its settings for IPv6.
+type link struct {
+	Port
+	mtu6    int  // net.ipv6.conf.PORT.mtu, or 0
+	ipv6Off bool // net.ipv6.conf.PORT.disable_ipv6
+}
+
+// mtu returns the link's MTU for dst's family.
+func (l link) mtu(dst netip.Addr) int {
+	if dst.Is6() && l.mtu6 != 0 {
+		return l.mtu6
+	}
+	return l.MTU
+}
+
+func (k *Kernel) linkAt(index int) (link, error) {
 	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
 	header.Index = int32(index)
-	port, err := get(k, newRequest(unix.RTM_GETLINK, 0, header), decodeLink)
+	l, err := get(k, newRequest(unix.RTM_GETLINK, 0, header, linkFilter()), decodeLink)
 	if err != nil {
-		return Port{}, cmerr.Wrap(err, cmerr.PhaseRoute, "reading port number %d", index)
+		return link{}, cmerr.Wrap(err, cmerr.PhaseRoute, "reading port number %d", index)
 	}
-	return port, nil
+	return l, nil
 }
+
+// Port returns the port that an IPv6 zone names, without its addresses. That is
+// its name, one of its alternative names, or else its index.
+func (k *Kernel) Port(zone string) (Port, error) { return k.portNamed(zone, true) }
 
 // portNamed returns a port without its addresses. If name is a zone, it may
 // also be the port's index (RFC 4007, section 11.2).
-func (k *Kernel) portNamed(name string, isZone bool) (port Port, err error) {
-	err = unix.ENODEV
-	if len(name) < unix.IFNAMSIZ && !strings.ContainsRune(name, 0) {
-		req := newRequest(unix.RTM_GETLINK, 0, nl.NewIfInfomsg(unix.AF_UNSPEC), nl.NewRtAttr(unix.IFLA_IFNAME, nl.ZeroTerminated(name)))
-		port, err = get(k, req, decodeLink)
+func (k *Kernel) portNamed(name string, isZone bool) (Port, error) {
+	var (
+		l   link
+		err error = unix.ENODEV
+	)
+	if len(name) <= MaxPortName && !strings.ContainsRune(name, 0) {
+		kind := unix.IFLA_IFNAME // which finds short alternative names too
+		if len(name) >= unix.IFNAMSIZ {
+			kind = unix.IFLA_ALT_IFNAME
+		}
+		req := newRequest(unix.RTM_GETLINK, 0, nl.NewIfInfomsg(unix.AF_UNSPEC), linkFilter(), nl.NewRtAttr(kind, nl.ZeroTerminated(name)))
+		l, err = get(k, req, decodeLink)
 	}
 	if index, _ := strconv.ParseInt(name, 10, 32); isZone && index > 0 && errors.Is(err, unix.ENODEV) {
-		port, err = k.portAt(int(index))
+		l, err = k.linkAt(int(index))
 	}
 	switch {
 	case errors.Is(err, unix.ENODEV):
@@ -70,7 +103,7 @@ func (k *Kernel) portNamed(name string, isZone bool) (port Port, err error) {
 	case err != nil:
 		return Port{}, cmerr.Wrap(err, cmerr.PhaseRoute, "reading port %q", name)
 	}
-	return port, nil
+	return l.Port, nil
 }
 
 var linkTypes = map[uint16]LinkType{
@@ -79,11 +112,16 @@ var linkTypes = map[uint16]LinkType{
 	unix.ARPHRD_LOOPBACK:   LinkLoopback,
 }
 
+func decodePort(b []byte) (Port, error) {
+	l, err := decodeLink(b)
+	return l.Port, err
+}
+
 // decodeLink reads a struct ifinfomsg and its attributes.
-func decodeLink(b []byte) (Port, error) {
+func decodeLink(b []byte) (link, error) {
 	header, attrs, err := split(b, unix.SizeofIfInfomsg)
 	if err != nil {
-		return Port{}, err
+		return link{}, err
 	}
 	flags := native.Uint32(header[8:])
 	p := Port{
@@ -109,14 +147,30 @@ func decodeLink(b []byte) (Port, error) {
 		p.HardwareAddr = HardwareAddrFrom(hw)
 		p.GID = p.HardwareAddr.GID()
 	}
-	return p, nil
+
+	// The IPv6 settings are an array of 32-bit values (DEVCONF_* in linux/ipv6.h).
+	const devconfMTU, devconfDisable = 2, 26
+	l := link{Port: p}
+	if conf := attrs.nested(unix.IFLA_AF_SPEC).nested(unix.AF_INET6)[unix.IFLA_INET6_CONF]; len(conf) >= 4*(devconfDisable+1) {
+		l.mtu6, l.ipv6Off = int(native.Uint32(conf[4*devconfMTU:])), native.Uint32(conf[4*devconfDisable:]) != 0
+	}
+	return l, nil
 }
 
 type address struct {
 	portIndex int
 	prefix    netip.Prefix
-	usable    bool
+	state     addressState
 }
+
+// An addressState is how far an address is with duplicate address detection.
+type addressState int
+
+const (
+	usable    addressState = iota
+	tentative              // the check has not ended, or the port is not up
+	duplicate              // another host has the address
+)
 
 // decodeAddress reads a struct ifaddrmsg and its attributes.
 func decodeAddress(b []byte) (address, error) {
@@ -132,7 +186,12 @@ func decodeAddress(b []byte) (address, error) {
 	if !prefix.IsValid() {
 		return address{}, errMalformed
 	}
-	flags := header[2]
-	waiting := flags&unix.IFA_F_TENTATIVE != 0 && flags&unix.IFA_F_OPTIMISTIC == 0
-	return address{int(native.Uint32(header[4:])), prefix, !waiting && flags&unix.IFA_F_DADFAILED == 0}, nil
+	a := address{portIndex: int(native.Uint32(header[4:])), prefix: prefix}
+	switch flags := header[2]; {
+	case flags&unix.IFA_F_DADFAILED != 0:
+		a.state = duplicate
+	case flags&unix.IFA_F_TENTATIVE != 0 && flags&unix.IFA_F_OPTIMISTIC == 0:
+		a.state = tentative
+	}
+	return a, nil
 }

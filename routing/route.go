@@ -17,9 +17,19 @@ type Flow struct {
 	TOS         uint8
 
 	SourcePort, DestinationPort uint16 // 0 if not known
+
+	// Unbound says that the socket connects without binding a source. An IPv6
+	// one is then routed before it has a source, so rules that select by source
+	// do not apply. It has no effect if Source is given.
+	Unbound bool
+
+	// AnySource says that an IPv6 Source need not be an address of this host,
+	// as with ip_nonlocal_bind.
+	AnySource bool
 }
 
-// A Route is the kernel's answer for a [Flow] whose socket is bound to Source.
+// A Route is the kernel's answer for a [Flow] whose socket is bound to Source,
+// unless the flow is Unbound.
 type Route struct {
 	// Destination and Source are never IPv4-mapped, and have the port's name
 	// as their zone if they are IPv6 link-local.
@@ -35,6 +45,10 @@ type Route struct {
 	MTU       int
 	Local     bool // the destination is an address of this host
 	Multipath bool // the kernel spreads flows over several next hops, and this is one
+
+	// Assumed reports that no route leads to the destination through the flow's
+	// device. For IPv4, Linux then takes the destination to be on that link.
+	Assumed bool
 
 	// Inexact reports that the answer may have missed a rule that selects by
 	// source. Netlink cannot ask for an IPv6 route that has a source and is held

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/netip"
-	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -13,9 +11,8 @@ import (
 	"github.com/warpcm/warpcm/api/cmerr"
 )
 
-// Route returns the route that a TCP socket for f takes once it is bound to
-// the returned source. It sends nothing. The answer reflects every change that
-// a [Monitor] had reported when the call began.
+// Route returns the route that a TCP socket for f takes. It sends nothing. The
+// answer reflects every change that a [Monitor] had reported when the call began.
 //
 // A flow that no connection could have fails with cmerr.Invalid, and one that
 // the tables refuse with cmerr.NoRoute and the errno that connect would give.
@@ -24,40 +21,65 @@ func (k *Kernel) Route(f Flow) (Route, error) {
 	if err != nil {
 		return Route{}, err
 	}
-	k.awaitChange()
+	// The kernel announces the removal of an IPv4 route, address or nexthop
+	// before it removes the routes, all under its RTNL lock. A route look-up does
+	// not take that lock, but reading a whole port does, and so waits for the end.
+	const loopbackIndex = 1
+	loopback, _ := k.linkAt(loopbackIndex) // the look-up reports a broken socket
+
+	r, err := k.route(f)
+	switch {
+	case err == nil || f.Destination.Is4():
+	case loopback.mtu6 == 0 && lacksIPv6():
+		err = routeError(cmerr.NoRoute, unix.EAFNOSUPPORT, "no route to %v: this kernel has no IPv6, as when it is booted with ipv6.disable=1", f.Destination)
+	case loopback.ipv6Off && errors.Is(err, cmerr.NoRoute):
+		errno, _ := errors.AsType[syscall.Errno](err)
+		err = routeError(cmerr.NoRoute, errno, "%w; the sysctl disable_ipv6 is set, for loopback at least", err)
+	}
+	return r, err
+}
+
+func lacksIPv6() bool {
+	fd, err := unix.Socket(unix.AF_INET6, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err == nil {
+		_ = unix.Close(fd) // it was never used
+	}
+	return errors.Is(err, unix.EAFNOSUPPORT)
+}
+
+func (k *Kernel) route(f Flow) (Route, error) {
 	device, err := k.boundPort(f)
 	if err != nil {
 		return Route{}, err
 	}
 	l := lookup{Flow: f, portIndex: device.Index}
-	if f.Source.IsValid() {
+	sourced := l
+	switch {
+	case !f.Source.IsValid():
+		sourced, err = k.chooseSource(l, device)
+	case f.Source.Is6() && !f.AnySource: // an IPv6 look-up accepts any source
 		err = k.checkSource(f.Source, device)
-	} else {
-		l, err = k.chooseSource(l, device)
 	}
 	if err != nil {
 		return Route{}, err
 	}
 
 	// Rules that select by source can move the flow once it has one.
+	if !f.Unbound || f.Destination.Is4() {
+		l = sourced
+	}
 	r, err := k.follow(l, device)
 	if err != nil {
+		if f.Source.Is4() { // the look-up reports a foreign source as a missing route
+			err = cmp.Or(k.checkSource(f.Source, device), err)
+		}
 		return Route{}, explain(err, l, device)
 	}
-	if l.Source.Is6() && l.Source.IsLoopback() && !r.Local {
-		return Route{}, loopbackSource(l)
+	if sourced.Source.Is6() && sourced.Source.IsLoopback() && !r.Local {
+		return Route{}, loopbackSource(sourced)
 	}
-	r.Source = zoned(l.Source, r.Port)
+	r.Source = zoned(sourced.Source, r.Port)
 	return r, nil
-}
-
-// awaitChange returns once a change that the kernel is making is complete. The
-// kernel announces the removal of an IPv4 route, address or nexthop before it
-// removes the routes, all under its RTNL lock. A route look-up does not take
-// that lock, but reading a whole port does.
-func (k *Kernel) awaitChange() {
-	const loopbackIndex = 1
-	_, _ = k.portAt(loopbackIndex) // the look-up reports a broken socket
 }
 
 // boundPort returns the port that the flow's device and zones name, if any.
@@ -82,45 +104,9 @@ func (k *Kernel) boundPort(f Flow) (bound Port, err error) {
 	return bound, nil
 }
 
-func inVRF(port, vrf Port) bool { return vrf.Kind == "vrf" && port.Master == vrf.Index }
+func isVRF(port Port) bool { return port.Kind == "vrf" }
 
-// checkSource refuses a source that this host does not have. An IPv6 look-up
-// would accept it, and an IPv4 one would report a missing route.
-func (k *Kernel) checkSource(source netip.Addr, device Port) error {
-	index, err := k.Owner(zoned(source, device))
-	switch {
-	case err != nil || index != 0:
-		return err
-	case needsZone(source):
-		return routeError(cmerr.Invalid, unix.EADDRNOTAVAIL, "source %v is not an address of port %s", source.WithZone(""), device.Name)
-	}
-	return routeError(cmerr.Invalid, unix.EADDRNOTAVAIL, "source %v is not an address of this host", source)
-}
-
-// Owner returns the index of the port that has addr, or 0 if addr is not a
-// usable address of this host. A zone restricts the search to one port.
-func (k *Kernel) Owner(addr netip.Addr) (portIndex int, err error) {
-	var within Port
-	if zone := addr.Zone(); zone != "" {
-		if within, err = k.portNamed(zone, true); err != nil {
-			return 0, err
-		}
-	}
-	// The local table answers at a fixed cost, and knows whole ranges such as
-	// 127.0.0.0/8. It lacks the addresses in a VRF, which the list has.
-	addr = addr.WithZone("")
-	entry, err := k.ask(lookup{Flow: Flow{Destination: addr}, portIndex: within.Index, entry: true})
-	if err == nil && entry.kind == unix.RTN_LOCAL && entry.portIndex != 0 {
-		return entry.portIndex, nil
-	}
-	addrs, err := k.addresses()
-	if i := slices.IndexFunc(addrs, func(a address) bool {
-		return a.prefix.Addr() == addr && (within.Index == 0 || a.portIndex == within.Index)
-	}); i >= 0 {
-		return addrs[i].portIndex, nil
-	}
-	return 0, err
-}
+func inVRF(port, vrf Port) bool { return isVRF(vrf) && port.Master == vrf.Index }
 
 // chooseSource returns l with the source that an unbound socket would get.
 func (k *Kernel) chooseSource(l lookup, device Port) (lookup, error) {
@@ -145,7 +131,7 @@ var errOtherPort = errors.New("the route uses another port")
 // follow looks a flow up, and returns all of its route but the source.
 func (k *Kernel) follow(l lookup, device Port) (r Route, err error) {
 	var path answer
-	if l.Destination.Is6() && l.portIndex != 0 && device.Kind != "vrf" {
+	if l.Destination.Is6() && l.portIndex != 0 && !isVRF(device) {
 		path, r.Inexact, err = k.askHeld(l)
 	} else {
 		path, err = k.ask(l)
@@ -159,25 +145,30 @@ func (k *Kernel) follow(l lookup, device Port) (r Route, err error) {
 	entry := path
 	if !r.Inexact {
 		l.entry = true
-		if entry, err = k.ask(l); l.portIndex != 0 && errors.Is(err, unix.EHOSTUNREACH) {
-			return Route{}, errOtherPort // given a device and no route, IPv4 made up an on-link path
-		} else if err != nil {
+		entry, err = k.ask(l)
+		// Given a device and no route, IPv4 makes up a path that has no entry.
+		r.Assumed = l.Destination.Is4() && l.portIndex != 0 && errors.Is(err, unix.EHOSTUNREACH)
+		if r.Assumed && (device.Type == LinkLoopback || isVRF(device)) {
+			return Route{}, errOtherPort // neither has a link for the destination to be on
+		} else if err != nil && !r.Assumed {
 			return Route{}, err
 		}
 	}
 
-	if r.Port, err = k.portAt(path.portIndex); err != nil {
+	out, err := k.linkAt(path.portIndex)
+	if err != nil {
 		return Route{}, err
 	}
-	r.MTU, r.Local = cmp.Or(path.mtu, r.Port.MTU), path.kind == unix.RTN_LOCAL
-	if r.Local && entry.portIndex != 0 && entry.portIndex != r.Port.Index {
+	r.MTU, r.Local = cmp.Or(path.mtu, out.mtu(l.Destination)), path.kind == unix.RTN_LOCAL
+	if r.Local && entry.portIndex != 0 && entry.portIndex != out.Index {
 		// The path goes over loopback; the entry names the address's port.
-		if r.Port, err = k.portAt(entry.portIndex); err != nil {
+		if out, err = k.linkAt(entry.portIndex); err != nil {
 			return Route{}, err
 		}
 	}
+	r.Port = out.Port
 	switch {
-	case l.portIndex == 0 || inVRF(r.Port, device):
+	case l.portIndex == 0 || isVRF(device): // whose table may also lead to ports outside it
 		if r.Multipath, err = k.isMultipath(entry); err != nil {
 			return Route{}, err
 		}

@@ -18,7 +18,7 @@ const (
 // Rules reads the policy rules.
 func (k *Kernel) Rules() (*Rules, error) {
 	// A struct fib_rule_hdr has the size of a struct rtmsg, and starts like one.
-	list, err := dump(k, unix.RTM_GETRULE, &nl.RtMsg{}, decodeRule)
+	list, err := dump(k, unix.RTM_GETRULE, decodeRule, &nl.RtMsg{})
 	if err != nil && !errors.Is(err, unix.EOPNOTSUPP) { // a kernel built without policy routing
 		return nil, cmerr.Wrap(err, cmerr.PhaseRoute, "listing the policy rules")
 	}

@@ -32,6 +32,10 @@ func Current() *Namespace {
 	if file, err := os.Open(threadNamespace); err == nil {
 		ns.file = file
 		ns.id, _ = file.Stat() // an open file of /proc always has an identity
+		if !ns.hasThread() {   // gVisor gives the file another identity each time
+			_ = file.Close()
+			ns.file = nil
+		}
 	}
 	return ns
 }

@@ -105,8 +105,15 @@ func (r *Resolver) withRoutedSocket(addr netip.Addr, q Query, use func(fd int) e
 	if err != nil {
 		return err
 	}
-	defer unix.Close(fd)
+	defer abandon(fd)
 	return use(fd)
+}
+
+// abandon closes a TCP socket. It ends a connect even if a child between fork
+// and exec has a copy, which would keep the ports from the real connection.
+func abandon(fd int) {
+	_ = unix.Shutdown(fd, unix.SHUT_RDWR)
+	_ = unix.Close(fd)
 }
 
 func familyOf(addr netip.Addr) int {

@@ -42,7 +42,7 @@ func (t *trial) answered() bool {
 	return errno == 0 && info[unix.SK_MEMINFO_DROPS] > 0
 }
 
-func (t *trial) close() { _ = unix.Close(t.fd) }
+func (t *trial) close() { abandon(t.fd) }
 
 func dropAllInput(fd int) error {
 	program := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}

@@ -25,10 +25,12 @@ type Query struct {
 	HasUID bool
 
 	// Unbound says that the socket will connect without binding an address,
-	// as net.Dial's does, unless its path is Predicted. Linux routes such an
-	// IPv6 socket before it has a source or a port, so rules that select by
-	// those do not move it. Unbound has no effect with a Source or SourcePort.
+	// as net.Dial's does. Linux routes such an IPv6 socket before it has a
+	// source or a port, so rules and routes that select by those do not move
+	// it. Unbound has no effect with a Source or SourcePort.
 	Unbound bool
+
+	accepted bool // Source is that of an accepted socket, which nobody bound
 }
 
 // An Origin says where a hardware address came from. Its value is the name

@@ -62,7 +62,7 @@ func (hiddenDeadline) Deadline() (time.Time, bool) { return time.Time{}, false }
 // waits 0.1 s for that. Otherwise the connect asks, and the path has no Origin
 // or HardwareAddr. No wait takes more than half of the time that ctx has left.
 //
-// If the path is Predicted, the socket must get its port when it is bound, so
+// If the path is Predicted, a socket that is bound must get its port then, so
 // do not set IP_BIND_ADDRESS_NO_PORT. The kernel would route it before picking
 // the port, and [Resolver.Confirm] could not tell where it went.
 func (r *Resolver) Prepare(ctx context.Context, dst netip.Addr, q Query) (path Path, err error) {
@@ -83,7 +83,7 @@ func (r *Resolver) beginPath(ctx context.Context, path *Path, dst netip.Addr, q 
 		return nil, cmerr.Wrap(err, cmerr.PhaseRoute, "resolving %v", dst)
 	}
 	rt, routeTime, err := r.route(dst, q)
-	if err == nil && connecting && rt.multipath {
+	if err == nil && connecting && rt.multipath && !q.unbound() {
 		// The kernel prefers the next hop that has the socket's source, so one
 		// cached source would put every connection on one link.
 		if q.SourcePort == 0 {
@@ -223,46 +223,6 @@ func (r *Resolver) Route(dst netip.Addr, q Query) (Path, error) {
 	}
 	path := rt.path
 	path.RouteTime = routeTime
-	return path, nil
-}
-
-// Confirm returns the true path of an established connection. prepared is what
-// [Resolver.Prepare] returned for it, whose times and origin carry over, or the
-// zero Path for an accepted connection. q is the Query that the socket was
-// given; the addresses and ports are taken from local and remote.
-//
-// It never probes or waits, so Origin is empty if the kernel does not know the
-// next hop. It answers from the cache unless the route has several next hops.
-// Predicted stays set where even the ports do not tell what the kernel chose, and
-// is set if the port has no carrier, since packets must then leave by another.
-func (r *Resolver) Confirm(prepared Path, local, remote netip.AddrPort, q Query) (Path, error) {
-	r.monitor.Sync()
-	// An unbound IPv6 socket keeps the route that it got before it had a source.
-	if !q.unbound(remote.Addr()) || prepared.Predicted || prepared.Source.WithZone("") != local.Addr().WithZone("") {
-		q.Source, q.SourcePort = local.Addr(), local.Port()
-	}
-	q.DestinationPort = remote.Port()
-	rt, routeTime, err := r.route(remote.Addr(), q)
-	if err == nil && rt.multipath {
-		if rt, routeTime, err = r.routeOfFlow(remote.Addr(), q); err == nil {
-			rt.path.Predicted = rt.inexact || !r.kernel.HashesByPorts(remote.Addr())
-		}
-	}
-	if err != nil {
-		return Path{}, err
-	}
-	path := rt.path
-	path.RouteTime, path.NeighborTime = prepared.RouteTime+routeTime, prepared.NeighborTime
-	path.Predicted = path.Predicted || rt.noCarrier()
-	if path.Origin != "" {
-		return path, nil
-	}
-	if n, origin, _ := r.knownNeighbor(rt); n.known() {
-		if prepared.Origin != "" && prepared.NextHop == path.NextHop && prepared.HardwareAddr == n.addr {
-			origin = prepared.Origin
-		}
-		path.setNeighbor(rt, n, origin)
-	}
 	return path, nil
 }
 

@@ -40,7 +40,7 @@ func (r *Resolver) route(dst netip.Addr, q Query) (*route, time.Duration, error)
 	if err != nil {
 		return nil, 0, err
 	}
-	q.Unbound = q.unbound(dst)
+	q.Unbound = q.unbound() && dst.Unmap().Is6() // IPv4 routes again once it has a source
 	key := routeKey{dst, q, rules}
 	key.query.SourcePort, key.query.DestinationPort = rules.CanonicalPorts(dst, q.SourcePort, q.DestinationPort)
 	if q.SourcePort != 0 && key.query.SourcePort == 0 && rules.BySourcePort(dst) {
@@ -76,10 +76,7 @@ func (r *Resolver) forSocket(q Query) Query {
 	return q
 }
 
-// unbound reports whether Unbound makes a difference to the route to dst.
-func (q *Query) unbound(dst netip.Addr) bool {
-	return q.Unbound && dst.Unmap().Is6() && q.anySource() && q.SourcePort == 0
-}
+func (q *Query) unbound() bool { return q.Unbound && q.anySource() && q.SourcePort == 0 }
 
 func (q *Query) anySource() bool { return !q.Source.IsValid() || q.Source.IsUnspecified() }
 
@@ -95,7 +92,6 @@ func (r *Resolver) routeOfFlow(dst netip.Addr, q Query) (*route, time.Duration, 
 	if err != nil {
 		return nil, 0, err
 	}
-	q.Unbound = false // such a socket is bound, so that its port is known
 	rt, err := r.askRoute(dst, q, rules)
 	return rt, time.Since(start), err
 }
@@ -107,7 +103,7 @@ func (r *Resolver) askKernel(dst netip.Addr, q Query, rules *routing.Rules) (rou
 	}
 	flow := routing.Flow{
 		Destination: dst, Source: q.Source, Device: q.Device, Mark: q.Mark, UID: q.UID, TOS: q.TOS,
-		SourcePort: q.SourcePort, DestinationPort: q.DestinationPort, Unbound: q.Unbound,
+		SourcePort: q.SourcePort, DestinationPort: q.DestinationPort, Unbound: q.unbound(), AnySource: q.accepted,
 	}
 	device, mark := r.socketDefaults()
 	flow.Device, flow.Mark = cmp.Or(flow.Device, device), cmp.Or(flow.Mark, mark)

@@ -20,7 +20,7 @@ func (r *Resolver) startTrial(rt *route, q Query) *trial {
 	if err != nil {
 		return nil
 	}
-	if err = dropAllInput(fd); err == nil && !q.unbound(dst) {
+	if err = dropAllInput(fd); err == nil && !q.unbound() {
 		err = unix.Bind(fd, sockaddr(rt.path.Source, 0, rt.port.Index))
 	}
 	if err == nil {

@@ -24,7 +24,7 @@ type Flow struct {
 	Unbound bool
 
 	// AnySource says that an IPv6 Source need not be an address of this host,
-	// as with ip_nonlocal_bind.
+	// as with ip_nonlocal_bind, nor have a zone if it is link-local.
 	AnySource bool
 }
 
@@ -95,7 +95,7 @@ func (f Flow) normalized() (Flow, error) {
 	}
 	if f.Device == "" && dst.Zone() == "" && src.Zone() == "" {
 		for _, addr := range []netip.Addr{dst, src} {
-			if needsZone(addr) {
+			if needsZone(addr) && (addr == dst || !f.AnySource) {
 				return f, invalid("%v is link-local and needs a zone that names the port, as in %v%%eth0", addr, addr)
 			}
 		}

@@ -82,11 +82,6 @@ func (b *Binding) Listen(ctx context.Context, cfg ListenConfig) (*Listener, erro
 	return l, err
 }
 
-// A noCloseSocket is a socket that a backend may use, and only seems to close.
-type noCloseSocket struct{ backend.Socket }
-
-func (noCloseSocket) Close() error { return nil }
-
 // lend returns the socket for one call, and puts the binding's device in opts.
 // Only the backend can find some invalid arguments, so the binding keeps the
 // socket open until takeBack.
@@ -101,7 +96,7 @@ func (b *Binding) lend(opts *backend.SocketOptions) (backend.Socket, error) {
 		return nil, cmerr.New(cmerr.Closed, cmerr.PhaseBind, "the binding of %v has been used or closed", b.addr)
 	}
 	b.lent = true
-	return noCloseSocket{b.socket}, nil
+	return backend.Lent{Socket: b.socket}, nil
 }
 
 // takeBack undoes lend. err is the outcome of the call.

@@ -1,5 +1,5 @@
 // Package cm sets up RDMA connections over iWARP, as librdmacm does, on any
-// Linux host and without privilege.
+// host and without privilege.
 //
 // A [Manager] dials and listens. [Open] gives one that works in this process,
 // and package client gives one that works through the warpcmd daemon. Either

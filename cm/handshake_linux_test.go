@@ -313,8 +313,6 @@ func TestStreamingMode(t *testing.T) {
 
 		_, b = r.tcpPair()
 		r.fails(errOf(r.m.Respond(r.within(300*time.Millisecond), b)), cmerr.Timeout, cmerr.PhaseHandshake, "MPA request")
-		pipe, _ := net.Pipe()
-		r.fails(errOf(r.m.Respond(r.ctx, pipe)), cmerr.Invalid, "", "*net.TCPConn is needed")
 		r.fails(errOf(r.m.Initiate(r.ctx, nil, cm.Params{})), cmerr.Invalid, "", "nil")
 	})
 }

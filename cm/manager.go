@@ -25,6 +25,7 @@ type Config struct {
 type Manager struct {
 	backend  backend.Backend
 	registry *backend.Registry // the backend's: it holds the set-ups and connections
+	streams  *local.Handshaker // for connections that the backend cannot take
 	close    func() error      // shutdown, run once
 
 	mu      sync.Mutex             // guards handles
@@ -32,7 +33,7 @@ type Manager struct {
 }
 
 // Open returns a manager that does all its work in this process. It needs
-// Linux, and no privilege. The caller must close it.
+// no privilege. The caller must close it.
 func Open(cfg Config) (*Manager, error) {
 	b, err := local.Open(cfg.Resolver)
 	if err != nil {
@@ -44,7 +45,7 @@ func Open(cfg Config) (*Manager, error) {
 // NewManager returns a manager that owns b. It is for package client: programs
 // call [Open] or client.Open, and cannot name the argument's type.
 func NewManager(b backend.Backend) *Manager {
-	m := &Manager{backend: b, registry: b.Registry(), handles: map[io.Closer]struct{}{}}
+	m := &Manager{backend: b, registry: b.Registry(), streams: local.NewHandshaker(b.Registry()), handles: map[io.Closer]struct{}{}}
 	m.close = sync.OnceValue(m.shutdown)
 	return m
 }

@@ -3,65 +3,80 @@ package cm
 import (
 	"context"
 	"net"
+	"reflect"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/cm/internal/local"
 )
 
-// Initiate turns a TCP connection into an RDMA connection, as the active side.
-// The two applications may have talked on it until now (RFC 5044, section
-// 7.1.3), and must have read all that they wrote. The peer calls
-// [Manager.Respond].
+// Initiate turns a connection into an RDMA connection, as the active side. The
+// two applications may have talked on it until now (RFC 5044, section 7.1.3), and
+// must have read all that they wrote. The peer calls [Manager.Respond].
 //
-// tcp must be a *net.TCPConn that does not use Multipath TCP. Go's listeners
-// allow that protocol, but use it only with a client that asks for it. tcp
-// belongs to the manager from now on, its deadlines no longer count, and it is
-// closed if Initiate fails. There is no second connection on which to fall back
-// to revision 1. In all else Initiate is like [Manager.Dial].
-func (m *Manager) Initiate(ctx context.Context, tcp net.Conn, p Params) (*Conn, error) {
+// conn is any reliable stream of bytes whose Close ends a blocked Read or Write:
+// TCP, TLS, a tunnel or a net.Pipe. It belongs to the manager from now on, its
+// deadlines no longer count, and it is closed if Initiate fails. There is no second
+// connection on which to fall back to revision 1. In all else Initiate is like
+// [Manager.Dial].
+//
+// Only a *net.TCPConn has an [Info.Path], or is known to a daemon. Any other conn
+// stays in this process, and its addresses are zero unless they are IP's.
+// [Params.DeadPeerTimeout] holds for it if it has a NetConn method that leads to a
+// *net.TCPConn, as a *tls.Conn has.
+func (m *Manager) Initiate(ctx context.Context, conn net.Conn, p Params) (*Conn, error) {
 	ctx, call := m.begin(ctx)
 	defer call.End()
-	socket, err := socketOf(tcp)
+	socket, err := socketOf(conn)
 	if err != nil {
 		return nil, err
 	}
 	if err := p.checkActive(); err != nil {
-		_ = tcp.Close()
+		_ = conn.Close()
 		return nil, err
 	}
-	link, err := m.backend.Initiate(ctx, socket, p.activeOffer())
+	var link backend.Link
+	if socket != nil {
+		link, err = m.backend.Initiate(ctx, socket, p.activeOffer())
+	} else {
+		link, err = m.streams.InitiateStream(ctx, conn, p.activeOffer())
+	}
 	if err != nil {
 		return nil, m.explain(err)
 	}
 	return m.establish(call, &link, &p)
 }
 
-// Respond is the passive side of [Manager.Initiate], and takes tcp on the same
+// Respond is the passive side of [Manager.Initiate], and takes conn on the same
 // terms. It waits for the peer's request; without a deadline in ctx, for 30
 // seconds. The request must be answered within another 30.
-func (m *Manager) Respond(ctx context.Context, tcp net.Conn) (*Request, error) {
+func (m *Manager) Respond(ctx context.Context, conn net.Conn) (*Request, error) {
 	ctx, call := m.begin(ctx)
 	defer call.End()
-	socket, err := socketOf(tcp)
+	socket, err := socketOf(conn)
 	if err != nil {
 		return nil, err
 	}
-	r, err := m.backend.Respond(ctx, socket)
+	var r backend.Request
+	if socket != nil {
+		r, err = m.backend.Respond(ctx, socket)
+	} else {
+		r, err = m.streams.RespondStream(ctx, conn)
+	}
 	if err != nil {
 		return nil, m.explain(err)
 	}
 	return &Request{manager: m, backend: r}, nil
 }
 
-// socketOf returns the socket that conn is, or closes conn. A wrapper will not
-// do, because it may hold bytes or change them.
+// socketOf returns the plain TCP socket that conn is, or nil. A wrapper is not one,
+// because it may hold bytes or change them.
 func socketOf(conn net.Conn) (backend.Socket, error) {
-	switch tcp, ok := conn.(*net.TCPConn); {
-	case tcp != nil:
-		return tcp, nil
-	case ok || conn == nil:
-		return nil, cmerr.New(cmerr.Invalid, cmerr.PhaseTCP, "the TCP connection is nil")
+	if v := reflect.ValueOf(conn); conn == nil || v.Kind() == reflect.Pointer && v.IsNil() {
+		return nil, cmerr.New(cmerr.Invalid, cmerr.PhaseTCP, "the connection is nil")
 	}
-	_ = conn.Close()
-	return nil, cmerr.New(cmerr.Invalid, cmerr.PhaseTCP, "a %T cannot carry RDMA: a *net.TCPConn is needed", conn)
+	if tcp, ok := conn.(*net.TCPConn); ok && local.IsSocket(tcp) {
+		return tcp, nil
+	}
+	return nil, nil
 }

@@ -12,21 +12,27 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
+	"github.com/warpcm/warpcm/cm/internal/local"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
 	"github.com/warpcm/warpcm/internal/scriptpeer"
 )
 
 // The tests in this package are one behavioural suite. Each runs against every
 // way of opening a manager, and fails if it leaves a goroutine or a descriptor.
-var backends = []struct {
+var backends = []opener{{"local", openLocal}}
+
+type opener struct {
 	name string
 	open func(testing.TB) *cm.Manager
-}{
-	{"local", openLocal},
-	{"daemon", openThroughDaemon},
 }
 
+// portable is set by the build tag of that name, which has no daemon.
+const portable = !local.PassesSockets
+
 func TestMain(m *testing.M) {
+	if !portable {
+		backends = append(backends, opener{"daemon", openThroughDaemon})
+	}
 	labtest.Roles(map[string]func([]string) error{"serve": serve, "daemon": daemon, "dial": dialAndPrint})
 	labtest.Main(m)
 }

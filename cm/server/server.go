@@ -11,9 +11,11 @@ package server
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net/netip"
 	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,6 +25,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/warpcm/warpcm/api/cmerr"
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm/internal/local"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
@@ -93,10 +96,15 @@ type Server struct {
 	stopOutcome         stopOutcome
 }
 
+var errNotLinux error = cmerr.New(cmerr.Invalid, cmerr.PhaseDaemon, "the daemon needs Linux, and this is the portable build for %s: %w", runtime.GOOS, errors.ErrUnsupported)
+
 // Start starts a daemon for this process's network namespace. Its socket takes
 // calls from the moment that it exists. The caller must call [Server.Shutdown]
 // or [Server.Close].
 func Start(cfg Config) (_ *Server, err error) {
+	if !local.PassesSockets {
+		return nil, errNotLinux
+	}
 	if cfg.Socket == "" {
 		if cfg.Socket, err = DefaultSocket(); err != nil {
 			return nil, err

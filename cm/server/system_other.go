@@ -4,13 +4,8 @@ package server
 
 import (
 	"net"
-	"runtime"
 	"syscall"
-
-	"github.com/warpcm/warpcm/api/cmerr"
 )
-
-var errNotLinux error = cmerr.New(cmerr.Invalid, cmerr.PhaseDaemon, "the daemon needs Linux, and this is %s", runtime.GOOS)
 
 func listenSocket(string, string) (*socketFile, error) { return nil, errNotLinux }
 func identify(*net.UnixConn) (identity, error)         { return identity{}, errNotLinux }

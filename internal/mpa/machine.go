@@ -104,11 +104,23 @@ var moves = [states][triggers]func(*Machine, event){
 	},
 }
 
+// A Remote names the peer in messages. It is the zero AddrPort for a stream whose
+// addresses are not IP's.
+type Remote netip.AddrPort
+
+// String returns the address, or "the peer".
+func (r Remote) String() string {
+	if addr := netip.AddrPort(r); addr.IsValid() {
+		return addr.String()
+	}
+	return "the peer"
+}
+
 // A Machine is one side of a handshake. The zero Machine is [Idle]. A call that
 // makes no sense in the present state changes nothing.
 type Machine struct {
 	state  State
-	remote netip.AddrPort // for messages
+	remote Remote
 
 	out   []byte // to be written, even in state Closed
 	spoke bool   // some output has been written
@@ -128,13 +140,13 @@ type Machine struct {
 // Initiate takes the active role, and makes the request. Like every offer that
 // a machine is given, this one has passed [Offer.Check].
 func (m *Machine) Initiate(remote netip.AddrPort, offer *Offer) {
-	m.remote = remote
+	m.remote = Remote(remote)
 	m.step(event{trigger: initiate, offer: *offer})
 }
 
 // Respond takes the passive role. maxRevision is as in [Offer].
 func (m *Machine) Respond(remote netip.AddrPort, maxRevision int) {
-	m.remote = remote
+	m.remote = Remote(remote)
 	m.step(event{trigger: respond, offer: Offer{MaxRevision: maxRevision}})
 }
 

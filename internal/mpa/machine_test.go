@@ -35,7 +35,7 @@ var (
 )
 
 func started(role trigger, offer Offer) *Machine {
-	m := &Machine{remote: netip.MustParseAddrPort("192.0.2.2:7174")}
+	m := &Machine{remote: Remote(netip.MustParseAddrPort("192.0.2.2:7174"))}
 	m.step(event{trigger: role, offer: offer})
 	return m
 }

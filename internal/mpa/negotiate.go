@@ -2,7 +2,6 @@ package mpa
 
 import (
 	"cmp"
-	"net/netip"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/internal/wire"
@@ -93,7 +92,7 @@ func NopsOf(f *wire.MPAFrame) (set Nop) {
 	return set
 }
 
-func rejection(remote netip.AddrPort, reply *wire.MPAFrame) error {
+func rejection(remote Remote, reply *wire.MPAFrame) error {
 	err := cmerr.New(cmerr.Rejected, cmerr.PhaseHandshake, "%v rejected the connection", remote)
 	err.Reject = &cmerr.Reject{PrivateData: reply.PrivateData, Enhanced: reply.Enhanced, IRD: int(reply.IRD), ORD: int(reply.ORD)}
 	return err

@@ -2,13 +2,6 @@ package poll
 
 import "context"
 
-// A Task is work on a socket that takes turns with the peer.
-type Task interface {
-	// Step does what it can without blocking, and returns what it must wait for
-	// next, or 0 when it is finished.
-	Step() Readiness
-}
-
 // Drive waits until the socket is ready for want, and then has the task take
 // steps, on the caller's goroutine, until it is finished or ctx ends. It fails only
 // if it cannot wait.

@@ -13,6 +13,8 @@
 // during a turn. Only Linux has sockets.
 package poll
 
+import "errors"
+
 // A Readiness is a set of things that a socket has become ready for.
 type Readiness uint32
 
@@ -43,3 +45,22 @@ type Handler interface {
 	// Serves reports whether a caller that gave [Lead] this owner waits for its work.
 	Serves(owner any) bool
 }
+
+// A Task is work on a socket that takes turns with the peer.
+type Task interface {
+	// Step does what it can without blocking, and returns what it must wait for
+	// next, or 0 when it is finished.
+	Step() Readiness
+}
+
+// A Descriptor is a syscall.RawConn that cannot wait.
+type Descriptor int
+
+// Control calls f with the descriptor.
+func (d Descriptor) Control(f func(uintptr)) error { f(uintptr(d)); return nil }
+
+// Read is not supported.
+func (Descriptor) Read(func(uintptr) bool) error { return errors.ErrUnsupported }
+
+// Write is not supported.
+func (Descriptor) Write(func(uintptr) bool) error { return errors.ErrUnsupported }

@@ -2,7 +2,6 @@ package poll
 
 import (
 	"cmp"
-	"errors"
 	"io"
 	"net"
 	"os"
@@ -77,18 +76,6 @@ func (s *Socket) SyscallConn() (syscall.RawConn, error) {
 	s.private = false
 	return Descriptor(s.fd), nil
 }
-
-// A Descriptor is a syscall.RawConn that cannot wait.
-type Descriptor int
-
-// Control calls f with the descriptor.
-func (d Descriptor) Control(f func(uintptr)) error { f(uintptr(d)); return nil }
-
-// Read is not supported.
-func (Descriptor) Read(func(uintptr) bool) error { return errors.ErrUnsupported }
-
-// Write is not supported.
-func (Descriptor) Write(func(uintptr) bool) error { return errors.ErrUnsupported }
 
 // Join gets what waiting needs, such as descriptors. Drive and Serve call it, and
 // so may an owner that would rather fail before it has said anything to the peer.

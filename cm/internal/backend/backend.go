@@ -33,6 +33,12 @@ type Socket interface {
 	syscall.Conn
 }
 
+// A Lent socket is one from Bind that a backend may use, and only seems to close.
+type Lent struct{ Socket }
+
+// Close does nothing.
+func (Lent) Close() error { return nil }
+
 // A Backend sets up connections.
 type Backend interface {
 	// Resolve finds the port, source address and next hop for dst.

@@ -6,11 +6,11 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"net/netip"
 	"slices"
 	"sync"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -20,7 +20,7 @@ type connection struct {
 	registry  *Registry
 	qp        *transport.QP
 	tracker   Tracker // may be nil
-	remote    netip.AddrPort
+	remote    mpa.Remote
 	port      string
 	portIndex int
 
@@ -34,7 +34,7 @@ type connection struct {
 // as it was. Either way the link's tracker hears of the end.
 func (c *Call) Start(link *Link, qp *transport.QP) error {
 	r, path := c.registry, &link.Info.Path
-	conn := &connection{registry: r, qp: qp, tracker: link.Tracker, remote: link.Info.Remote, port: path.Port, portIndex: path.PortIndex}
+	conn := &connection{registry: r, qp: qp, tracker: link.Tracker, remote: mpa.Remote(link.Info.Remote), port: path.Port, portIndex: path.PortIndex}
 	conn.starting.Lock()
 	defer conn.starting.Unlock()
 	err := conn.checkQP()
@@ -46,7 +46,7 @@ func (c *Call) Start(link *Link, qp *transport.QP) error {
 		return err
 	}
 	link.Handover.Peer = link.Info.Remote
-	if err := qp.Start(link.Socket, link.Handover); err != nil {
+	if err := qp.Start(link.conn(), link.Handover); err != nil {
 		if lost := conn.checkQP(); lost != nil {
 			err = lost
 		}

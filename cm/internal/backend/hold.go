@@ -1,8 +1,6 @@
 package backend
 
 import (
-	"io"
-
 	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/internal/wire"
 	"github.com/warpcm/warpcm/transport"
@@ -66,7 +64,7 @@ func (l *Link) Close() {
 // holdAndReset leaves the link to the engine, which knows how to wait for a sign that
 // the responder is established.
 func (l *Link) holdAndReset() {
-	var stream io.ReadWriteCloser = l.Socket
+	stream := l.conn()
 	if l.Isolate != nil {
 		stream = l.Isolate()
 	}

@@ -25,6 +25,18 @@ type Link struct {
 	// all queue pairs share. Isolate turns Socket into a plain stream, which a queue
 	// pair serves with goroutines of its own.
 	Isolate func() io.ReadWriteCloser
+
+	// Stream is set if Socket has no descriptor to give. A queue pair gets it in
+	// Socket's place, and the link cannot go to another process.
+	Stream io.ReadWriteCloser
+}
+
+// conn returns what a queue pair is to run on.
+func (l *Link) conn() io.ReadWriteCloser {
+	if l.Stream != nil {
+		return l.Stream
+	}
+	return l.Socket
 }
 
 // SentNop reports whether this side is an initiator that has sent a nop, which
@@ -68,7 +80,7 @@ type RequestInfo struct {
 
 // Answered returns the error for a second answer to the request from remote.
 func Answered(remote netip.AddrPort) error {
-	return cmerr.New(cmerr.Invalid, cmerr.PhaseHandshake, "the request from %v has already been answered", remote)
+	return cmerr.New(cmerr.Invalid, cmerr.PhaseHandshake, "the request from %v has already been answered", mpa.Remote(remote))
 }
 
 // ManagerClosed returns the error for a call that met a closed backend.

@@ -1,3 +1,5 @@
+//go:build !portable
+
 package local
 
 import (
@@ -8,8 +10,6 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/warpcm/warpcm/internal/poll"
 )
 
 // A descriptor is a non-blocking socket that nothing watches yet.
@@ -19,7 +19,7 @@ import (
 // moving other work to a new thread. But another process that has a copy of the
 // socket can make any of them block, so then they do not.
 type descriptor struct {
-	fd      int
+	fd      handle
 	private bool
 }
 
@@ -39,18 +39,8 @@ func errorOf(errno syscall.Errno) error {
 	return errno
 }
 
-// socket returns what owns d from now on.
-func (d descriptor) socket() *poll.Socket {
-	if d.private {
-		return poll.NewSocket(d.fd)
-	}
-	return poll.Adopt(d.fd)
-}
-
 // file hands d to Go's poller. The file then owns it.
 func (d descriptor) file() *os.File { return os.NewFile(uintptr(d.fd), "tcp") }
-
-func (d descriptor) close() { _ = unix.Close(d.fd) }
 
 func (d descriptor) set(level, option, value int) error {
 	if !d.private {

@@ -1,3 +1,5 @@
+//go:build !portable
+
 package local
 
 import (
@@ -35,7 +37,7 @@ func scripted(t *testing.T) (*handshake, *scriptpeer.Peer) {
 	labtest.Check(t, err)
 	t.Cleanup(func() { conn.Close() })
 	h := new(handshake)
-	h.own(descriptor{fd: fds[0], private: true})
+	h.socket = descriptor{fd: fds[0], private: true}.conn()
 	return h, scriptpeer.New(conn)
 }
 
@@ -86,7 +88,7 @@ func TestCancelAfterTheReplySendsTheNop(t *testing.T) {
 func TestOnlyAPassedSocketIsIsolated(t *testing.T) {
 	for _, private := range []bool{true, false} {
 		h, _ := scripted(t)
-		h.descriptor.private = private
+		h.socket.(*tcpConn).private = private
 		link := h.link()
 		if (link.Isolate == nil) != private {
 			t.Errorf("private is %v, and Isolate is %p", private, link.Isolate)

@@ -1,8 +1,13 @@
+//go:build !portable
+
 package local
 
 import (
 	"cmp"
 	"errors"
+	"io"
+	"net"
+	"os"
 	"syscall"
 	"time"
 
@@ -13,6 +18,74 @@ import (
 	"github.com/warpcm/warpcm/internal/poll"
 	"github.com/warpcm/warpcm/resolver"
 )
+
+// PassesSockets reports whether the sockets of links can go to another process.
+const PassesSockets = true
+
+// A tcpConn is the conn of a raw socket.
+type tcpConn struct {
+	*poll.Socket
+	descriptor // the socket's
+}
+
+func (d descriptor) conn() *tcpConn {
+	if d.private {
+		return &tcpConn{poll.NewSocket(d.fd), d}
+	}
+	return &tcpConn{poll.Adopt(d.fd), d}
+}
+
+func (c *tcpConn) blocking() blockingConn { return plainStream{c.File()} }
+
+func (c *tcpConn) handOver(link *backend.Link) {
+	if link.Socket = c.Socket; !c.private {
+		link.Isolate = func() io.ReadWriteCloser { return c.blocking() }
+	}
+}
+
+// A plainStream is a socket that a queue pair does not take for one.
+type plainStream struct{ *os.File }
+
+// SetLinger is how a queue pair resets a stream.
+func (s plainStream) SetLinger(seconds int) (err error) {
+	controlErr := control(s.File, func(d descriptor) {
+		err = unix.SetsockoptLinger(d.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1, Linger: int32(seconds)})
+	})
+	return cmp.Or(controlErr, err)
+}
+
+// CloseWrite sends a FIN.
+func (s plainStream) CloseWrite() (err error) {
+	controlErr := control(s.File, func(d descriptor) { err = unix.Shutdown(d.fd, unix.SHUT_WR) })
+	return cmp.Or(controlErr, err)
+}
+
+// IsSocket reports whether c is for a backend's Initiate and Respond. If not, it
+// is for a [Handshaker], as Multipath TCP is.
+func IsSocket(c *net.TCPConn) bool {
+	var protocol int
+	_ = control(c, func(d descriptor) { protocol, _ = unix.GetsockoptInt(d.fd, unix.SOL_SOCKET, unix.SO_PROTOCOL) })
+	return protocol != unix.IPPROTO_MPTCP
+}
+
+// takeOver is adopt for a connected socket. It puts the addresses in info.
+func (b *Backend) takeOver(s backend.Socket, info *backend.Info) (*tcpConn, error) {
+	d, err := adopt(s)
+	if err != nil {
+		return nil, err
+	}
+	peer, err := d.peer()
+	if err == nil {
+		info.Remote = b.addrOf(peer)
+		info.Local, err = b.localAddr(d)
+	}
+	if err != nil {
+		d.close()
+		return nil, err
+	}
+	d.sendAtOnce()
+	return d.conn(), nil
+}
 
 // adopt takes over a caller's socket, which it closes, and checks that it is
 // plain TCP. The copy has none of the original's deadlines.
@@ -45,8 +118,8 @@ func control(s syscall.Conn, f func(descriptor)) error {
 	return raw.Control(func(fd uintptr) { f(descriptor{fd: int(fd)}) })
 }
 
-// reset ends the connection now. Closing would not, while the process that
-// passed the socket has yet to close its copy.
+// reset does what closing would not, while the process that passed the socket has
+// yet to close its copy.
 func (d descriptor) reset() { _ = d.connect(address{}) }
 
 // neverLinger undoes a setting that would make closing block.
@@ -54,26 +127,20 @@ func (d descriptor) neverLinger() error {
 	return unix.SetsockoptLinger(d.fd, unix.SOL_SOCKET, unix.SO_LINGER, new(unix.Linger))
 }
 
-// discardInput drops what has arrived, so that closing sends a FIN and not a
-// reset.
 func (d descriptor) discardInput() {
 	var sink [4096]byte
 	_, _ = unix.Read(d.fd, sink[:])
 }
 
-// peerHasGone reports whether the peer has closed or reset the connection with
-// nothing left to read.
 func (d descriptor) peerHasGone() bool {
 	var b [1]byte
 	n, _, err := unix.Recvfrom(d.fd, b[:], unix.MSG_PEEK)
 	return n <= 0 && !errors.Is(err, unix.EAGAIN)
 }
 
-// tune sets the options that every connection has. Accepted sockets inherit
-// them from their listener.
-func (d descriptor) tune(deadPeer time.Duration) error {
-	return cmp.Or(d.set(unix.IPPROTO_TCP, unix.TCP_NODELAY, 1), d.limitSilence(deadPeer))
-}
+// sendAtOnce turns Nagle's algorithm off. Like the options below it only tunes a
+// connection, which does without it if the kernel refuses.
+func (d descriptor) sendAtOnce() { _ = d.set(unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) }
 
 // delayACKs lets each ACK of the set-up ride on the frame that follows it, which
 // saves three packets. The request then arrives with the connection, and the
@@ -83,23 +150,71 @@ func (d descriptor) delayACKs() { _ = d.set(unix.IPPROTO_TCP, unix.TCP_QUICKACK,
 // limitSilence sets the dead-peer limit. The user timeout covers data in
 // flight. On an idle connection, keepalive starts to ask halfway to the limit,
 // and the user timeout then replaces its count of probes.
-func (d descriptor) limitSilence(limit time.Duration) error {
+func (d descriptor) limitSilence(limit time.Duration) {
 	const maxKeepIdle = 32767 // seconds
-	if limit = cmp.Or(limit, backend.DefaultDeadPeerTimeout); limit < 0 {
-		return cmp.Or(d.set(unix.SOL_SOCKET, unix.SO_KEEPALIVE, 0), d.set(unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, 0))
+	limit = max(cmp.Or(limit, backend.DefaultDeadPeerTimeout), 0)
+	_ = d.set(unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(limit.Milliseconds()))
+	if limit > 0 {
+		_ = d.set(unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, int(min(max(limit/2/time.Second, 1), maxKeepIdle)))
+		_ = d.set(unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, 1)
 	}
-	return cmp.Or(
-		d.set(unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(limit.Milliseconds())),
-		d.set(unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, int(min(max(limit/2/time.Second, 1), maxKeepIdle))),
-		d.set(unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, 1),
-		d.set(unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1),
-	)
+	_ = d.set(unix.SOL_SOCKET, unix.SO_KEEPALIVE, flag(limit > 0))
 }
 
-func queryFor(o *backend.SocketOptions) resolver.Query {
-	q := resolver.Query{Device: o.Device, Mark: o.Mark, TOS: o.TOS}
-	if o.UID != nil {
-		q.UID, q.HasUID = *o.UID, true
+// limitSilence sets the dead-peer limit of a socket that package net owns.
+func limitSilence(c *net.TCPConn, limit time.Duration) {
+	_ = control(c, func(d descriptor) { d.limitSilence(limit) })
+}
+
+// query reads back what steers the packets of a socket that others have set up.
+func (d descriptor) query(ipv4 bool) resolver.Query {
+	level, option := unix.IPPROTO_IPV6, unix.IPV6_TCLASS
+	if ipv4 {
+		level, option = unix.IPPROTO_IP, unix.IP_TOS
 	}
-	return q
+	tos, _ := unix.GetsockoptInt(d.fd, level, option)
+	mark, _ := unix.GetsockoptInt(d.fd, unix.SOL_SOCKET, unix.SO_MARK)
+	device, _ := unix.GetsockoptString(d.fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
+	var stat unix.Stat_t
+	owned := unix.Fstat(d.fd, &stat) == nil
+	return resolver.Query{Device: device, Mark: uint32(mark), TOS: uint8(tos), UID: stat.Uid, HasUID: owned}
+}
+
+// Unbind closes a socket from Bind. Its address can be bound again at once,
+// although the daemon, or a child between fork and exec, may still have a copy.
+func Unbind(s backend.Socket) {
+	_ = control(s, func(d descriptor) { _ = d.reuseAddr(true) })
+	s.Close()
+}
+
+// adoptBound takes over a socket from Bind and gives it q's options. It sets
+// SO_REUSEADDR, so that the TIME_WAIT of its connections keeps nobody out. After
+// a cmerr.Invalid error, other copies of the socket are still fit for use.
+func (b *Backend) adoptBound(s backend.Socket, q resolver.Query) (descriptor, error) {
+	d, err := adopt(s)
+	if err != nil {
+		return d, err
+	}
+	// Only the first choice of a device is free. Another takes CAP_NET_RAW,
+	// which this process may have and the socket's owner may lack.
+	device, err := unix.GetsockoptString(d.fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
+	switch {
+	case errors.Is(err, unix.ENODEV):
+		err = cmerr.New(cmerr.PortRemoved, cmerr.PhaseBind, "the port that the socket is bound to was removed")
+	case err != nil:
+		err = cmerr.Wrap(err, cmerr.PhaseBind, "cannot tell which port the socket is bound to")
+	case device == q.Device:
+		q.Device = ""
+	case device != "" && q.Device != "":
+		err = cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "the socket is bound to port %q, so it cannot use %.64q", device, q.Device)
+	}
+	if err == nil {
+		err = b.resolver.Control(poll.Descriptor(d.fd), q)
+	}
+	if err != nil {
+		d.close()
+		return d, err
+	}
+	_ = d.reuseAddr(true) // works on every socket
+	return d, nil
 }

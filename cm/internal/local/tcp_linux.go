@@ -1,39 +1,83 @@
+//go:build !portable
+
 package local
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"net/netip"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
-	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/internal/poll"
+	"github.com/warpcm/warpcm/resolver"
 )
 
+// A dialer is a socket that is ready to connect.
+type dialer struct {
+	descriptor
+	ipv4 bool // its family
+}
+
+// newDialer returns a socket that is bound to the path's source.
+func (b *Backend) newDialer(spec *backend.ConnectSpec, path *resolver.Path, q resolver.Query) (d dialer, err error) {
+	source := netip.AddrPortFrom(path.Source, spec.Local.Port())
+	if spec.Bound != nil {
+		_ = control(spec.Bound, func(bound descriptor) { // adoptBound reports a failure
+			family, _ := unix.GetsockoptInt(bound.fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
+			d.ipv4 = family == unix.AF_INET
+		})
+		if d.ipv4 && !path.Destination.Is4() {
+			spec.Bound.Close()
+			return d, cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "an IPv4 socket cannot connect to %v", spec.Remote)
+		}
+		d.descriptor, err = b.adoptBound(spec.Bound, q)
+		return d, err
+	}
+	d.ipv4 = path.Destination.Is4()
+	if d.descriptor, err = newDescriptor(d.ipv4); err != nil {
+		return d, cmerr.Wrap(err, cmerr.PhaseBind, "cannot make a socket for %v", spec.Remote)
+	}
+	if source.Port() == 0 && !path.Predicted {
+		// Let connect pick the port, so that it need only be unique per peer.
+		// Not if the port may decide the route: Linux would route by another one.
+		_ = d.set(unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
+	} else {
+		_ = d.reuseAddr(true)
+	}
+	if err = b.resolver.Control(poll.Descriptor(d.fd), q); err == nil {
+		err = d.bind(addressFor(source, d.ipv4, path.PortIndex))
+	}
+	if err != nil {
+		d.close()
+		return d, sourceError(err, source, spec.Remote)
+	}
+	return d, nil
+}
+
 // connect makes the TCP connection to h.info.Remote. It gives d to h, or closes it.
-func (b *Backend) connect(ctx context.Context, h *handshake, d descriptor, ipv4 bool) error {
+func (b *Backend) connect(ctx context.Context, h *handshake, d dialer) error {
 	d.delayACKs()
-	err := d.connect(addressFor(h.info.Remote, ipv4, h.info.Path.PortIndex))
+	err := d.connect(addressFor(h.info.Remote, d.ipv4, h.info.Path.PortIndex))
 	if err != nil && !errors.Is(err, unix.EINPROGRESS) {
 		d.close()
 		return err
 	}
-	h.own(d)
-	if h.info.Local, err = b.localAddr(d); err == nil {
-		err = h.awaitTCP(ctx)
-	}
-	if err == nil && h.info.Local == h.info.Remote {
-		err = unix.ECONNREFUSED // the kernel picked the very port that nobody listens on
+	c := d.conn()
+	h.socket = c
+	if h.info.Local, err = b.localAddr(d.descriptor); err == nil {
+		d.sendAtOnce()
+		err = c.awaitTCP(ctx, &h.info)
 	}
 	switch {
 	case err == nil:
 	case ctx.Err() != nil && d.stopConnecting():
 		b.closeOnceAccepted(h, acceptTime)
 	default:
-		h.socket.Close()
+		c.Close()
 	}
 	return err
 }
@@ -44,8 +88,7 @@ func (b *Backend) connect(ctx context.Context, h *handshake, d descriptor, ipv4 
 func (d descriptor) stopConnecting() (connected bool) {
 	dropAll := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
 	_ = unix.SetsockoptSockFprog(d.fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &dropAll)
-	var info unix.TCPInfo
-	if d.tcpInfo(&info) != nil || info.State != unix.BPF_TCP_ESTABLISHED {
+	if state, _ := d.state(); state != unix.BPF_TCP_ESTABLISHED {
 		return false
 	}
 	_ = d.set(unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0)
@@ -56,59 +99,45 @@ func (d descriptor) stopConnecting() (connected bool) {
 type synSent descriptor
 
 func (s synSent) Step() poll.Readiness {
-	var info unix.TCPInfo
-	if descriptor(s).tcpInfo(&info) == nil && info.State == unix.BPF_TCP_SYN_SENT {
+	if state, _ := descriptor(s).state(); state == unix.BPF_TCP_SYN_SENT {
 		return poll.Writable
 	}
 	return 0
 }
 
+// state returns the TCP state of a socket that has begun to connect, and how many
+// segments it has sent again. Without TCP_INFO it tells only three states apart.
+func (d descriptor) state() (state uint8, retransmitted int) {
+	var info unix.TCPInfo
+	if d.tcpInfo(&info) == nil && info.State != 0 {
+		return info.State, int(info.Total_retrans)
+	}
+	fds := []unix.PollFd{{Fd: int32(d.fd), Events: unix.POLLOUT}}
+	switch _, _ = unix.Poll(fds, 0); fds[0].Revents {
+	case 0:
+		return unix.BPF_TCP_SYN_SENT, 0
+	case unix.POLLOUT:
+		return unix.BPF_TCP_ESTABLISHED, 0
+	default:
+		return unix.BPF_TCP_CLOSE, 0
+	}
+}
+
 // awaitTCP waits until the SYN has been answered. Within one host it already
 // has been, and nothing is set up for a wait.
-func (h *handshake) awaitTCP(ctx context.Context) error {
-	var (
-		d    = h.descriptor
-		info unix.TCPInfo
-		cut  error
-	)
-	err := d.tcpInfo(&info)
-	if err == nil && info.State == unix.BPF_TCP_SYN_SENT {
-		cut = cmp.Or(h.socket.Drive(ctx, poll.Writable, synSent(d)), backend.CauseOf(ctx))
-		err = d.tcpInfo(&info)
+func (c *tcpConn) awaitTCP(ctx context.Context, info *backend.Info) (cut error) {
+	state, retries := c.state()
+	if state == unix.BPF_TCP_SYN_SENT {
+		cut = cmp.Or(c.Drive(ctx, poll.Writable, synSent(c.descriptor)), backend.CauseOf(ctx))
+		state, retries = c.state()
 	}
-	if err != nil {
-		return err
-	}
-	h.info.SYNRetries += int(info.Total_retrans)
-	if cut != nil || info.State != unix.BPF_TCP_CLOSE {
+	info.SYNRetries += retries
+	if cut != nil || state != unix.BPF_TCP_CLOSE {
 		return cut
 	}
-	code, err := unix.GetsockoptInt(d.fd, unix.SOL_SOCKET, unix.SO_ERROR)
+	code, err := unix.GetsockoptInt(c.fd, unix.SOL_SOCKET, unix.SO_ERROR)
 	if errno := unix.Errno(code); err == nil && errno != 0 && errno != unix.ECONNRESET && errno != unix.EPIPE {
 		return errno
 	}
 	return err // a reset came after the connection was made, so the handshake reports it
-}
-
-func connectError(err error, info *backend.Info) error {
-	remote, path := info.Remote, &info.Path
-	errno, _ := errors.AsType[unix.Errno](err)
-	switch {
-	case errno == unix.ECONNREFUSED:
-		return cmerr.Wrap(err, cmerr.PhaseTCP, "nothing listens on %v", remote)
-	case path.Origin == "" && (errno == unix.EHOSTUNREACH || cmerr.CodeOf(err) == cmerr.Timeout):
-		// The asking was left to the kernel, so the neighbour's time went into TCP's.
-		info.Steps.Neighbor, info.Steps.TCP = info.Steps.Neighbor+info.Steps.TCP, 0
-		e := cmerr.New(cmerr.CodeOf(err), cmerr.PhaseNeighbor, "cannot reach %v: the next hop %v does not answer ARP or NDP on %s", remote, path.NextHop, path.Port)
-		e.Errno = errno
-		return e
-	case errno == unix.EADDRNOTAVAIL:
-		return cmerr.New(cmerr.InUse, cmerr.PhaseBind, "cannot connect to %v: the source port, or every free one, already has a connection to it: %w", remote, err)
-	case errno == unix.EINVAL: // as for a blackhole route
-		return cmerr.New(cmerr.NoRoute, cmerr.PhaseTCP, "cannot connect to %v: the kernel no longer has a route to it from %v: %w", remote, path.Source, err)
-	case cmerr.CodeOf(err) == cmerr.Timeout:
-		return cmerr.New(cmerr.Timeout, cmerr.PhaseTCP, "%v did not answer the TCP connection in time (%d SYNs left by %s): it is down, or a firewall drops them", remote, info.SYNRetries+1, path.Port)
-	default:
-		return mpa.Interrupted(err, cmerr.PhaseTCP, "cannot connect to %v", remote)
-	}
 }

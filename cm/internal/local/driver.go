@@ -14,13 +14,10 @@ import (
 // A handshake is a machine with its socket, and what has been learnt so far.
 type handshake struct {
 	mpa.Machine
-	socket     *poll.Socket
-	descriptor descriptor // socket's
-	info       backend.Info
-	connected  time.Time // when this side made the TCP connection; zero if it did not
+	socket    conn
+	info      backend.Info
+	connected time.Time // when this side made the TCP connection; zero if it did not
 }
-
-func (h *handshake) own(d descriptor) { h.socket, h.descriptor = d.socket(), d }
 
 // drive moves bytes until the machine needs no more or ctx ends. The caller then
 // calls finish.
@@ -97,7 +94,7 @@ func (h *handshake) flush() {
 
 // finish returns the link of an established handshake, and disposes of the
 // socket of a failed one. The caller must not use h again.
-func (b *Backend) finish(h *handshake) (backend.Link, error) {
+func (b *Handshaker) finish(h *handshake) (backend.Link, error) {
 	link, err := h.link(), h.Err()
 	if h.State() == mpa.Established {
 		return link, nil
@@ -109,7 +106,7 @@ func (b *Backend) finish(h *handshake) (backend.Link, error) {
 // link returns the socket with what the handshake has learnt and agreed.
 func (h *handshake) link() backend.Link {
 	t := h.Terms()
-	link := backend.Link{Socket: h.socket, Info: h.info, Handover: transport.Handover{
+	link := backend.Link{Info: h.info, Handover: transport.Handover{
 		Passive:        t.Passive,
 		CRC:            t.CRC,
 		MarkersIn:      t.MarkersIn,
@@ -125,8 +122,6 @@ func (h *handshake) link() backend.Link {
 	}}
 	link.Info.Peer, link.Info.Nop = h.Peer(), t.Nop
 	link.Handover.HoldClose = link.SentNop()
-	if !h.descriptor.private {
-		link.Isolate = h.isolate
-	}
+	h.socket.handOver(&link)
 	return link
 }

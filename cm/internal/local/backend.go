@@ -3,7 +3,6 @@ package local
 import (
 	"context"
 	"net/netip"
-	"sync/atomic"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
@@ -16,10 +15,9 @@ import (
 //
 // Locks are taken in the order listener.mu, request.mu, the registry's.
 type Backend struct {
-	resolver  *resolver.Resolver
-	registry  *backend.Registry
-	lingering atomic.Int32 // sockets in lingerClose
-	ports     portWatch
+	*Handshaker
+	resolver *resolver.Resolver
+	ports    portWatch
 }
 
 // Open returns a backend with a resolver of its own. The caller must close it.
@@ -28,7 +26,7 @@ func Open(cfg resolver.Config) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{resolver: r, registry: backend.NewRegistry()}
+	b := &Backend{Handshaker: NewHandshaker(backend.NewRegistry()), resolver: r}
 	if err := b.watchPorts(); err != nil {
 		r.Close()
 		return nil, err

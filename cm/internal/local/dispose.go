@@ -1,13 +1,9 @@
 package local
 
 import (
-	"cmp"
 	"context"
 	"io"
-	"os"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/internal/mpa"
@@ -35,7 +31,7 @@ var longAgo = time.Unix(1, 0)
 
 // dispose takes over a failed handshake. If an early end could harm the peer, the
 // socket is held: closing the backend waits for it.
-func (b *Backend) dispose(h *handshake) {
+func (b *Handshaker) dispose(h *handshake) {
 	switch {
 	case h.GaveUpUnanswered():
 		b.closeOnceAccepted(h, acceptTime-time.Since(h.connected))
@@ -49,13 +45,13 @@ func (b *Backend) dispose(h *handshake) {
 
 // closeOnceAccepted holds h's socket until the peer sends a byte or closes, for at
 // most limit. The rest of a reply stays unread, and makes the close a reset.
-func (b *Backend) closeOnceAccepted(h *handshake, limit time.Duration) {
+func (b *Handshaker) closeOnceAccepted(h *handshake, limit time.Duration) {
 	socket := h.socket
 	if limit <= 0 || !b.registry.Hold(func() {
-		file := socket.File()
-		defer file.Close()
-		_ = file.SetDeadline(time.Now().Add(limit))
-		_, _ = file.Read(make([]byte, 1))
+		conn := socket.blocking()
+		defer conn.Close()
+		_ = conn.SetDeadline(time.Now().Add(limit))
+		_, _ = conn.Read(make([]byte, 1))
 	}) {
 		h.closeNow()
 	}
@@ -75,78 +71,64 @@ func (h *handshake) withdraw() {
 		h.closeNow()
 		return
 	}
-	file := h.socket.File()
-	defer file.Close()
-	_ = file.SetDeadline(time.Now().Add(lingerTime))
-	awaitClose(file, h.Output(), !h.PeerAwaitsNop())
-}
-
-// isolate implements [backend.Link.Isolate].
-func (h *handshake) isolate() io.ReadWriteCloser { return plainStream{h.socket.File()} }
-
-// A plainStream is a socket that a queue pair does not take for one.
-type plainStream struct{ *os.File }
-
-// SetLinger is how a queue pair resets a stream.
-func (s plainStream) SetLinger(seconds int) (err error) {
-	controlErr := control(s.File, func(d descriptor) {
-		err = unix.SetsockoptLinger(d.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1, Linger: int32(seconds)})
-	})
-	return cmp.Or(controlErr, err)
+	conn := h.socket.blocking()
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(lingerTime))
+	awaitClose(conn, h.Output(), !h.PeerAwaitsNop())
 }
 
 // closeNow closes with a FIN. Unread input would turn that into a reset.
 func (h *handshake) closeNow() {
-	h.descriptor.discardInput()
+	h.socket.discardInput()
 	h.socket.Close()
 }
 
 // A lingeringSocket waits for the peer's close.
 type lingeringSocket struct {
 	backend.Task
-	file *os.File
+	conn blockingConn
 }
 
 // Abort implements [backend.Aborter].
-func (l *lingeringSocket) Abort(error) { _ = l.file.SetDeadline(longAgo) }
+func (l *lingeringSocket) Abort(error) { _ = l.conn.SetDeadline(longAgo) }
 
 // lingerClose sends h's reject or Terminate, if it has one, and closes the
 // socket. Input that met a closed socket would draw a reset, which can overtake
 // that message, so the socket lingers until the peer has closed too (RFC 5040,
 // section 6.2.1). Closing the backend cuts the wait short.
-func (b *Backend) lingerClose(h *handshake) {
+func (b *Handshaker) lingerClose(h *handshake) {
 	if len(h.Output()) == 0 {
 		h.closeNow()
 		return
 	}
 	h.flush()
-	h.descriptor.discardInput()
-	l, rest := &lingeringSocket{file: h.socket.File()}, h.Output()
+	h.socket.discardInput()
+	l, rest := &lingeringSocket{conn: h.socket.blocking()}, h.Output()
 	l.Owner = l
 	release := func() {
-		l.file.Close()
+		l.conn.Close()
 		b.lingering.Add(-1)
 		b.registry.Remove(&l.Task)
 	}
-	_ = l.file.SetDeadline(time.Now().Add(lingerTime))
+	_ = l.conn.SetDeadline(time.Now().Add(lingerTime))
 	if b.lingering.Add(1) > maxLingering || !b.registry.Add(&l.Task) {
 		release()
 		return
 	}
 	go func() {
 		defer release()
-		awaitClose(l.file, rest, true)
+		awaitClose(l.conn, rest, true)
 	}()
 }
 
 // awaitClose writes out, with a FIN behind it if fin is set, and discards input
-// until the peer's close or the file's deadline.
-func awaitClose(file *os.File, out []byte, fin bool) {
+// until the peer's close or the conn's deadline.
+func awaitClose(conn blockingConn, out []byte, fin bool) {
 	if len(out) > 0 {
-		_, _ = file.Write(out)
+		_, _ = conn.Write(out)
 	}
 	if fin {
-		_ = control(file, func(d descriptor) { _ = unix.Shutdown(d.fd, unix.SHUT_WR) })
+		_ = conn.CloseWrite()
 	}
-	_, _ = io.Copy(io.Discard, struct{ io.Reader }{file})
+	_, _ = io.Copy(io.Discard, struct{ io.Reader }{conn})
 }

@@ -1,18 +1,15 @@
 package local
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/netip"
+	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/internal/mpa"
-	"github.com/warpcm/warpcm/internal/poll"
 	"github.com/warpcm/warpcm/resolver"
 )
 
@@ -36,7 +33,7 @@ func (b *Backend) Connect(ctx context.Context, spec backend.ConnectSpec) (backen
 	}
 
 	// A reset frees our address for the second attempt.
-	h.descriptor.reset()
+	h.socket.reset()
 	h.socket.Close()
 	first := h.Err()
 	if spec.Bound != nil {
@@ -64,7 +61,7 @@ func (b *Backend) attemptWithRetries(ctx context.Context, t *backend.Task, h *ha
 	for try := 1; ; try++ {
 		err := b.attempt(ctx, t, h, spec)
 		if err == nil || try == tries || spec.Bound != nil ||
-			!errors.Is(err, unix.EADDRNOTAVAIL) && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENODEV) {
+			!errors.Is(err, syscall.EADDRNOTAVAIL) && !errors.Is(err, syscall.EINVAL) && !errors.Is(err, syscall.ENODEV) {
 			return err
 		}
 		h.info.Local = netip.AddrPort{}
@@ -92,13 +89,20 @@ func (b *Backend) attempt(ctx context.Context, t *backend.Task, h *handshake, sp
 	t.Port.Store(int64(h.info.Path.PortIndex))
 
 	start := time.Now()
-	d, ipv4, err := b.sourceSocket(spec, &h.info.Path, q)
+	d, err := b.newDialer(spec, &h.info.Path, q)
 	bound := time.Now()
 	h.info.Steps.Bind += bound.Sub(start)
 	if err != nil {
 		return err
 	}
-	err = b.connect(reach, h, d, ipv4)
+	err = b.connect(reach, h, d)
+	if err == nil && h.info.Local == h.info.Remote {
+		// The kernel picked the very port that nobody listens on. A TIME_WAIT there
+		// would keep the server from starting.
+		h.socket.reset()
+		h.socket.Close()
+		err = syscall.ECONNREFUSED
+	}
 	h.connected = time.Now()
 	h.info.Steps.TCP += h.connected.Sub(bound)
 	if err != nil {
@@ -107,9 +111,9 @@ func (b *Backend) attempt(ctx context.Context, t *backend.Task, h *handshake, sp
 		}
 		return connectError(err, &h.info)
 	}
-	h.initiate(ctx, &spec.Offer, func() error {
+	h.initiate(ctx, &spec.Offer, func() {
 		b.confirm(t, &h.info, q)
-		return d.tune(spec.Offer.DeadPeerTimeout) // any sooner, and the user timeout would bound the SYNs too
+		h.socket.limitSilence(spec.Offer.DeadPeerTimeout) // any sooner, and the user timeout would bound the SYNs too
 	})
 	return nil
 }
@@ -146,46 +150,6 @@ func (b *Backend) prepare(ctx context.Context, h *handshake, spec *backend.Conne
 	return err
 }
 
-// sourceSocket returns a socket that is bound to the path's source, and
-// whether its family is IPv4.
-func (b *Backend) sourceSocket(spec *backend.ConnectSpec, path *resolver.Path, q resolver.Query) (d descriptor, ipv4 bool, err error) {
-	source := netip.AddrPortFrom(path.Source, spec.Local.Port())
-	if spec.Bound != nil {
-		_ = control(spec.Bound, func(d descriptor) { // adoptBound reports a failure
-			family, _ := unix.GetsockoptInt(d.fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
-			ipv4 = family == unix.AF_INET
-		})
-		if ipv4 && !path.Destination.Is4() {
-			spec.Bound.Close()
-			return descriptor{}, ipv4, cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "an IPv4 socket cannot connect to %v", spec.Remote)
-		}
-		d, err = b.adoptBound(spec.Bound, q)
-		return d, ipv4, err
-	}
-	ipv4 = path.Destination.Is4()
-	if d, err = newDescriptor(ipv4); err != nil {
-		return d, ipv4, cmerr.Wrap(err, cmerr.PhaseBind, "cannot make a socket for %v", spec.Remote)
-	}
-	if source.Port() == 0 && !path.Predicted {
-		// Let connect pick the port, so that it need only be unique per peer.
-		// Not if the port may decide the route: Linux would route by another one.
-		err = d.set(unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
-	} else {
-		err = d.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
-	}
-	if err = cmp.Or(err, b.resolver.Control(poll.Descriptor(d.fd), q)); err == nil {
-		err = d.bind(addressFor(source, ipv4, path.PortIndex))
-	}
-	if err == nil {
-		return d, ipv4, nil
-	}
-	d.close()
-	if errors.Is(err, unix.EADDRNOTAVAIL) { // the resolver has just seen the address
-		return d, ipv4, cmerr.New(cmerr.NoRoute, cmerr.PhaseBind, "cannot connect to %v: the source address %v was removed: %w", spec.Remote, path.Source, err)
-	}
-	return d, ipv4, bindError(err, source)
-}
-
 // confirm replaces the predicted path with the connection's own, and ties t to
 // its port. If the route has gone meanwhile, TCP will say so.
 func (b *Backend) confirm(t *backend.Task, info *backend.Info, q resolver.Query) {
@@ -197,14 +161,44 @@ func (b *Backend) confirm(t *backend.Task, info *backend.Info, q resolver.Query)
 
 // initiate runs the active side of the handshake. It calls meanwhile once the
 // request is on its way.
-func (h *handshake) initiate(ctx context.Context, offer *backend.Offer, meanwhile func() error) {
+func (h *handshake) initiate(ctx context.Context, offer *backend.Offer, meanwhile func()) {
 	start := time.Now()
 	h.Initiate(h.info.Remote, offer)
 	want := h.begin(ctx)
-	if err := meanwhile(); err != nil {
-		h.Abandon(err)
-	} else {
-		h.await(ctx, want)
-	}
+	meanwhile()
+	h.await(ctx, want)
 	h.info.Steps.Handshake += time.Since(start) - h.info.Steps.Nop
+}
+
+func connectError(err error, info *backend.Info) error {
+	remote, path := info.Remote, &info.Path
+	errno := errnoOf(err)
+	switch e, _ := errors.AsType[*cmerr.Error](err); {
+	case e != nil && e.Phase == cmerr.PhaseBind:
+		return err
+	case errno == syscall.ECONNREFUSED:
+		return cmerr.Wrap(err, cmerr.PhaseTCP, "nothing listens on %v", remote)
+	case path.Origin == "" && (errno == syscall.EHOSTUNREACH || cmerr.CodeOf(err) == cmerr.Timeout):
+		// The asking was left to the kernel, so the neighbour's time went into TCP's.
+		info.Steps.Neighbor, info.Steps.TCP = info.Steps.Neighbor+info.Steps.TCP, 0
+		e := cmerr.New(cmerr.CodeOf(err), cmerr.PhaseNeighbor, "cannot reach %v: the next hop %v does not answer ARP or NDP on %s", remote, path.NextHop, path.Port)
+		e.Errno = errno
+		return e
+	case errno == syscall.EADDRNOTAVAIL:
+		return cmerr.New(cmerr.InUse, cmerr.PhaseBind, "cannot connect to %v: the source port, or every free one, already has a connection to it: %w", remote, err)
+	case errno == syscall.EINVAL: // as for a blackhole route
+		return cmerr.New(cmerr.NoRoute, cmerr.PhaseTCP, "cannot connect to %v: the kernel no longer has a route to it from %v: %w", remote, path.Source, err)
+	case cmerr.CodeOf(err) == cmerr.Timeout:
+		return cmerr.New(cmerr.Timeout, cmerr.PhaseTCP, "%v did not answer the TCP connection in time (%d SYNs left by %s): it is down, or a firewall drops them", remote, info.SYNRetries+1, path.Port)
+	default:
+		return mpa.Interrupted(err, cmerr.PhaseTCP, "cannot connect to %v", remote)
+	}
+}
+
+// sourceError explains why a connection's source could not be bound.
+func sourceError(err error, source, remote netip.AddrPort) error {
+	if errnoOf(err) == syscall.EADDRNOTAVAIL { // the resolver has just seen the address
+		return cmerr.New(cmerr.NoRoute, cmerr.PhaseBind, "cannot connect to %v: the source address %v was removed: %w", remote, source.Addr(), err)
+	}
+	return bindError(err, source)
 }

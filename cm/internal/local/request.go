@@ -15,7 +15,7 @@ import (
 // A request is a handshake in state mpa.AwaitAnswer. Whoever claims it owns the
 // handshake from then on.
 type request struct {
-	backend   *Backend
+	backend   *Handshaker
 	listener  *listener     // nil in streaming mode
 	queued    *list.Element // its place in listener.queue, under listener.mu
 	summary   backend.RequestInfo
@@ -81,7 +81,7 @@ func (r *request) refuse(offer *backend.Offer) {
 
 // Abort rejects the request, unless it has been answered.
 func (r *request) Abort(cause error) {
-	cause = cmerr.Wrap(cause, cmerr.PhaseHandshake, "the request from %v has been rejected", r.summary.Remote)
+	cause = cmerr.Wrap(cause, cmerr.PhaseHandshake, "the request from %v has been rejected", mpa.Remote(r.summary.Remote))
 	watchers, err := r.claim(cause)
 	if err != nil {
 		return
@@ -140,10 +140,13 @@ func (r *request) Accept(ctx context.Context, offer backend.Offer) (backend.Link
 	ctx = b.registry.Begin(ctx, &r.accepting, limit)
 	defer r.accepting.End()
 	start := time.Now()
-	gone, err := r.prepareSocket(offer.DeadPeerTimeout)
-	if err = cmp.Or(backend.CauseOf(ctx), err); err != nil {
+	if offer.DeadPeerTimeout != 0 { // the socket has the default already
+		h.socket.limitSilence(offer.DeadPeerTimeout)
+	}
+	gone := !r.summary.Peer.PeerToPeer && h.socket.peerHasGone() // no nop will show it
+	if err := backend.CauseOf(ctx); err != nil {
 		r.refuse(&backend.Offer{})
-		return backend.Link{}, mpa.Interrupted(err, cmerr.PhaseHandshake, "did not accept %v", h.info.Remote)
+		return backend.Link{}, mpa.Interrupted(err, cmerr.PhaseHandshake, "did not accept %v", mpa.Remote(h.info.Remote))
 	}
 	defer r.release()
 
@@ -158,15 +161,4 @@ func (r *request) Accept(ctx context.Context, offer backend.Offer) (backend.Link
 		h.Broken(cmerr.New(cmerr.Reset, cmerr.PhaseHandshake, "it closed the connection before it was accepted"))
 	}
 	return b.finish(h)
-}
-
-// prepareSocket sets a dead-peer limit other than the default, which the
-// socket has already. Where no nop will show it, it also finds out whether the
-// peer has given up.
-func (r *request) prepareSocket(deadPeer time.Duration) (gone bool, err error) {
-	d := r.handshake.descriptor
-	if deadPeer != 0 {
-		err = d.limitSilence(deadPeer)
-	}
-	return !r.summary.Peer.PeerToPeer && d.peerHasGone(), err
 }

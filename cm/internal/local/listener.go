@@ -5,12 +5,10 @@ import (
 	"container/list"
 	"context"
 	"errors"
-	"math"
 	"net/netip"
 	"slices"
 	"sync"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
@@ -45,24 +43,19 @@ func (b *Backend) Listen(ctx context.Context, spec backend.ListenSpec) (backend.
 		}
 		return nil, err
 	}
-	d, err := b.listeningSocket(&spec)
+	socket, addr, err := b.listen(&spec)
 	if err != nil {
 		return nil, err
 	}
 	l := &listener{
 		backend: b,
 		spec:    withDefaults(spec),
+		addr:    addr,
 		ready:   make(chan struct{}, 1),
 		failed:  make(chan struct{}),
 		stopped: make(chan struct{}),
 	}
-	if l.addr, err = b.localAddr(d); err == nil {
-		l.acceptor, err = newAcceptor(l, d)
-	}
-	if err != nil {
-		d.close()
-		return nil, cmerr.Wrap(err, cmerr.PhaseBind, "cannot listen on %v", l.addr)
-	}
+	l.acceptor = &acceptor{listener: l, socket: socket, query: queryFor(&spec.SocketOptions)}
 	l.task.Owner = l
 	tracked := b.registry.Add(&l.task)
 	go l.run()
@@ -93,30 +86,8 @@ func withDefaults(spec backend.ListenSpec) backend.ListenSpec {
 	spec.MaxHandshakes = cmp.Or(spec.MaxHandshakes, backend.DefaultMaxHandshakes)
 	spec.HandshakeTimeout = cmp.Or(spec.HandshakeTimeout, backend.DefaultHandshakeTimeout)
 	spec.AnswerTimeout = cmp.Or(spec.AnswerTimeout, backend.DefaultAnswerTimeout)
-	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil {
-		spec.MaxHandshakes = int(min(uint64(spec.MaxHandshakes), max(limit.Cur/2, 1)))
-	}
+	spec.MaxHandshakes = min(spec.MaxHandshakes, max(descriptorLimit()/2, 1))
 	return spec
-}
-
-func (b *Backend) listeningSocket(spec *backend.ListenSpec) (d descriptor, err error) {
-	if spec.Bound != nil {
-		d, err = b.adoptBound(spec.Bound, queryFor(&spec.SocketOptions))
-	} else {
-		d, err = b.bind(&backend.BindSpec{Local: spec.Local, SocketOptions: spec.SocketOptions, ReuseAddr: true, IPv6Only: spec.IPv6Only})
-	}
-	if err != nil {
-		return d, err
-	}
-	// The kernel cuts its queue to net.core.somaxconn.
-	err = cmp.Or(d.tune(0), unix.Listen(d.fd, math.MaxUint16))
-	if err != nil {
-		d.close()
-		return d, bindError(err, spec.Local)
-	}
-	d.delayACKs() // listen has cleared it
-	return d, nil
 }
 
 // portOf returns the index of the one port that a listener depends on, or 0.
@@ -142,7 +113,7 @@ func (b *Backend) portOf(ip netip.Addr, device string) (int, error) {
 	d, err := b.bind(&backend.BindSpec{Local: netip.AddrPortFrom(ip, 0)})
 	if err == nil {
 		d.close()
-	} else if errors.Is(err, unix.EADDRNOTAVAIL) {
+	} else if errors.Is(err, syscall.EADDRNOTAVAIL) {
 		return 0, cmerr.New(cmerr.PortRemoved, cmerr.PhaseBind, "the address, or the port that had it, was removed")
 	}
 	return 0, nil

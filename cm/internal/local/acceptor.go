@@ -1,19 +1,16 @@
 package local
 
 import (
-	"cmp"
 	"container/list"
 	"errors"
 	"net/netip"
 	"os"
+	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/internal/mpa"
-	"github.com/warpcm/warpcm/internal/poll"
 	"github.com/warpcm/warpcm/resolver"
 )
 
@@ -27,64 +24,34 @@ const (
 )
 
 // An acceptor accepts TCP connections and holds each until its request is whole.
-// One goroutine serves them all from an epoll set, so a connection that stays
-// silent costs a descriptor and about a kilobyte. Only wake may be called from
-// another goroutine.
+// One goroutine serves them all, as the listening socket's wait tells it to. Only
+// wake may be called from another goroutine.
 type acceptor struct {
 	listener *listener
-	socket   descriptor
+	socket   *listeningSocket
 	query    resolver.Query
 	spare    *pendingConn // for reuse, or nil
-
-	epollFD int
-	epoll   *os.File // epollFD, in Go's poller
-	events  [64]unix.EpollEvent
-
-	pending map[int]*pendingConn // by descriptor
-	order   list.List            // of *pendingConn, oldest first
+	pending  list.List    // of *pendingConn, oldest first
 
 	resumeAt time.Time // when to accept again; zero while accepting
-	deadline time.Time // the one that epoll has
+	deadline time.Time // the one that the socket has
 	failing  bool      // accepting has failed, and has not worked since
 }
 
 // A pendingConn is a connection whose request is not yet whole.
 type pendingConn struct {
 	handshake
+	tcp     *tcpConn // the handshake's socket
 	arrived time.Time
-	place   *list.Element // in acceptor.order; nil until it has had to wait
-}
-
-func newAcceptor(l *listener, socket descriptor) (*acceptor, error) {
-	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
-		return nil, err
-	}
-	a := &acceptor{listener: l, socket: socket, query: queryFor(&l.spec.SocketOptions), epollFD: fd, pending: map[int]*pendingConn{}}
-	if err := cmp.Or(unix.SetNonblock(fd, true), a.watch(unix.EPOLL_CTL_ADD, socket, unix.EPOLLIN)); err != nil {
-		_ = unix.Close(fd)
-		return nil, err
-	}
-	a.epoll = os.NewFile(uintptr(fd), "epoll")
-	return a, nil
-}
-
-func (a *acceptor) watch(op int, d descriptor, events uint32) error {
-	return unix.EpollCtl(a.epollFD, op, d.fd, &unix.EpollEvent{Events: events, Fd: int32(d.fd)})
+	place   *list.Element // in acceptor.pending; nil unless it waits there
 }
 
 // wake makes run notice that the listener has failed.
-func (a *acceptor) wake() { _ = a.epoll.SetReadDeadline(longAgo) }
+func (a *acceptor) wake() { a.socket.setDeadline(longAgo) }
 
 // run returns when the listener has failed and all sockets are closed.
 func (a *acceptor) run() {
 	defer a.close()
-	raw, _ := a.epoll.SyscallConn()
-	var events []unix.EpollEvent
-	look := func(uintptr) bool {
-		events = poll.Pending(a.epollFD, a.events[:])
-		return len(events) > 0
-	}
 	for {
 		// The deadline is set before the check, so that it cannot undo a wake.
 		a.setDeadline()
@@ -93,34 +60,27 @@ func (a *acceptor) run() {
 			return
 		default:
 		}
-		switch err := raw.Read(look); {
+		switch err := a.socket.wait(a); {
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			a.timeOut()
 		case err != nil:
 			a.listener.Abort(err)
-		default:
-			a.handle(events)
 		}
 	}
 }
 
 // close rejects the pending connections, and those that are in the kernel's queue by now.
 func (a *acceptor) close() {
-	for _, c := range a.pending {
-		a.reject(c)
+	queued := a.socket.settle(a)
+	for a.pending.Len() > 0 {
+		a.reject(a.pending.Remove(a.pending.Front()).(*pendingConn))
 	}
-	var info unix.TCPInfo
-	if a.socket.tcpInfo(&info) == nil {
-		for range info.Unacked { // of a listener, the length of its queue
-			if c, err := a.nextConn(); err == nil {
-				a.reject(c)
-			}
+	for range queued {
+		if c, err := a.nextConn(); err == nil {
+			a.reject(c)
 		}
 	}
 	a.socket.close()
-	a.pending = nil
-	a.order.Init()
-	a.epoll.Close()
 }
 
 // reject closes c, with a reject if its request is whole. A mere close would
@@ -129,18 +89,6 @@ func (a *acceptor) reject(c *pendingConn) {
 	c.readRequest()
 	c.Reject(&backend.Offer{})
 	a.listener.backend.lingerClose(&c.handshake)
-}
-
-func (a *acceptor) handle(events []unix.EpollEvent) {
-	for _, e := range events {
-		// An event may be for a connection that has been removed since.
-		// Reading from whichever has its descriptor now does no harm.
-		if fd := int(e.Fd); fd == a.socket.fd {
-			a.accept()
-		} else if c := a.pending[fd]; c != nil {
-			a.serve(c)
-		}
-	}
 }
 
 // setDeadline arranges a wake-up for the next thing that is due. One that comes
@@ -154,18 +102,18 @@ func (a *acceptor) setDeadline() {
 	}
 	if !due.IsZero() && (a.deadline.IsZero() || due.Before(a.deadline)) {
 		a.deadline = due
-		_ = a.epoll.SetReadDeadline(due)
+		a.socket.setDeadline(due)
 	}
 }
 
 // timeOut does what has fallen due.
 func (a *acceptor) timeOut() {
 	a.deadline = time.Time{}
-	_ = a.epoll.SetReadDeadline(a.deadline)
+	a.socket.setDeadline(a.deadline)
 	now := time.Now()
 	if !a.resumeAt.IsZero() && !now.Before(a.resumeAt) {
 		a.resumeAt = time.Time{}
-		_ = a.watch(unix.EPOLL_CTL_MOD, a.socket, unix.EPOLLIN)
+		a.socket.pause(false)
 	}
 	for c := a.oldest(); c != nil && now.Sub(c.arrived) >= a.listener.spec.HandshakeTimeout; c = a.oldest() {
 		a.evict(c, os.ErrDeadlineExceeded)
@@ -173,7 +121,7 @@ func (a *acceptor) timeOut() {
 }
 
 func (a *acceptor) oldest() *pendingConn {
-	if e := a.order.Front(); e != nil {
+	if e := a.pending.Front(); e != nil {
 		return e.Value.(*pendingConn)
 	}
 	return nil
@@ -182,13 +130,13 @@ func (a *acceptor) oldest() *pendingConn {
 // accept takes one connection from the kernel's queue, if there is room.
 func (a *acceptor) accept() {
 	spec := &a.listener.spec
-	if len(a.pending)+a.listener.overflow() >= spec.MaxHandshakes {
+	if a.pending.Len()+a.listener.overflow() >= spec.MaxHandshakes {
 		a.makeRoom()
 		return
 	}
 	c, err := a.nextConn()
 	switch {
-	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EINTR), errors.Is(err, unix.ECONNABORTED):
+	case errors.Is(err, syscall.EAGAIN), errors.Is(err, syscall.EINTR), errors.Is(err, syscall.ECONNABORTED):
 		return
 	case err != nil:
 		if !a.failing {
@@ -203,16 +151,16 @@ func (a *acceptor) accept() {
 		a.spare = c
 		return
 	}
-	if err := a.watch(unix.EPOLL_CTL_ADD, c.descriptor, unix.EPOLLIN); err != nil {
+	if err := a.socket.watch(c); err != nil {
 		a.evict(c, err)
 		return
 	}
-	a.pending[c.descriptor.fd], c.place = c, a.order.PushBack(c)
+	c.place = a.pending.PushBack(c)
 }
 
 // nextConn takes the first connection in the kernel's queue.
 func (a *acceptor) nextConn() (*pendingConn, error) {
-	d, from, err := a.socket.accept()
+	tcp, from, err := a.socket.accept(a.listener.backend)
 	if err != nil {
 		return nil, err
 	}
@@ -220,9 +168,8 @@ func (a *acceptor) nextConn() (*pendingConn, error) {
 	if a.spare = nil; c == nil {
 		c = new(pendingConn)
 	}
-	*c = pendingConn{arrived: time.Now()}
-	c.own(d)
-	c.info.Remote = a.listener.backend.addrOf(from)
+	*c = pendingConn{tcp: tcp, arrived: time.Now()}
+	c.socket, c.info.Remote = tcp, from
 	c.Respond(c.info.Remote, a.listener.spec.MaxRevision)
 	return c, nil
 }
@@ -230,26 +177,12 @@ func (a *acceptor) nextConn() (*pendingConn, error) {
 // makeRoom drops the oldest connection if it has had minPendingTime, and otherwise
 // stops accepting for a moment.
 func (a *acceptor) makeRoom() {
-	if c := a.oldest(); c != nil && c.age() >= minPendingTime {
+	if c := a.oldest(); c != nil && (time.Since(c.arrived) >= minPendingTime || c.tcp.age() >= minPendingTime) {
 		a.evict(c, cmerr.New(cmerr.Limit, cmerr.PhaseHandshake, "the listener is full, and needs the room for a newer connection"))
 		return
 	}
 	a.resumeAt = time.Now().Add(pauseTime)
-	_ = a.watch(unix.EPOLL_CTL_MOD, a.socket, 0)
-}
-
-// age counts the time in the kernel's queue too, so that a long queue of silent
-// connections is cleared at once. Nothing has been sent on the socket, so the
-// time of the last sending is still that of its creation.
-func (c *pendingConn) age() time.Duration {
-	age := time.Since(c.arrived)
-	if age < minPendingTime {
-		var info unix.TCPInfo
-		if c.descriptor.tcpInfo(&info) == nil {
-			return max(age, time.Duration(info.Last_data_sent)*time.Millisecond)
-		}
-	}
-	return age
+	a.socket.pause(true)
 }
 
 // evict drops c, unless a last look finds its request whole.
@@ -278,9 +211,9 @@ func (c *pendingConn) readRequest() {
 // remove passes c to the listener if its request is whole, and closes it otherwise.
 func (a *acceptor) remove(c *pendingConn) {
 	if c.place != nil {
-		_ = a.watch(unix.EPOLL_CTL_DEL, c.descriptor, 0)
-		a.order.Remove(c.place)
-		delete(a.pending, c.descriptor.fd)
+		a.socket.unwatch(c)
+		a.pending.Remove(c.place)
+		c.place = nil
 	}
 	err := c.Err()
 	if err == nil {
@@ -293,23 +226,17 @@ func (a *acceptor) remove(c *pendingConn) {
 }
 
 // admit makes a request of c, with its addresses and path, and queues it.
-func (a *acceptor) admit(c *pendingConn) (err error) {
+func (a *acceptor) admit(c *pendingConn) error {
 	b := a.listener.backend
-	r := &request{backend: b, handshake: c.handshake}
+	r := &request{backend: b.Handshaker, handshake: c.handshake}
 	h := &r.handshake
 	h.info.Local = a.listener.addr
 	h.info.Steps.Handshake = time.Since(c.arrived)
-	if h.info.Local.Addr().IsUnspecified() {
-		h.info.Local, err = b.localAddr(c.descriptor)
-	}
-	if err == nil && a.query.HasUID {
-		// The owner is the one thing that is not inherited from the listener.
-		err = b.resolver.Control(poll.Descriptor(c.descriptor.fd), resolver.Query{UID: a.query.UID, HasUID: true})
-	}
+	q, err := b.accepted(c.tcp, &h.info, a.query)
 	if err != nil {
 		return cmerr.Wrap(err, cmerr.PhaseTCP, "cannot take the connection from %v", h.info.Remote)
 	}
-	b.confirm(&r.task, &h.info, a.query)
+	b.confirm(&r.task, &h.info, q)
 	a.listener.enqueue(r)
 	return nil
 }

@@ -1,0 +1,134 @@
+//go:build !linux || portable
+
+package local
+
+import (
+	"cmp"
+	"errors"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/resolver"
+)
+
+// PassesSockets reports whether the sockets of links can go to another process.
+const PassesSockets = false
+
+// A tcpConn is the conn of a socket that package net owns.
+type tcpConn struct{ *stream }
+
+// IsSocket reports whether c is for a backend's Initiate and Respond.
+func IsSocket(*net.TCPConn) bool { return true }
+
+// takeOver makes a conn of a connected *net.TCPConn, and puts its addresses in info.
+func (b *Backend) takeOver(s backend.Socket, info *backend.Info) (*tcpConn, error) {
+	c := s.(*net.TCPConn) // any other comes from a daemon's client
+	if err := c.SetDeadline(time.Time{}); err != nil {
+		return nil, err // it is closed
+	}
+	info.Local, info.Remote = addrPortOf(c.LocalAddr()), addrPortOf(c.RemoteAddr())
+	return &tcpConn{newStream(c, b.registry)}, nil
+}
+
+// query cannot tell what steers the packets of a socket that others have set up.
+func (*tcpConn) query(bool) resolver.Query { return resolver.Query{} }
+
+// limitSilence sets the dead-peer limit of an idle connection: keepalive starts to
+// ask halfway to it. Data in flight is left to the system's own limit.
+func limitSilence(c *net.TCPConn, limit time.Duration) {
+	const maxProbes = 10 // what older versions of Windows always send
+	limit = cmp.Or(limit, backend.DefaultDeadPeerTimeout)
+	half := max(limit/2, time.Second)
+	probes := min(half/time.Second, maxProbes)
+	_ = c.SetKeepAliveConfig(net.KeepAliveConfig{Enable: limit > 0, Idle: half, Interval: half / probes, Count: int(probes)})
+}
+
+// A descriptor is a socket that only claims an address. Package net cannot use one
+// that is bound already, so it is closed just before package net binds the address.
+type descriptor struct{ fd handle }
+
+func newDescriptor(ipv4 bool) (descriptor, error) {
+	family := syscall.AF_INET6
+	if ipv4 {
+		family = syscall.AF_INET
+	}
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fd, err := syscall.Socket(family, syscall.SOCK_STREAM, syscall.IPPROTO_TCP)
+	if err == nil {
+		syscall.CloseOnExec(fd)
+	}
+	return descriptor{fd}, err
+}
+
+func (d descriptor) set(level, option, value int) error {
+	return syscall.SetsockoptInt(d.fd, level, option, value)
+}
+
+func (d descriptor) bind(a syscall.Sockaddr) error { return syscall.Bind(d.fd, a) }
+
+// addressFor returns addr for a socket of the given family. zone is the index of
+// the port that a link-local address is on.
+func addressFor(addr netip.AddrPort, ipv4 bool, zone int) syscall.Sockaddr {
+	if ipv4 {
+		return &syscall.SockaddrInet4{Addr: addr.Addr().As4(), Port: int(addr.Port())}
+	}
+	return &syscall.SockaddrInet6{Addr: addr.Addr().As16(), Port: int(addr.Port()), ZoneId: uint32(zone)}
+}
+
+func (b *Backend) localAddr(d descriptor) (addr netip.AddrPort, err error) {
+	name, err := syscall.Getsockname(d.fd)
+	switch a := name.(type) {
+	case *syscall.SockaddrInet4:
+		addr = netip.AddrPortFrom(netip.AddrFrom4(a.Addr), uint16(a.Port))
+	case *syscall.SockaddrInet6:
+		ip := netip.AddrFrom16(a.Addr)
+		if a.ZoneId != 0 {
+			ip = ip.WithZone(b.portName(int(a.ZoneId)))
+		}
+		addr = netip.AddrPortFrom(ip, uint16(a.Port))
+	}
+	return addr, err
+}
+
+// A reservation is the socket from Bind. Nothing but its Close is ever called.
+type reservation struct {
+	backend.Socket
+	close func()
+}
+
+func (d descriptor) file() backend.Socket { return reservation{close: sync.OnceFunc(d.close)} }
+
+// Close frees the address.
+func (r reservation) Close() error {
+	r.close()
+	return nil
+}
+
+// Unbind closes a socket from Bind, even one that has only been lent. s may be nil.
+func Unbind(s backend.Socket) {
+	if lent, ok := s.(backend.Lent); ok {
+		s = lent.Socket
+	}
+	if s != nil {
+		s.Close()
+	}
+}
+
+// bare strips the addresses and the name of the call from an error of package net.
+func bare(err error) error {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		if _, explained := errors.AsType[*cmerr.Error](err); !explained {
+			return errno
+		}
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Err
+	}
+	return err
+}

@@ -29,8 +29,6 @@ type Query struct {
 	// source or a port, so rules and routes that select by those do not move
 	// it. Unbound has no effect with a Source or SourcePort.
 	Unbound bool
-
-	accepted bool // Source is that of an accepted socket, which nobody bound
 }
 
 // An Origin says where a hardware address came from. Its value is the name

@@ -358,7 +358,7 @@ func TestProbesAreRateLimitedAndBounded(t *testing.T) {
 	r.limiter = rate.NewLimiter(rate.Every(time.Hour), 10)
 	capture := host.Capture("eth0")
 
-	rt, _, err := r.route(ip("10.0.0.1"), Query{})
+	rt, _, err := r.route(ip("10.0.0.1"), question{})
 	labtest.Check(t, err)
 	next := rt.hop.addr
 	for range maxFlights {

@@ -82,7 +82,7 @@ func (r *Resolver) beginPath(ctx context.Context, path *Path, dst netip.Addr, q 
 	if err := ctx.Err(); err != nil {
 		return nil, cmerr.Wrap(err, cmerr.PhaseRoute, "resolving %v", dst)
 	}
-	rt, routeTime, err := r.route(dst, q)
+	rt, routeTime, err := r.route(dst, question{Query: q})
 	if err == nil && connecting && rt.multipath && !q.unbound() {
 		// The kernel prefers the next hop that has the socket's source, so one
 		// cached source would put every connection on one link.
@@ -90,7 +90,7 @@ func (r *Resolver) beginPath(ctx context.Context, path *Path, dst netip.Addr, q 
 			first, last := r.kernel.EphemeralPorts()
 			q.SourcePort = first + rand.N(last-first+1)
 		}
-		if rt, routeTime, err = r.routeOfFlow(dst, q); err == nil {
+		if rt, routeTime, err = r.routeOfFlow(dst, question{Query: q}); err == nil {
 			rt.path.Predicted = true
 		}
 	}
@@ -182,7 +182,7 @@ func (r *Resolver) interrupted(ctx context.Context, rt *route) error {
 // nothing wrong. It sends nothing.
 func (r *Resolver) Diagnose(dst netip.Addr, q Query) error {
 	r.monitor.Sync()
-	rt, _, err := r.route(dst, q)
+	rt, _, err := r.route(dst, question{Query: q})
 	if err != nil {
 		return err
 	}
@@ -217,7 +217,7 @@ func (r *Resolver) canProbe(rt *route) bool {
 // waits for no neighbour. The path has an Origin only if it needs no neighbour.
 func (r *Resolver) Route(dst netip.Addr, q Query) (Path, error) {
 	r.monitor.Sync()
-	rt, routeTime, err := r.route(dst, q)
+	rt, routeTime, err := r.route(dst, question{Query: q})
 	if err != nil {
 		return Path{}, err
 	}

@@ -13,11 +13,17 @@ import (
 	"github.com/warpcm/warpcm/routing"
 )
 
+// A question is a Query, and what only the resolver can know of its socket.
+type question struct {
+	Query
+	accepted bool // the source is that of an accepted socket, which nobody bound
+}
+
 // A routeKey holds whatever can change a route. Its ports are canonical, so
 // connections that no rule tells apart share one entry.
 type routeKey struct {
 	dst   netip.Addr
-	query Query
+	query question
 	rules *routing.Rules // the rules that made the ports canonical
 }
 
@@ -32,7 +38,7 @@ type route struct {
 }
 
 // route returns the route to dst, and the time taken if it was not cached.
-func (r *Resolver) route(dst netip.Addr, q Query) (*route, time.Duration, error) {
+func (r *Resolver) route(dst netip.Addr, q question) (*route, time.Duration, error) {
 	if r.life.Err() != nil {
 		return nil, 0, errClosed
 	}
@@ -86,7 +92,7 @@ func (q *Query) anySource() bool { return !q.Source.IsValid() || q.Source.IsUnsp
 const unmatchedPort = 0xffff
 
 // routeOfFlow asks the kernel which of several next hops one flow takes.
-func (r *Resolver) routeOfFlow(dst netip.Addr, q Query) (*route, time.Duration, error) {
+func (r *Resolver) routeOfFlow(dst netip.Addr, q question) (*route, time.Duration, error) {
 	start := time.Now()
 	rules, err := r.rules.get(r.system)
 	if err != nil {
@@ -97,7 +103,7 @@ func (r *Resolver) routeOfFlow(dst netip.Addr, q Query) (*route, time.Duration, 
 }
 
 // askKernel returns the kernel's route for a socket that is set up as q says.
-func (r *Resolver) askKernel(dst netip.Addr, q Query, rules *routing.Rules) (routing.Route, error) {
+func (r *Resolver) askKernel(dst netip.Addr, q question, rules *routing.Rules) (routing.Route, error) {
 	if q.HasUID = q.HasUID && r.caps.Chown && canOwnSocket(q.UID); !q.HasUID {
 		q.UID = uint32(os.Geteuid())
 	}
@@ -109,21 +115,21 @@ func (r *Resolver) askKernel(dst netip.Addr, q Query, rules *routing.Rules) (rou
 	flow.Device, flow.Mark = cmp.Or(flow.Device, device), cmp.Or(flow.Mark, mark)
 
 	answer, err := r.system.Route(flow)
-	if errors.Is(err, cmerr.Invalid) && errors.Is(err, syscall.EADDRNOTAVAIL) && r.bindsForeignSource(q) {
+	if errors.Is(err, cmerr.Invalid) && errors.Is(err, syscall.EADDRNOTAVAIL) && r.bindsForeignSource(q.Query) {
 		flow.AnySource = true
 		answer, err = r.system.Route(flow)
 	}
 	if errors.Is(err, cmerr.NoRoute) && q.anySource() && dst.Unmap().Is6() && !dst.IsLinkLocalUnicast() {
 		// Where only routes for particular sources lead to dst, an IPv6 connect
 		// picks a source and tries again. Netlink cannot say which it picks.
-		if source, rehearsalErr := r.rehearseConnect(dst, q); rehearsalErr == nil && !source.IsLinkLocalUnicast() {
+		if source, rehearsalErr := r.rehearseConnect(dst, q.Query); rehearsalErr == nil && !source.IsLinkLocalUnicast() {
 			flow.Source = source
 			answer, err = r.system.Route(flow)
 		}
 	}
 	if err == nil && answer.Inexact && rules.BySource(dst) && q.Device != "" {
 		q.Source = answer.Source
-		if _, err := r.rehearseConnect(answer.Destination, q); errors.Is(err, cmerr.NoRoute) {
+		if _, err := r.rehearseConnect(answer.Destination, q.Query); errors.Is(err, cmerr.NoRoute) {
 			return routing.Route{}, err
 		}
 	}
@@ -131,7 +137,7 @@ func (r *Resolver) askKernel(dst netip.Addr, q Query, rules *routing.Rules) (rou
 }
 
 // askRoute asks the kernel, and returns a route that nobody else holds yet.
-func (r *Resolver) askRoute(dst netip.Addr, q Query, rules *routing.Rules) (*route, error) {
+func (r *Resolver) askRoute(dst netip.Addr, q question, rules *routing.Rules) (*route, error) {
 	answer, err := r.askKernel(dst, q, rules)
 	if err != nil {
 		return nil, err

@@ -229,7 +229,7 @@ func TestInfiniBandIsLeftToTheKernel(t *testing.T) {
 	t.Parallel()
 	host, _ := pair(t)
 	r := open(t, host, Config{})
-	ethernet, _, err := r.route(peer4, Query{})
+	ethernet, _, err := r.route(peer4, question{})
 	labtest.Check(t, err)
 	rt := *ethernet
 	rt.port.Type = routing.LinkInfiniBand

@@ -102,7 +102,7 @@ func TestEveryFieldTravels(t *testing.T) {
 	same(t, neighbor, d.Neighbor(wired(t, Neighbor(neighbor))))
 
 	query := filled[resolver.Query]()
-	query.UID, query.HasUID = 0, false // the daemon's to say
+	query.UID, query.HasUID, query.Unbound = 0, false, false // the daemon's to say
 	same(t, query, d.Query(wired(t, ResolveRequest(netip.IPv6Loopback(), query))))
 
 	link := filled[backend.Link]()

@@ -76,6 +76,26 @@ struct warpcm_cm_callbacks {
 	void (*event)(struct rdma_cm_id *id, struct rdma_cm_id *listener, const struct warpcm_cm_event *event);
 };
 
+/* An rsocket is a pair of Unix sockets, which the core makes. fd is the program's, and rclose closes
+ * it. core_fd is the core's, and is open at least until destroy_socket. */
+struct warpcm_socket {
+	int fd, core_fd;
+};
+
+enum warpcm_socket_state {
+	WARPCM_SOCKET_NEW, /* bound or not */
+	WARPCM_SOCKET_LISTENING,
+	WARPCM_SOCKET_CONNECTING,
+	WARPCM_SOCKET_CONNECTED, /* also once the connection has ended */
+	WARPCM_SOCKET_FAILED,    /* it could not connect */
+};
+
+struct warpcm_socket_status {
+	enum warpcm_socket_state state;
+	/* The errno of each direction, or 0. It is set before the core shuts that direction of the pair down. */
+	int receive_error, send_error;
+};
+
 /* The core's one export. Each call returns 0 or an errno, has logged the reason for
  * a failure, and takes a bounded time. No callback names an object after its destroy
  * call has returned. */
@@ -128,6 +148,24 @@ struct warpcm_core {
 	int (*accept)(struct rdma_cm_id *id, struct rdma_conn_param *param);
 	int (*reject)(struct rdma_cm_id *id, void *private_data, uint8_t length);
 	int (*disconnect)(struct rdma_cm_id *id);
+
+	int (*create_socket)(struct warpcm_socket *socket, int family);
+	/* Delivery of what the program has sent goes on in the background. */
+	int (*destroy_socket)(struct warpcm_socket *socket);
+	int (*query_socket)(struct warpcm_socket *socket, struct warpcm_socket_status *status);
+	int (*socket_addresses)(struct warpcm_socket *socket, struct warpcm_addresses *addresses);
+	int (*set_socket_option)(struct warpcm_socket *socket, int level, int name, int value);
+	int (*get_socket_option)(struct warpcm_socket *socket, int level, int name, int *value);
+	int (*bind_socket)(struct warpcm_socket *socket, struct sockaddr *addr);
+	/* From now on, each connection is announced by one byte on the program's descriptor. */
+	int (*listen_socket)(struct warpcm_socket *socket, int backlog);
+	/* Creates the socket of a connection whose byte the caller has read. */
+	int (*accept_socket)(struct warpcm_socket *listener, struct warpcm_socket *socket);
+	/* Starts to connect. The outcome makes the program's descriptor writable, and signals the
+	 * eventfd done, unless that is -1. The caller may close done at any time. */
+	int (*connect_socket)(struct warpcm_socket *socket, struct sockaddr *addr, int done);
+	/* Precedes shutdown(2) on the program's descriptor. */
+	int (*shutdown_socket)(struct warpcm_socket *socket, int how);
 };
 
 #endif

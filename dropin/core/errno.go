@@ -26,6 +26,12 @@ func refuse(errno syscall.Errno, format string, args ...any) error {
 
 func invalid(format string, args ...any) error { return refuse(syscall.EINVAL, format, args...) }
 
+// systemError adds what was being done to the error of a system call.
+func systemError(what string, err error) error {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return refuse(errno, "%s: %v", what, err)
+}
+
 func unsupported(what string, args ...any) error {
 	return refuse(syscall.EOPNOTSUPP, what+" is not supported", args...)
 }

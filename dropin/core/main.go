@@ -1,8 +1,8 @@
 //go:build dropin
 
 // Core is the Go half of the C libraries, built as libwarpcm-core.so. It puts the
-// verbs and rdma_cm objects of a C program on packages transport and rdmacm. core.h
-// is its contract with the C half, and docs/dropin.md is the manual.
+// verbs, rdma_cm objects and rsockets of a C program on packages transport, rdmacm and
+// stream. core.h is its contract with the C half, and docs/dropin.md is the manual.
 package main
 
 // #cgo CFLAGS: -D_GNU_SOURCE
@@ -55,6 +55,7 @@ func attachThread() {}
 
 //export coreFinish
 func coreFinish() C.int {
+	finishSockets()
 	ctx, cancel := context.WithTimeout(context.Background(), maxLinger)
 	defer cancel()
 	for _, qp := range qps.objects.Range {

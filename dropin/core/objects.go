@@ -28,6 +28,8 @@ var (
 	srqs = table[C.struct_ibv_srq, sharedQueue]{kind: "SRQ"}
 	qps  = table[C.struct_ibv_qp, queuePair]{kind: "QP"}
 	ids  = table[C.struct_rdma_cm_id, cmID]{kind: "id"}
+
+	sockets = table[C.struct_warpcm_socket, socket]{kind: "rsocket"}
 )
 
 // ownership is held to add an object to a table or remove one, and guards each object's

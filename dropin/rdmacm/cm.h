@@ -69,5 +69,7 @@ int await_event(struct rdma_cm_id *id);
 struct rdma_cm_id *new_id(void);
 /* Returns 0 if id is one of this process, and else an errno. */
 int check_id(struct rdma_cm_id *id);
+/* Refuses an address that is not on the one port that the program is confined to. Returns 0 or an errno. */
+int check_source(const char *call, const struct sockaddr *addr);
 
 #endif

@@ -96,8 +96,7 @@ static int update_addresses(struct rdma_cm_id *id, int error)
 	return status(error ? error : set_addresses(id, &addresses));
 }
 
-/* Refuses an address that is not on the one port that the program is confined to. Returns 0 or an errno. */
-static int check_source(const char *call, const struct sockaddr *addr)
+int check_source(const char *call, const struct sockaddr *addr)
 {
 	const char *device = warpcm_settings()->device;
 	union ibv_gid gid = warpcm_endpoint_of(addr).address;

@@ -9,6 +9,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "fdtable.h"
 #include "verbs.h"
 
 struct warpcm_queue {
@@ -21,29 +22,12 @@ struct warpcm_queue {
 
 /* The open queues, by descriptor. A reader finds its queue here after each wait, since another
  * thread may have closed it meanwhile, as rping and others do when they finish. */
-static struct warpcm_queue **queues;
-static int queue_slots;
+static struct fd_table queues;
 static unsigned queues_opened;
 
 static struct warpcm_queue *find_queue(int fd)
 {
-	return fd >= 0 && fd < queue_slots ? queues[fd] : NULL;
-}
-
-static bool add_queue(struct warpcm_queue *queue)
-{
-	if (queue->fd >= queue_slots) {
-		int slots = 2 * queue->fd + 1;
-		void *grown = reallocarray((void *)queues, slots, sizeof(void *));
-
-		if (!grown)
-			return false;
-		queues = (struct warpcm_queue **)grown;
-		while (queue_slots < slots)
-			queues[queue_slots++] = NULL;
-	}
-	queues[queue->fd] = queue;
-	return true;
+	return fd_table_find(&queues, fd);
 }
 
 static int new_counter(void)
@@ -62,7 +46,7 @@ EXPORT int warpcm_queue_open(const char *call)
 	warpcm_lock();
 	queue->serial = ++queues_opened;
 	int fd = queue->fd = new_counter();
-	if (fd < 0 || !add_queue(queue)) {
+	if (fd < 0 || !fd_table_store(&queues, fd, queue)) {
 		warpcm_fail(call, errno, "cannot open a descriptor: %m");
 		if (fd >= 0)
 			close(fd);
@@ -84,7 +68,7 @@ EXPORT void warpcm_queue_close(int fd)
 	warpcm_lock();
 	struct warpcm_queue *queue = find_queue(fd);
 	if (queue) {
-		queues[fd] = NULL;
+		fd_table_store(&queues, fd, NULL);
 		close(fd);
 		queue->fd = -1;
 		release(queue);
@@ -169,17 +153,19 @@ static bool same_inode(int a, int b)
 /* The events that are dropped here are those of inherited objects, which the child cannot use. */
 void renew_queues(void)
 {
-	for (int fd = 0; fd < queue_slots; fd++) {
-		if (!queues[fd])
+	for (int fd = 0; fd < queues.slots; fd++) {
+		struct warpcm_queue *queue = find_queue(fd);
+
+		if (!queue)
 			continue;
 		int flags = fcntl(fd, F_GETFL);
 		int fresh = new_counter();
 
-		TAILQ_INIT(&queues[fd]->events);
-		queues[fd]->inherited = queues[fd]->references > 1;
+		TAILQ_INIT(&queue->events);
+		queue->inherited = queue->references > 1;
 		/* A program that becomes a daemon may have closed the descriptor, and opened another in its place. */
 		if (flags < 0 || (fresh >= 0 && !same_inode(fresh, fd)))
-			queues[fd] = NULL;
+			fd_table_store(&queues, fd, NULL);
 		else if (fresh >= 0 && fcntl(fresh, F_SETFL, flags) == 0)
 			dup3(fresh, fd, O_CLOEXEC);
 		if (fresh >= 0)

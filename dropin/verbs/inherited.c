@@ -8,6 +8,7 @@
 #include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -104,7 +105,8 @@ static bool is_ours(int fd)
 	int type;
 	socklen_t type_size = sizeof(type);
 
-	if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &type_size) != 0 || type != SOCK_STREAM ||
+	/* librspreload's getsockopt would call librdmacm for an rsocket, and wait for the lock that is held here. */
+	if (syscall(SYS_getsockopt, fd, SOL_SOCKET, SO_TYPE, &type, &type_size) != 0 || type != SOCK_STREAM ||
 	    getsockname(fd, (struct sockaddr *)&local, &size) != 0)
 		return false;
 	return local.ss_family == AF_UNIX ? leads_to_the_daemon(fd) : is_claimed(fd, (struct sockaddr *)&local);

@@ -28,6 +28,8 @@ type cProgram struct {
 	name string
 	// The command of each end, with ADDR and PORT for the listener's address.
 	server, client string
+	// isScript says that those are for a shell, in an empty directory.
+	isScript bool
 	// Patterns for whole lines that each end must print.
 	serverPrints, clientPrints []string
 
@@ -147,8 +149,15 @@ func startC(t *testing.T, s side, program string, args ...string) *labtest.Proce
 func (l *lab) runC(t *testing.T, p cProgram, ours role, way, prefix string) {
 	s := l.nextSide(t, ours == client, way, prefix)
 	capture, fill := s.host.Capture(tap), s.filler()
+	if p.isScript {
+		enter := fmt.Sprintf("mkdir -p %[1]s && cd %[1]s || exit; ", labtest.TempDir(t))
+		p.server, p.client = enter+p.server, enter+p.client
+	}
 	startOurs := func(command string) func() string {
 		args := strings.Fields(fill.Replace(command))
+		if p.isScript {
+			args = []string{"sh", "-c", fill.Replace(command)}
+		}
 		process := startC(t, s, labtest.Program(t, args[0]), args[1:]...)
 		if ours == server {
 			awaitLocalListener(t, process, s.addr.Port())
@@ -195,12 +204,14 @@ func checkLines(t *testing.T, end role, output string, patterns []string) {
 func awaitLocalListener(t *testing.T, p *labtest.Process, port uint16) {
 	entry := regexp.MustCompile(fmt.Sprintf(`:%04X [0:]+ 0A `, port))
 	labtest.Eventually(t, func() error {
+		select {
+		case <-p.Done():
+			t.Fatalf("%v has ended: %v", p, p.Wait())
+		default:
+		}
 		for _, name := range []string{"tcp", "tcp6"} {
-			table, err := os.ReadFile(fmt.Sprintf("/proc/%d/net/%s", p.Pid(), name))
-			if err != nil {
-				t.Fatalf("%v has ended: %v", p, err)
-			}
-			if entry.Match(table) {
+			// The tables are missing for a moment while cmctl, which has threads, executes the program.
+			if table, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/%s", p.Pid(), name)); entry.Match(table) {
 				return nil
 			}
 		}

@@ -15,7 +15,7 @@ func TestUnsupportedProgramsFailCleanly(t *testing.T) {
 		"ibv_uc_pingpong -g 0",
 		"ibv_xsrq_pingpong -g 0",
 		"rdma_xserver -c x",
-		"rstream",
+		"udpong",
 	} {
 		t.Run(line, func(t *testing.T) {
 			_, h := twoHosts(t)

@@ -1,7 +1,7 @@
 /* What the libraries do not support, and what they say about a failure. */
-#include <rdma/rsocket.h>
 #include <sys/mman.h>
 
+#include "sockets.h"
 #include "work.h"
 
 CASE(unsupported_verbs, "")
@@ -52,8 +52,21 @@ CASE(unsupported_rdma_cm, "")
 	FAILS(rdma_join_multicast(id, address("239.1.1.1", 0), NULL), EOPNOTSUPP);
 	FAILS(rdma_leave_multicast(id, address("239.1.1.1", 0)), EOPNOTSUPP);
 	FAILS(rdma_set_local_ece(id, &ece), EOPNOTSUPP);
-	FAILS(rsocket(AF_INET, SOCK_STREAM, 0), EOPNOTSUPP);
 	close_id(id);
+}
+
+CASE(unsupported_rsockets, "")
+{
+	struct sockets s = sockets_open();
+	char buffer[64] = "";
+	FAILS(rsocket(AF_INET, SOCK_DGRAM, 0), EOPNOTSUPP);
+	FAILS(rsocket(AF_INET, SOCK_STREAM, IPPROTO_SCTP), EOPNOTSUPP);
+	FAILS(rsocket(AF_IB, SOCK_STREAM, 0), EOPNOTSUPP);
+	FAILS(riomap(s.a, buffer, sizeof(buffer), PROT_WRITE, 0, -1), EOPNOTSUPP);
+	FAILS(riounmap(s.a, buffer, sizeof(buffer)), EOPNOTSUPP);
+	FAILS((ssize_t)riowrite(s.a, buffer, sizeof(buffer), 0, 0), EOPNOTSUPP);
+	converse(s);
+	sockets_close(s);
 }
 
 /* Checks that the log has grown by a line that holds the text. */
@@ -77,7 +90,7 @@ CASE(log_gives_reasons, "WARPCM_LOG=1")
 	pair_open(&pair);
 
 	seen = lseek(log, 0, SEEK_CUR);
-	FAILS(rsocket(AF_INET, SOCK_STREAM, 0), EOPNOTSUPP);
+	FAILS(rsocket(AF_INET, SOCK_DGRAM, 0), EOPNOTSUPP);
 	check_logged(log, &seen, "rsocket");
 
 	struct rdma_cm_id *listener = listen_on(LOOPBACK, PORT), *second = new_id();

@@ -3,7 +3,7 @@
 void wait_open(struct wait *wait, enum wait_kind kind)
 {
 	static const char *const names[] = {"rdma_get_cm_event", "ibv_get_cq_event", "ibv_get_async_event",
-					    "rdma_get_request"};
+					    "rdma_get_request",  "raccept",          "rrecv"};
 	struct ibv_srq_init_attr attr = {.attr = {1, 1, 0}};
 	row("%s", names[kind]);
 	*wait = (struct wait){.kind = kind};
@@ -14,6 +14,8 @@ void wait_open(struct wait *wait, enum wait_kind kind)
 	wait->pair.b.srq = wait->srq = MADE(ibv_create_srq(wait->pd, &attr));
 	pair_open(&wait->pair);
 	OK(ibv_req_notify_cq(wait->pair.b.send_cq, 0));
+	wait->sockets = sockets_open();
+	wait->socket_listener = socket_listen(LOOPBACK, 0);
 }
 
 static int get_cm_event(const struct end *end)
@@ -49,6 +51,7 @@ static int get_async_event(const struct end *end)
 int wait_call(struct wait *wait)
 {
 	struct rdma_cm_id *id;
+	int fd;
 	switch (wait->kind) {
 	case WAIT_CM_EVENT:
 		return get_cm_event(&wait->pair.b);
@@ -56,6 +59,11 @@ int wait_call(struct wait *wait)
 		return get_cq_event(&wait->pair.b);
 	case WAIT_ASYNC_EVENT:
 		return get_async_event(&wait->pair.b);
+	case WAIT_RACCEPT:
+		fd = raccept(wait->socket_listener, NULL, NULL);
+		return fd < 0 ? -1 : rclose(fd);
+	case WAIT_RRECV:
+		return rrecv(wait->sockets.b, &(char){0}, 1, 0) == 1 ? 0 : -1;
 	default:
 		return rdma_get_request(wait->listener, &id) != 0 ? -1 : rdma_destroy_id(id);
 	}
@@ -73,6 +81,12 @@ void wait_satisfy(struct wait *wait)
 	case WAIT_ASYNC_EVENT:
 		move_to(wait->pair.b.qp, IBV_QPS_ERR);
 		break;
+	case WAIT_RACCEPT:
+		OK(rclose(socket_connect(LOOPBACK, socket_port(wait->socket_listener))));
+		break;
+	case WAIT_RRECV:
+		send_filled(wait->sockets.a, 1, 1);
+		break;
 	default:
 		end_dial(&wait->caller, LOOPBACK, port_of(wait->listener));
 	}
@@ -82,6 +96,8 @@ void wait_close(struct wait *wait)
 {
 	if (wait->caller.id)
 		end_close(&wait->caller);
+	sockets_close(wait->sockets);
+	OK(rclose(wait->socket_listener));
 	pair_close(&wait->pair);
 	OK(ibv_destroy_srq(wait->srq));
 	OK(ibv_dealloc_pd(wait->pd));

@@ -2,9 +2,10 @@
 #ifndef WAITS_H
 #define WAITS_H
 
+#include "sockets.h"
 #include "work.h"
 
-enum wait_kind { WAIT_CM_EVENT, WAIT_CQ_EVENT, WAIT_ASYNC_EVENT, WAIT_REQUEST, WAIT_KINDS };
+enum wait_kind { WAIT_CM_EVENT, WAIT_CQ_EVENT, WAIT_ASYNC_EVENT, WAIT_REQUEST, WAIT_RACCEPT, WAIT_RRECV, WAIT_KINDS };
 
 struct wait {
 	enum wait_kind kind;
@@ -13,6 +14,8 @@ struct wait {
 	struct ibv_srq *srq;
 	struct rdma_cm_id *listener; /* synchronous */
 	struct end caller;
+	struct sockets sockets;
+	int socket_listener;
 };
 
 /* Prepares a wait, and names it as the current row. */

@@ -1,0 +1,191 @@
+/* rsockets: shutting down, closing, exiting and forking. */
+#include <signal.h>
+
+#include "process.h"
+#include "sockets.h"
+
+static void expect_end_of_file(int fd)
+{
+	char byte;
+	EQ(rrecv(fd, &byte, 1, 0), 0);
+	EQ(rrecv(fd, &byte, 1, MSG_DONTWAIT), 0);
+}
+
+CASE(socket_shuts_down, "")
+{
+	struct sockets s = sockets_open();
+	char byte = 0;
+	send_filled(s.a, 100, 1);
+	OK(rshutdown(s.a, SHUT_WR));
+	FAILS(rsend(s.a, &byte, 1, 0), EPIPE); /* and no SIGPIPE */
+	EQ(await_events(s.b, POLLRDHUP), POLLRDHUP);
+	receive_filled(s.b, 100, 1);
+	expect_end_of_file(s.b);
+
+	send_filled(s.b, 100, 2);
+	OK(rshutdown(s.b, SHUT_RDWR));
+	expect_end_of_file(s.b);
+	receive_filled(s.a, 100, 2);
+	expect_end_of_file(s.a);
+	EQ(await_events(s.a, POLLIN), POLLIN | POLLHUP);
+	EQ(get_option(s.a, SOL_SOCKET, SO_ERROR), 0);
+	sockets_close(s);
+}
+
+CASE(socket_sends_to_a_closed_peer, "")
+{
+	struct sockets s = sockets_open();
+	char byte = 0;
+	send_filled(s.b, 100, 1);
+	OK(rclose(s.b));
+	AWAIT(rsend(s.a, &byte, 1, 0) < 0);
+	FAILS(rsend(s.a, &byte, 1, 0), EPIPE);
+	receive_filled(s.a, 100, 1);
+	expect_end_of_file(s.a);
+	OK(rclose(s.a));
+}
+
+static void receive_in_vain(void *fd)
+{
+	char byte;
+	EQ(rrecv(*(int *)fd, &byte, 1, 0), -1);
+}
+
+CASE(socket_closes_under_a_reader, "")
+{
+	struct sockets s = sockets_open();
+	struct task reader;
+	task_start(&reader, receive_in_vain, &s.a);
+	task_blocked(&reader);
+	OK(rclose(s.a));
+	task_join(&reader);
+	expect_end_of_file(s.b);
+	OK(rclose(s.b));
+}
+
+CASE(socket_cut_short_is_no_end_of_file, "daemon")
+{
+	int listener = socket_listen(LOOPBACK, PORT), never = gate_new();
+	char byte = 0;
+	pid_t child = fork_child();
+	if (child == 0) {
+		send_filled(socket_connect(LOOPBACK, PORT), 100, 1);
+		gate_wait(never);
+	}
+	int fd = socket_accept(listener);
+	EQ(await_events(fd, POLLIN), POLLIN);
+	OK(kill(child, SIGKILL));
+	EQ(reap(child), -SIGKILL);
+	EQ(await_events(fd, 0), POLLERR | POLLHUP);
+	receive_filled(fd, 100, 1);
+	EQ(get_option(fd, SOL_SOCKET, SO_ERROR), ECONNRESET);
+	for (int again = 0; again < 2; again++) {
+		FAILS(rrecv(fd, &byte, 1, 0), ECONNRESET);
+		FAILS(rsend(fd, &byte, 1, 0), ECONNRESET);
+	}
+	OK(rclose(fd));
+	OK(rclose(listener));
+}
+
+CASE(socket_exit_loses_nothing, "daemon")
+{
+	size_t *sent = mmap(NULL, sizeof(*sent), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	int listener = socket_listen(LOOPBACK, PORT), leaving = gate_new();
+	for (int closes = 0; closes < 2; closes++) {
+		row(closes ? "after rclose" : "without rclose");
+		pid_t child = fork_child();
+		if (child == 0) {
+			int fd = socket_connect(LOOPBACK, PORT);
+			CHECK(readable(fd, PATIENCE_MS)); /* and it stays unread */
+			*sent = send_until_full(fd, 1);
+			if (closes)
+				OK(rclose(fd));
+			gate_open(leaving);
+			exit(0);
+		}
+		int fd = socket_accept(listener);
+		send_filled(fd, 100, 2);
+		gate_wait(leaving);
+		sleep_ms(QUIET_MS);
+		receive_filled(fd, *sent, 1);
+		expect_end_of_file(fd);
+		EQ(reap(child), 0);
+		OK(rclose(fd));
+	}
+	OK(rclose(listener));
+}
+
+/* Neither end will ever read what the other still has to send. */
+CASE(socket_closes_both_ends_when_full, "")
+{
+	sockets_close(sockets_open());
+	AWAIT(count_tcp(TCP_ESTABLISHED) == 0);
+	int before = count_descriptors();
+	struct sockets s = sockets_open();
+	send_until_full(s.a, 1);
+	send_until_full(s.b, 1);
+	sockets_close(s);
+	AWAIT(count_descriptors() <= before && count_tcp(TCP_ESTABLISHED) == 0);
+}
+
+CASE(socket_closed_with_close, "")
+{
+	struct sockets s = sockets_open();
+	OK(close(s.a));
+	expect_end_of_file(s.b);
+	AWAIT(socket_for(LOOPBACK) >= s.a); /* one of these has the descriptor again */
+	converse(sockets_open());
+}
+
+CASE(socket_stays_with_the_parent, "daemon")
+{
+	struct sockets s = sockets_open();
+	int listener = socket_listen(LOOPBACK, PORT), checked = gate_new(), closed = gate_new();
+	char byte = 0;
+	pid_t child = fork_child();
+	if (child == 0) {
+		for (int uses = 0; uses < 2; uses++) {
+			FAILS(rsend(s.a, &byte, 1, 0), EINVAL);
+			FAILS(rrecv(s.b, &byte, 1, 0), EINVAL);
+			FAILS(rshutdown(s.a, SHUT_RDWR), EINVAL);
+			FAILS(raccept(listener, NULL, NULL), EINVAL);
+			converse(sockets_open());
+		}
+		OK(rclose(s.a));
+		gate_open(checked);
+		gate_wait(closed);
+		exit(0);
+	}
+	gate_wait(checked);
+	converse(s);
+	OK(rclose(listener));
+	OK(rclose(socket_listen(LOOPBACK, PORT)));
+	OK(rclose(s.b)); /* which the child still has */
+	expect_end_of_file(s.a);
+	OK(rclose(s.a));
+	gate_open(closed);
+	EQ(reap(child), 0);
+}
+
+/* A child that outlives its parent must not keep the parent's connections alive. */
+CASE(socket_dies_with_the_parent, "")
+{
+	int listener = socket_listen(LOOPBACK, PORT), accepted = gate_new(), done = gate_new();
+	char byte;
+	pid_t parent = fork_child();
+	if (parent == 0) {
+		socket_connect(LOOPBACK, PORT);
+		gate_wait(accepted);
+		if (fork() == 0)
+			readable(done, 2 * PATIENCE_MS);
+		_exit(0);
+	}
+	int fd = socket_accept(listener);
+	gate_open(accepted);
+	EQ(reap(parent), 0);
+	EQ(await_events(fd, 0), POLLERR | POLLHUP);
+	FAILS(rrecv(fd, &byte, 1, 0), ECONNRESET);
+	gate_open(done);
+	OK(rclose(fd));
+	OK(rclose(listener));
+}

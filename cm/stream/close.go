@@ -90,7 +90,7 @@ func (c *Conn) abort(cause error) {
 func (c *Conn) Done() <-chan struct{} { return c.qp.Done() }
 
 // Err returns nil until [Conn.Done] is closed, and then the reason. That matches
-// [syscall.EPIPE] if the peer has left after the end of its stream.
+// [syscall.EPIPE] only if the peer closed the stream in order.
 func (c *Conn) Err() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -203,7 +203,7 @@ func (c *Conn) handleEnd(cause error) {
 	switch {
 	case !errors.Is(cause, io.EOF):
 		c.ended = cause
-	case c.peerWriteClosed:
+	case c.peerClosed, c.peerWriteClosed && c.writeClosed: // Linux says no more after two half-closes
 		c.ended, c.peerClosed = errPeerClosed, true
 	default:
 		c.ended = errCutShort

@@ -14,10 +14,15 @@ import (
 // when the server does.
 type handler func(ctx context.Context, req *cm.Request, p cm.Params)
 
-// serve listens on addr and runs handle for each request, in a goroutine of
-// its own, until ctx ends. It waits for the handlers. Each holds a descriptor,
-// so the limit on those bounds their number.
-func (a *app) serve(ctx context.Context, addr string, flags *connFlags, handle handler) error {
+// A listening is a listener on the address of the command line, and what goes with it.
+type listening struct {
+	listener  *cm.Listener
+	params    cm.Params
+	onFailure func(netip.AddrPort, error) // notes a caller that was dropped, and never blocks
+}
+
+// withListener checks addr and the flags, and runs use while a listener is open.
+func (a *app) withListener(ctx context.Context, addr string, flags *connFlags, use func(context.Context, *listening) error) error {
 	local, err := input.Local(addr)
 	if err != nil {
 		return usageError{err}
@@ -34,28 +39,25 @@ func (a *app) serve(ctx context.Context, addr string, flags *connFlags, handle h
 
 	// Callers that never make a request are worth a note, but not a wait.
 	dropped := make(chan error, 16)
-	l, err := within(ctx, a, func(ctx context.Context) (*cm.Listener, error) {
-		return m.Listen(ctx, local.String(), cm.ListenConfig{
-			Device: params.Device, MaxRevision: params.MaxRevision,
-			OnFailure: func(_ netip.AddrPort, err error) {
-				select {
-				case dropped <- err:
-				default:
-				}
-			},
-		})
+	s := &listening{params: params, onFailure: func(_ netip.AddrPort, err error) {
+		select {
+		case dropped <- err:
+		default:
+		}
+	}}
+	s.listener, err = within(ctx, a, func(ctx context.Context) (*cm.Listener, error) {
+		return m.Listen(ctx, local.String(), cm.ListenConfig{Device: params.Device, MaxRevision: params.MaxRevision, OnFailure: s.onFailure})
 	})
 	if err != nil {
 		return err
 	}
-	a.printListening(l.Addr())
+	a.printListening(s.listener.Addr())
 
-	var running sync.WaitGroup
-	defer running.Wait()
-	defer l.Close()
+	var noting sync.WaitGroup
+	defer noting.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	running.Go(func() {
+	noting.Go(func() {
 		for {
 			select {
 			case err := <-dropped:
@@ -65,16 +67,30 @@ func (a *app) serve(ctx context.Context, addr string, flags *connFlags, handle h
 			}
 		}
 	})
-	for {
-		req, err := l.Next(ctx)
-		if err != nil {
-			if ctx.Err() != nil {
-				return nil
+	return use(ctx, s)
+}
+
+// serve listens on addr and runs handle for each request, in a goroutine of
+// its own, until ctx ends. It waits for the handlers. Each holds a descriptor,
+// so the limit on those bounds their number.
+func (a *app) serve(ctx context.Context, addr string, flags *connFlags, handle handler) error {
+	return a.withListener(ctx, addr, flags, func(ctx context.Context, s *listening) error {
+		var running sync.WaitGroup
+		defer running.Wait()
+		defer s.listener.Close()
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		for {
+			req, err := s.listener.Next(ctx)
+			if err != nil {
+				if ctx.Err() != nil {
+					return nil
+				}
+				return err
 			}
-			return err
+			running.Go(func() { handle(ctx, req, s.params) })
 		}
-		running.Go(func() { handle(ctx, req, params) })
-	}
+	})
 }
 
 // accept answers req within the time limit and prints the outcome. It returns

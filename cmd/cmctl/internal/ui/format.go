@@ -61,6 +61,9 @@ func Rate(perSecond float64, unit string) string {
 	return scaled(perSecond, " ", " k", " M", " G") + unit
 }
 
+// Bytes returns a decimal amount to three digits, such as "2.10 GB".
+func Bytes(n int64) string { return scaled(float64(n), " B", " kB", " MB", " GB", " TB") }
+
 // PerSecond returns a rate of things in full, such as "11800 connections/s".
 func PerSecond(rate float64, things string) string {
 	if rate >= 100 {

@@ -3,6 +3,7 @@ package ui
 import (
 	"errors"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -88,4 +89,20 @@ func FuzzEscape(f *testing.F) {
 			t.Errorf("Escape(%q) = %q", s, got)
 		}
 	})
+}
+
+func TestEscapingWriterIgnoresHowTextIsCut(t *testing.T) {
+	const text, want = "é€\t😀\r\n\x1b[2J\rx\xff\n\xe2\x82", "é€\t😀\n" + `\x1b[2J\rx\xff` + "\n" + `\xe2\x82`
+	for size := 1; size <= len(text); size++ {
+		p, out := newTestPrinter(t, false, true)
+		w := p.EscapingWriter(out)
+		for piece := range slices.Chunk([]byte(text), size) {
+			if n, err := w.Write(piece); n != len(piece) || err != nil {
+				t.Fatalf("Write gave %d, %v", n, err)
+			}
+		}
+		if w.Close(); out.String() != want {
+			t.Errorf("in pieces of %d: got %q, want %q", size, out, want)
+		}
+	}
 }

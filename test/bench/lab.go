@@ -164,7 +164,7 @@ func heats(specs []load.Spec) [][]load.Spec {
 }
 
 func heatOf(s load.Spec) load.Spec {
-	return load.Spec{Kind: s.Kind, Size: s.Size, Parallel: s.Parallel, QPs: min(s.QPs, 1)}
+	return load.Spec{Kind: s.Kind, Size: s.Size, Parallel: s.Parallel, QPs: min(s.QPs, 1), OneProcess: s.OneProcess}
 }
 
 func describeHeat(s load.Spec) string {

@@ -37,6 +37,7 @@ var (
 	bandwidth   = metric{unit: "GB/s", higherIsBetter: true, of: func(s load.Sample, size int) float64 { return perSecond(s) * float64(size) / 1e9 }}
 	messageRate = metric{unit: "M/s", higherIsBetter: true, of: func(s load.Sample, _ int) float64 { return perSecond(s) / 1e6 }}
 	connectRate = metric{unit: "k/s", higherIsBetter: true, of: func(s load.Sample, _ int) float64 { return perSecond(s) / 1e3 }}
+	requestRate = connectRate
 	wholeTime   = metric{unit: "ms", of: func(s load.Sample, _ int) float64 { return 1e3 * s.Elapsed.Seconds() }}
 	cpuPerGB    = metric{unit: "s/GB", of: func(s load.Sample, size int) float64 {
 		return s.CPU.Seconds() / (float64(s.Ops) * float64(size) / 1e9)

@@ -67,6 +67,10 @@ func connects(stack load.Stack, parallel int) load.Spec {
 	return load.Spec{Stack: stack, Kind: load.Connect, Parallel: parallel}
 }
 
+func requests(parallel int) load.Spec {
+	return load.Spec{Stack: load.TCP, Kind: load.HTTP, Size: small, Parallel: parallel}
+}
+
 func byNumber(qps int) load.Spec {
 	return load.Spec{Stack: load.Verbs, Kind: load.Connect, QPs: qps}
 }
@@ -136,6 +140,23 @@ func allRows() []row {
 	add("dropin/qps", "Connecting 2,000 QPs by number", wholeTime, byNumber(2000), byNumber(200), atMost(15))
 	add("rate/ucx", "64 B pipelined Sends", messageRate, pipelined, stream(load.UCX, load.Send, small), atLeast(20))
 	add("rate/tcp", "64 B pipelined Sends", messageRate, pipelined, stream(load.TCP, load.Send, small), none)
+
+	for _, where := range []struct {
+		name, title string
+		oneProcess  bool
+	}{{"two", "two processes", false}, {"one", "one process", true}} {
+		beside := func(name, title string, m metric, raw load.Spec, t target) {
+			raw.OneProcess = where.oneProcess
+			ours := raw
+			ours.Stack = load.Streams
+			add("stream/"+where.name+"/"+name, "Stream, "+where.title+": "+title, m, ours, raw, t)
+		}
+		beside("bw", "copy by 1 MiB", bandwidth, rawBulk, atLeast(0.5))
+		beside("bw32k", "copy by 32 KiB", bandwidth, calls(stream(load.TCP, load.Send, 32<<10)), atLeast(0.5))
+		beside("http1", "HTTP requests, 1 at once", requestRate, requests(1), atLeast(0.6))
+		beside("http16", "HTTP requests, 16 at once", requestRate, requests(16), atLeast(0.6))
+		beside("lat", "64 B latency", halfTrip, rawPing, none)
+	}
 
 	for _, n := range []int{1, 16} {
 		name, at := fmt.Sprintf("conn/%d/", n), fmt.Sprintf(", %d at once", n)

@@ -128,6 +128,9 @@ func (l *lab) startTeam(spec load.Spec) (contender, error) {
 	case load.Hosted:
 		parts = slices.Insert(parts, 0, part{l.client, load.AsDaemon})
 	}
+	if spec.OneProcess {
+		parts = parts[1:]
+	}
 	switch spec.Kind {
 	case load.Mixed:
 		parts = slices.Insert(parts, 1, part{l.client, load.AsPeers})

@@ -45,6 +45,8 @@ func TestCheck(t *testing.T) {
 func TestDamageFailsAWorkload(t *testing.T) {
 	for _, spec := range []Spec{
 		{Stack: TCP, Kind: Stream},
+		{Stack: Streams, Kind: Stream},
+		{Stack: Streams, Kind: HTTP, Parallel: 1},
 		{Stack: Warpcm, Kind: Stream},
 		{Stack: Warpcm, Kind: Stream, Op: Write},
 		{Stack: Warpcm, Kind: Stream, Op: Read},
@@ -65,7 +67,7 @@ func TestDamageFailsAWorkload(t *testing.T) {
 			labtest.Check(t, err)
 
 			_, err = client.drive(labtest.Patience)
-			if err != nil && spec.Op != Read && spec.Kind != Passive {
+			if err != nil && spec.Op != Read && spec.Kind != Passive && spec.Kind != HTTP {
 				<-server.ctx.Done()
 				err = context.Cause(server.ctx)
 			}

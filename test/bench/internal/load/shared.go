@@ -34,7 +34,7 @@ func (e *end) openShared() (addr string, serve func() error, err error) {
 			e.drive = e.timed(lateness)
 		}
 		if e.Stack == TCP {
-			return e.listenTCP()
+			return e.listenNet()
 		}
 		return e.listenVerbs()
 	case e.Role == AsPeers && e.Kind == Mixed:

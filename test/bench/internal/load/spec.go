@@ -16,10 +16,11 @@ type Stack string
 // The stacks. The last five are programs of their own, which this package
 // does not run.
 const (
-	TCP       Stack = "tcp"    // package net
-	Warpcm    Stack = "warpcm" // cm.Open
-	Daemon    Stack = "daemon" // client.Open, with a daemon on each host
-	Hosted    Stack = "hosted" // the client's QP is in a daemon, and is driven over gRPC
+	TCP       Stack = "tcp"     // package net
+	Warpcm    Stack = "warpcm"  // cm.Open
+	Streams   Stack = "streams" // package stream, on cm.Open
+	Daemon    Stack = "daemon"  // client.Open, with a daemon on each host
+	Hosted    Stack = "hosted"  // the client's QP is in a daemon, and is driven over gRPC
 	Cmctl     Stack = "cmctl"
 	Perftest  Stack = "perftest" // on warpcm's C libraries, under cmctl run
 	Verbs     Stack = "verbs"    // a C program of ours, likewise
@@ -30,6 +31,9 @@ const (
 // UsesLibraries reports whether the stack needs warpcm's C libraries.
 func (s Stack) UsesLibraries() bool { return s == Perftest || s == Verbs }
 
+// isNet reports whether the stack gives a net.Conn.
+func (s Stack) isNet() bool { return s == TCP || s == Streams }
+
 // A Kind is the shape of a workload.
 type Kind string
 
@@ -37,6 +41,7 @@ type Kind string
 const (
 	Latency Kind = "latency" // a round trip, one at a time
 	Stream  Kind = "stream"  // a message that has arrived, with many in flight
+	HTTP    Kind = "http"    // a GET by net/http, on a connection that stays open
 	Connect Kind = "connect" // a connection that the client has seen the server close
 	Idle    Kind = "idle"    // a connection that has been used and now rests
 
@@ -64,11 +69,12 @@ type Spec struct {
 	Kind     Kind
 	Op       Op
 	Size     int // of a message
-	Parallel int // Connect: how many at once; Mixed, Passive: how many bulk readers
+	Parallel int // Connect, HTTP: how many at once; Mixed, Passive: how many bulk readers
 	QPs      int // Latency, Idle, and Connect on Verbs: how many connections; zero means one
 	Cores    int // the server's GOMAXPROCS; zero leaves it alone
 
-	Calls       bool // blocking calls on the default QP, in place of a CQ
+	Calls       bool // blocking calls on the default QP, in place of a CQ; on a net.Conn, no coalescing
+	OneProcess  bool // the client is its own server, over loopback
 	Busy        bool // a CQ that polls
 	NoCRC       bool
 	NoCache     bool // ask the kernel's tables for every connect
@@ -91,6 +97,7 @@ func (s Spec) String() string {
 	add(s.QPs > 0, fmt.Sprint(s.QPs, "qps"))
 	add(s.Cores > 0, fmt.Sprint(s.Cores, "cores"))
 	add(s.Calls, "calls")
+	add(s.OneProcess, "oneprocess")
 	add(s.Busy, "busy")
 	add(s.NoCRC, "nocrc")
 	add(s.NoCache, "nocache")

@@ -99,18 +99,25 @@ func newEnd(job Job) *end {
 }
 
 func (e *end) open() (addr string, err error) {
+	if e.OneProcess && e.Role == AsClient {
+		server := newEnd(Job{Spec: e.Spec, Role: AsServer, Addr: "127.0.0.1:0"})
+		server.ctx, server.fail = e.ctx, e.fail
+		if e.Addr, err = server.open(); err != nil {
+			return "", err
+		}
+	}
 	var serve func() error
 	switch {
 	case e.Role == AsDaemon:
 		_, err = server.Start(server.Config{Socket: e.Socket})
 	case e.Kind.shared():
 		addr, serve, err = e.openShared()
-	case e.Role == AsServer && e.Stack == TCP:
-		addr, serve, err = e.listenTCP()
+	case e.Role == AsServer && e.Stack.isNet():
+		addr, serve, err = e.listenNet()
 	case e.Role == AsServer:
 		addr, serve, err = e.listenVerbs()
-	case e.Stack == TCP:
-		e.drive, err = e.dialTCP()
+	case e.Stack.isNet():
+		e.drive, err = e.dialNet()
 	case e.Stack == Hosted:
 		e.drive, err = e.dialHosted()
 	default:

@@ -8,8 +8,12 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/netip"
+
+	"github.com/warpcm/warpcm/cm"
+	"github.com/warpcm/warpcm/cm/stream"
 )
+
+// This file has the workloads on a net.Conn, which is raw TCP's or package stream's.
 
 // A raw stream of messages below coalesceBelow goes through a buffer of
 // coalesceSize at each end, so that they share system calls as warpcm's do.
@@ -19,15 +23,41 @@ const (
 	coalesceSize  = 256 << 10
 )
 
-func (e *end) listenTCP() (addr string, serve func() error, err error) {
-	var config net.ListenConfig
-	config.SetMultipathTCP(false) // Go's default would slow every accept
-	l, err := config.Listen(e.ctx, "tcp", e.Addr)
+func (e *end) coalesces() bool { return e.size < coalesceBelow && !e.Calls }
+
+func (e *end) listener() (net.Listener, error) {
+	if e.Stack == TCP {
+		var config net.ListenConfig
+		config.SetMultipathTCP(false) // Go's default would slow every accept
+		return config.Listen(e.ctx, "tcp", e.Addr)
+	}
+	m, err := cm.Open(cm.Config{})
+	if err != nil {
+		return nil, err
+	}
+	return stream.Listen(e.ctx, m, e.Addr, stream.Config{})
+}
+
+// dialer returns the function that connects to the server.
+func (e *end) dialer() (func() (net.Conn, error), error) {
+	if e.Stack == TCP {
+		server, err := net.ResolveTCPAddr("tcp", e.Addr)
+		return func() (net.Conn, error) { return net.DialTCP("tcp", nil, server) }, err
+	}
+	m, err := cm.Open(cm.Config{})
+	return func() (net.Conn, error) { return stream.Dial(e.ctx, m, e.Addr, stream.Config{}) }, err
+}
+
+func (e *end) listenNet() (addr string, serve func() error, err error) {
+	l, err := e.listener()
 	if err != nil {
 		return "", nil, err
 	}
 	return l.Addr().String(), func() error {
 		defer l.Close()
+		if e.Kind == HTTP {
+			return e.serveHTTP(l)
+		}
 		for {
 			conn, err := l.Accept()
 			if err != nil {
@@ -61,7 +91,7 @@ func (e *end) echoTCP(conn net.Conn) error {
 
 func (e *end) absorbTCP(conn net.Conn) error {
 	var r io.Reader = conn
-	if e.size < coalesceBelow {
+	if e.coalesces() {
 		r = bufio.NewReaderSize(conn, coalesceSize)
 	}
 	answer := make([]byte, countSize)
@@ -80,16 +110,17 @@ func (e *end) absorbTCP(conn net.Conn) error {
 	}
 }
 
-func (e *end) dialTCP() (driver, error) {
-	addr, err := netip.ParseAddrPort(e.Addr)
-	if err != nil {
+func (e *end) dialNet() (driver, error) {
+	dial, err := e.dialer()
+	switch {
+	case err != nil:
 		return nil, err
+	case e.Kind == Connect:
+		return e.churn(func() error { return connectTCP(dial) }), nil
+	case e.Kind == HTTP:
+		return e.requestHTTP(dial), nil
 	}
-	server := net.TCPAddrFromAddrPort(addr)
-	if e.Kind == Connect {
-		return e.churn(func() error { return connectTCP(server) }), nil
-	}
-	conn, err := net.DialTCP("tcp", nil, server)
+	conn, err := dial()
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +139,7 @@ func (e *end) dialTCP() (driver, error) {
 func (e *end) streamTCP(conn net.Conn) driver {
 	var w io.Writer = conn
 	buffered := bufio.NewWriterSize(conn, coalesceSize)
-	if e.size < coalesceBelow {
+	if e.coalesces() {
 		w = buffered
 	}
 	answer := make([]byte, countSize)
@@ -126,8 +157,8 @@ func (e *end) streamTCP(conn net.Conn) driver {
 	})
 }
 
-func connectTCP(server *net.TCPAddr) error {
-	conn, err := net.DialTCP("tcp", nil, server)
+func connectTCP(dial func() (net.Conn, error)) error {
+	conn, err := dial()
 	if err != nil {
 		return err
 	}

@@ -172,7 +172,7 @@ func (r *Resolver) rehearseConnect(dst netip.Addr, q Query) (source netip.Addr, 
 		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_FASTOPEN_CONNECT, 1)
 		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_FASTOPEN_NO_COOKIE, 1)
 		if err := errors.Join(
-			dropAllInput(fd),
+			dropAnswers(fd, dst),
 			unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1),
 			unix.Bind(fd, local),
 		); err != nil {

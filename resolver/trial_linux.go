@@ -2,6 +2,7 @@ package resolver
 
 import (
 	"cmp"
+	"net/netip"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -20,7 +21,7 @@ func (r *Resolver) startTrial(rt *route, q Query) *trial {
 	if err != nil {
 		return nil
 	}
-	if err = dropAllInput(fd); err == nil && !q.unbound() {
+	if err = dropAnswers(fd, dst); err == nil && !q.unbound() {
 		err = unix.Bind(fd, sockaddr(rt.path.Source, 0, rt.port.Index))
 	}
 	if err == nil {
@@ -33,8 +34,11 @@ func (r *Resolver) startTrial(rt *route, q Query) *trial {
 	return &trial{fd}
 }
 
-// answered reports whether a SYN-ACK or a reset has come, and been dropped.
+// answered reports whether a SYN-ACK or a reset has come.
 func (t *trial) answered() bool {
+	if _, err := unix.Getpeername(t.fd); err == nil {
+		return true // it was not dropped
+	}
 	var info [unix.SK_MEMINFO_VARS]uint32
 	size := uint32(unsafe.Sizeof(info))
 	_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(t.fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
@@ -44,7 +48,17 @@ func (t *trial) answered() bool {
 
 func (t *trial) close() { abandon(t.fd) }
 
-func dropAllInput(fd int) error {
-	program := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
-	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &program)
+// dropAnswers has a TCP socket drop what it receives. Newer kernels allow the
+// filter only with CAP_NET_ADMIN. The least TTL needs no privilege, and passes
+// only packets from a peer on the link that sends with a TTL of 255.
+func dropAnswers(fd int, dst netip.Addr) error {
+	const highestTTL = 255
+	dropAll := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
+	switch {
+	case unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &dropAll) == nil:
+		return nil
+	case dst.Is4():
+		return unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_MINTTL, highestTTL)
+	}
+	return unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_MINHOPCOUNT, highestTTL)
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/netlab"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
 )
 
@@ -141,5 +142,42 @@ func TestClosedKernelAnswersNothing(t *testing.T) {
 		if !errors.Is(err, cmerr.Closed) {
 			t.Errorf("got %v", err)
 		}
+	}
+}
+
+// The kernel's usual datagram has 32 KiB, and the netlink library reads 64.
+func TestLongLinkRecords(t *testing.T) {
+	host, peer, k := open(t)
+	labtest.Veth(host, netlab.Port{Name: "last"}, peer, netlab.Port{Name: "last"})
+	eth0, names := host.Link("eth0"), 0
+	for _, total := range []int{260, 490} { // each takes 132 bytes
+		for ; names < total; names++ {
+			labtest.Check(t, host.Netlink.LinkAddAltName(eth0, fmt.Sprintf("%0*d", MaxPortName, names)))
+		}
+		if ports, err := k.Ports(); err != nil || len(ports) != 3 || !ports[1].Has(ip("192.0.2.1")) {
+			t.Errorf("with %d names, got %+v, %v", names, ports, err)
+		}
+		if r, err := k.Route(Flow{Destination: ip("192.0.2.2")}); err != nil || r.Port.Name != "eth0" {
+			t.Errorf("with %d names, got %+v, %v", names, r, err)
+		}
+	}
+}
+
+func TestSettingsAreRead(t *testing.T) {
+	host, _, k := open(t)
+	for key, value := range map[string]string{
+		"ipv4.neigh.eth0.mcast_solicit": "5", "ipv4.neigh.eth0.app_solicit": "2", "ipv4.neigh.eth0.retrans_time_ms": "200", "ipv4.neigh.eth0.locktime": "300",
+		"ipv6.neigh.eth0.mcast_solicit": "4", "ipv6.neigh.eth0.app_solicit": "0", "ipv6.neigh.eth0.retrans_time_ms": "500", "ipv6.neigh.eth0.locktime": "0",
+		"ipv4.ip_local_port_range": "20000 20099",
+	} {
+		host.Sysctl("net."+key, value)
+	}
+	for addr, want := range map[string]string{"192.0.2.2": "{1.4s 3s}", "2001:db8::2": "{2s 0s}"} {
+		if got, err := k.NeighborTimers(host.Link("eth0").Attrs().Index, ip(addr)); err != nil || fmt.Sprint(got) != want {
+			t.Errorf("%s: got %v, %v, want %s", addr, got, err, want)
+		}
+	}
+	if first, last := k.EphemeralPorts(); first != 20000 || last != 20099 {
+		t.Errorf("the source ports are %d to %d", first, last)
 	}
 }

@@ -38,6 +38,9 @@ func newFallback(open opener, netns *namespace.Namespace, n *notices) (*fallback
 		s.lacks = 0
 		s.survey()
 	}
+	if s.lacks&featurePorts != 0 {
+		_, _ = s.Ports() // so that a refusal of this too is part of the first notice
+	}
 	if runtime.GOOS == "linux" {
 		if _, err := os.Stat("/proc/self"); err != nil {
 			n.refused(featureProc, err)

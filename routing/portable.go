@@ -207,8 +207,10 @@ func udpSource(f Flow, device Port, control func(fd uintptr) error) (netip.Addr,
 		}
 	}
 	if f.Source.IsValid() {
-		if err := syscall.Bind(fd, sockaddr(source, 0, device.Index)); cmerr.CodeOf(err) == cmerr.Invalid {
+		if err := syscall.Bind(fd, sockaddr(source, 0, device.Index)); cmerr.CodeOf(err) == cmerr.Invalid && !f.AnySource {
 			return netip.Addr{}, foreignSource(source)
+		} else if err != nil {
+			return source, nil
 		}
 	}
 	if err := syscall.Connect(fd, sockaddr(f.Destination, cmp.Or(f.DestinationPort, discardPort), device.Index)); err != nil {

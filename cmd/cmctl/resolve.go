@@ -26,7 +26,8 @@ func (a *app) resolveCommand() *cobra.Command {
 		Short: "Show the route, local port and hardware address for each host",
 		Long: `Show the route, the local port and the next hop's hardware address that a
 connection to each host would use.
-HOST:PORT also applies rules that select by port.`,
+HOST:PORT also applies rules that select by port. A silent next hop is asked
+for as long as TCP would ask, or else for as long as --timeout says.`,
 		Example: `  cmctl resolve node2 192.0.2.7 2001:db8::2
   cmctl resolve 198.51.100.7 --from 192.0.2.1 --mark 0x10`,
 		Args: arguments(1, math.MaxInt, "a host name or an address"),
@@ -42,7 +43,7 @@ HOST:PORT also applies rules that select by port.`,
 			}
 		}
 		q.Source, q.SourcePort = from.Addr(), from.Port()
-		return a.resolveAll(cmd.Context(), hosts, q)
+		return a.resolveAll(cmd.Context(), hosts, q, cmd.Flags().Changed("timeout"))
 	}
 	return cmd
 }
@@ -55,8 +56,9 @@ func parseMark(s string) (uint32, error) {
 	return uint32(n), nil
 }
 
-// resolveAll tries every host, even if one fails.
-func (a *app) resolveAll(ctx context.Context, hosts []input.Endpoint, q resolver.Query) (failed error) {
+// resolveAll tries every host, even if one fails. Unless patient, it gives up on
+// a silent next hop when TCP would, and not only at the timeout.
+func (a *app) resolveAll(ctx context.Context, hosts []input.Endpoint, q resolver.Query, patient bool) (failed error) {
 	m, err := a.open(ctx)
 	if err != nil {
 		return err
@@ -65,7 +67,12 @@ func (a *app) resolveAll(ctx context.Context, hosts []input.Endpoint, q resolver
 	for _, host := range hosts {
 		q.DestinationPort = host.Port
 		start := time.Now()
-		path, err := within(ctx, a, func(ctx context.Context) (resolver.Path, error) { return resolveHost(ctx, m, host.Host, q) })
+		path, err := within(ctx, a, func(ctx context.Context) (resolver.Path, error) {
+			if !patient {
+				ctx = resolver.WithDefaultLimit(ctx)
+			}
+			return resolveHost(ctx, m, host.Host, q)
+		})
 		if errors.Is(err, cmerr.Canceled) {
 			return err
 		} else if err != nil {

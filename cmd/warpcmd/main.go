@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"runtime"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -70,9 +69,6 @@ WARPCM_MAX_LISTENERS. A flag wins over its variable.`,
 
 // serve runs the daemon until a signal comes.
 func serve(o *options) error {
-	if runtime.GOOS != "linux" {
-		return cmerr.New(cmerr.Invalid, cmerr.PhaseDaemon, "the daemon needs Linux, and this is %s; Go programs and cmctl work without it", runtime.GOOS)
-	}
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
 	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup(1)

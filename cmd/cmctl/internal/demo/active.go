@@ -96,7 +96,7 @@ type active struct {
 
 func (a *active) resolve(ctx context.Context) error {
 	start := time.Now()
-	path, err := a.manager.Resolve(ctx, a.addr.Addr(), resolver.Query{})
+	path, err := a.manager.Resolve(resolver.WithDefaultLimit(ctx), a.addr.Addr(), resolver.Query{})
 	if err != nil {
 		return err
 	}

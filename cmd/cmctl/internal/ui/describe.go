@@ -48,7 +48,7 @@ func Neighbor(path resolver.Path) string {
 		return fmt.Sprintf("%v is an address of this host", path.Destination)
 	case !path.NextHop.IsValid():
 		return "the next hop is not known on this system"
-	case path.Origin == resolver.OriginNone && !path.SourceGID.IsZero():
+	case path.HardwareAddr.IsZero() && !path.SourceGID.IsZero():
 		return fmt.Sprintf("no hardware address is known for %v", path.NextHop)
 	case path.Origin == resolver.OriginNone:
 		return path.Port + " has no hardware addresses"

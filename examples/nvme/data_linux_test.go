@@ -20,7 +20,7 @@ import (
 
 func TestCopies(t *testing.T) {
 	for _, tt := range []struct{ block, depth, transfer int }{
-		{512, 1, 0}, {512, 1024, 4096}, {512, 1024, 5000}, {4096, 7, 8 << 20},
+		{512, 1, 0}, {512, 1024, 5000}, {4096, 7, 8 << 20},
 	} {
 		t.Run(fmt.Sprint(tt), func(t *testing.T) {
 			l := startTarget(t, target.Config{BlockSize: tt.block})

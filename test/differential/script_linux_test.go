@@ -33,6 +33,8 @@ func (n *network) script() string {
 		for _, link := range append(h.links[:], "lo") {
 			ip(h, "", "link set dev "+link+" up")
 		}
+	}
+	for _, h := range n.hosts {
 		ip(h, "", h.setup...)
 	}
 	add(&lines, "sleep 2")
@@ -67,7 +69,7 @@ func quote(word string) string {
 	return "$'" + strings.Trim(strconv.Quote(word), `"`) + "'"
 }
 
-// String names the flow's options as cmctl does.
+// String gives the flow's options in the form of cmctl's flags.
 func (f flow) String() string {
 	s := fmt.Sprintf("%s in %c to %s", f.API, 'a'+f.Dialer, quote(f.To.String()))
 	for _, option := range [][2]string{{"from", f.localAddr()}, {"dev", f.Device}, {"mark", fmt.Sprint(f.Mark)}, {"tos", fmt.Sprint(f.TOS)}} {

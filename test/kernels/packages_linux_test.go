@@ -24,7 +24,10 @@ var (
 // onLinux61 gives the flags that select, in each package, the tests that CI
 // runs on Linux 6.1.
 var onLinux61 = map[string]string{
-	"routing": "",
+	"internal/netlab":   "",
+	"routing":           "",
+	"resolver":          "-test.run=^Test(Paths|Refusals|LinkKinds|NewNameReachesTheCache|PortsComeAndGo|ColdConnectSendsOneRequest)$",
+	"test/differential": "-seeds=0-7 -networks=4",
 }
 
 // TestLinuxRunsPackages runs tests of "make test" in a guest.

@@ -45,8 +45,8 @@ func Exec(t *testing.T, k Kernel, dir string, env []string, args ...string) (str
 	dir, err = filepath.Abs(dir)
 	labtest.Check(t, err)
 
-	words := []string{"chroot", "/host", "/usr/bin/env", "-i", "-C", dir, "HOME=/root"}
-	for _, name := range []string{"PATH", "CI", "TMPDIR"} {
+	words := []string{"chroot", "/host", "/usr/bin/env", "-i", "-C", dir}
+	for _, name := range []string{"PATH", "HOME", "CI", "TMPDIR"} {
 		words = append(words, name+"="+os.Getenv(name))
 	}
 	words = append(append(words, env...), args...)

@@ -6,7 +6,7 @@ RACE ?= $(if $(filter 1,$(shell $(GO) env CGO_ENABLED)),$(shell printf '\043incl
 FUZZTIME ?= 10s
 PLATFORMS := darwin/arm64 windows/amd64 linux/arm64 linux/386
 
-.PHONY: test build generate generated lint cross compat baseline guest interop programs sim bench soak scale fuzz modules
+.PHONY: test build generate generated lint cross compat baseline guest interop kernels systems programs sim bench soak scale fuzz modules
 
 # Results are never cached: tests depend on the kernel and on programs that they build.
 test: modules
@@ -30,7 +30,8 @@ generated:
 		diff -ru -x '*.proto' -x '*_test.go' -x doc.go api/warpcm "$$out/api/warpcm"
 
 lint:
-	$(GO) vet -tags dropin,interop,planted,programs,soak,scale ./...
+	$(GO) vet -tags dropin,interop,planted,programs,soak,scale,systems ./...
+	$(GO) vet -tags portable ./...
 	golangci-lint run ./...
 	$(MAKE) -s -j$$(nproc) -C dropin lint
 	buf lint
@@ -39,7 +40,7 @@ lint:
 cross:
 	@for p in $(PLATFORMS); do \
 		echo "building for $$p"; \
-		CGO_ENABLED=0 GOOS=$${p%/*} GOARCH=$${p#*/} $(GO) build ./transport ./cm || exit; \
+		CGO_ENABLED=0 GOOS=$${p%/*} GOARCH=$${p#*/} $(GO) build ./... || exit; \
 	done
 
 compat:
@@ -53,6 +54,12 @@ guest:
 
 interop: guest modules
 	$(GO) test -tags interop -count=1 -timeout 30m -run Linux -v ./test/interop $(ARGS)
+
+kernels: guest modules
+	$(GO) test -tags interop -count=1 -timeout 30m -v ./test/kernels $(ARGS)
+
+systems: modules
+	$(GO) test -tags systems -count=1 -timeout 15m $(ARGS) ./test/systems
 
 programs: modules
 	$(GO) test -tags programs -count=1 -timeout 15m $(ARGS) ./test/programs

@@ -40,6 +40,7 @@ func TestSamplesAreRealCode(t *testing.T) {
 			"examples/hello/main.go", "examples/tutorial/main.go", "examples/tutorial/reject.go",
 			"examples/tutorial/write.go", "examples/tutorial/read.go", "examples/tutorial/post.go",
 		},
+		"docs/streams.md":   {"examples/streams/main.go"},
 		"docs/librdmacm.md": {"cm/rdmacm/example_linux_test.go"},
 	} {
 		for _, sample := range blocks(t, page, "go") {

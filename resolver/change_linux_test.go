@@ -305,3 +305,15 @@ func TestWarmCallsDoNotAllocate(t *testing.T) {
 		}
 	}
 }
+
+func TestRemovalIsToldLastUnlessItsNameIsTaken(t *testing.T) {
+	var got []string
+	w := &watcher{
+		seen: []routing.Port{{Index: 1, Name: "lo"}, {Index: 2, Name: "eth0"}, {Index: 3, Name: "eth1"}},
+		fn:   func(e PortEvent) { got = append(got, fmt.Sprint(e.Change, " ", e.Port.Index)) },
+	}
+	w.advance([]routing.Port{{Index: 1, Name: "lo", MTU: 1}, {Index: 4, Name: "eth1"}})
+	if want := "[removed 3 changed 1 added 4 removed 2]"; fmt.Sprint(got) != want {
+		t.Errorf("got %v, want %s", got, want)
+	}
+}

@@ -26,8 +26,8 @@ type Query struct {
 
 	// Unbound says that the socket will connect without binding an address,
 	// as net.Dial's does. Linux routes such an IPv6 socket before it has a
-	// source or a port, so rules and routes that select by those do not move
-	// it. Unbound has no effect with a Source or SourcePort.
+	// source, or a port unless SourcePort is bound. Rules and routes that
+	// select by those then do not move it. Unbound has no effect with a Source.
 	Unbound bool
 }
 

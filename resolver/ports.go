@@ -161,16 +161,22 @@ func (r *Resolver) readForWatchers() (audience []*watcher, ports []routing.Port,
 }
 
 // advance tells the watcher how ports differs from what it has seen. Removals
-// come first, since a new port may have an old one's name.
+// come last, so that an address which has moved never seems to be lost. Only one
+// whose name another port has taken comes first.
 func (w *watcher) advance(ports []routing.Port) {
 	tell := func(change PortChange, port, old routing.Port) {
 		if !w.stopped.Load() {
 			w.fn(PortEvent{change, clonePort(port), clonePort(old)})
 		}
 	}
+	var removed []routing.Port
 	for _, old := range w.seen {
-		if _, ok := findPort(ports, old.Index); !ok {
+		switch _, ok := findPort(ports, old.Index); {
+		case ok:
+		case slices.ContainsFunc(ports, func(p routing.Port) bool { return p.Name == old.Name }):
 			tell(PortRemoved, old, routing.Port{})
+		default:
+			removed = append(removed, old)
 		}
 	}
 	for _, port := range ports {
@@ -179,6 +185,9 @@ func (w *watcher) advance(ports []routing.Port) {
 		} else if !reflect.DeepEqual(port, old) {
 			tell(PortChanged, port, old)
 		}
+	}
+	for _, old := range removed {
+		tell(PortRemoved, old, routing.Port{})
 	}
 	w.seen = ports
 }

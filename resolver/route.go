@@ -82,7 +82,7 @@ func (r *Resolver) forSocket(q Query) Query {
 	return q
 }
 
-func (q *Query) unbound() bool { return q.Unbound && q.anySource() && q.SourcePort == 0 }
+func (q *Query) unbound() bool { return q.Unbound && q.anySource() }
 
 func (q *Query) anySource() bool { return !q.Source.IsValid() || q.Source.IsUnspecified() }
 

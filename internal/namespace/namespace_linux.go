@@ -114,7 +114,7 @@ func (ns *Namespace) enter() (err error) {
 func (ns *Namespace) Socket(family, kind, protocol int) (int, error) {
 	if ns.cookie != 0 {
 		fd, err := unix.Socket(family, kind, protocol)
-		if err != nil || cookieOf(fd) == ns.cookie {
+		if err != nil || ns.Has(fd) {
 			return fd, err
 		}
 		_ = unix.Close(fd)
@@ -123,6 +123,10 @@ func (ns *Namespace) Socket(family, kind, protocol int) (int, error) {
 	err := ns.Do(func() (err error) { fd, err = unix.Socket(family, kind, protocol); return err })
 	return fd, err
 }
+
+// Has reports whether a socket belongs to the namespace. Before Linux 5.14 every
+// one seems to.
+func (ns *Namespace) Has(fd int) bool { return ns.cookie == 0 || cookieOf(fd) == ns.cookie }
 
 func threadCookie() uint64 {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm/stream"
 	"github.com/warpcm/warpcm/internal/fault"
-	"github.com/warpcm/warpcm/transport"
 )
 
 // This file injects the faults of resolving, of connecting, and of connections.
@@ -25,7 +25,7 @@ type connFaults struct {
 	unreachable bool
 	notBefore   time.Time
 
-	// These are guarded by the QP's sq.mu.
+	// These are guarded by the QP's sq.mu. On an rsocket, only relayOut uses them.
 	requests, bytes uint64
 	cut             bool
 }
@@ -60,19 +60,32 @@ func (f *injector) setUp(id *cmID, qp *queuePair, active bool) {
 	if active {
 		point = fault.Connect
 	}
-	switch delay, failure := f.decide(point, ""); {
-	case failure.Value != 0:
-		id.id.Inject(delay, cmerr.New(setUpCodes[failure.Value], cmerr.PhaseHandshake, "%s was injected", failure.Name))
-	case f.portIsDown():
-		id.id.Inject(delay, cmerr.New(cmerr.Timeout, cmerr.PhaseHandshake, "%v", errPortDown))
-	default:
-		id.id.Inject(delay, nil)
+	delay, err := f.decideSetUp(point)
+	if id.id.Inject(delay, err); err == nil {
 		id.faults = f.newConn(qp)
 	}
 }
 
-// newConn counts a connection. qp may be nil, and f must not be.
+// decideSetUp counts a connect or an accept, and returns its delay and its failure.
+func (f *injector) decideSetUp(point fault.Point) (time.Duration, error) {
+	if f == nil {
+		return 0, nil
+	}
+	switch delay, failure := f.decide(point, ""); {
+	case failure.Value != 0:
+		return delay, cmerr.New(setUpCodes[failure.Value], cmerr.PhaseHandshake, "%s was injected", failure.Name)
+	case f.portIsDown():
+		return delay, cmerr.New(cmerr.Timeout, cmerr.PhaseHandshake, "%v", errPortDown)
+	default:
+		return delay, nil
+	}
+}
+
+// newConn counts a connection. qp may be nil.
 func (f *injector) newConn(qp *queuePair) *connFaults {
+	if f == nil {
+		return nil
+	}
 	c := &connFaults{cuts: f.next(fault.Cut)}
 	if qp != nil {
 		qp.faults.Store(c)
@@ -104,30 +117,41 @@ func (c *connFaults) blocked() error {
 	return nil
 }
 
+// A cuttable is the connection of a QP or of an rsocket.
+type cuttable interface {
+	Cut()
+	Done() <-chan struct{}
+}
+
+type cuttableStream struct{ *stream.Conn }
+
+func (s cuttableStream) Cut() { s.Abort() }
+
 // established starts the clocks of a connection's cuts.
-func (c *connFaults) established(engine *transport.QP) {
+func (c *connFaults) established(conn cuttable) {
 	if c == nil {
 		return
 	}
 	if faults.portIsDown() { // it went down during the handshake
-		engine.Cut()
+		conn.Cut()
 	}
 	for _, hit := range c.cuts {
 		if hit.Age == 0 {
 			continue
 		}
-		timer := time.AfterFunc(hit.Age, func() {
-			if engine.Err() == nil {
+		go func() {
+			select {
+			case <-conn.Done():
+			case <-time.After(hit.Age):
 				logFault(hit.Text, "connection #%d is cut after %v", hit.N, hit.Age)
-				engine.Cut()
+				conn.Cut()
 			}
-		})
-		engine.AfterEnd(func() { timer.Stop() })
+		}()
 	}
 }
 
 // cutsAt counts a request of the send queue, and reports whether the connection is to be cut
-// in its place. The caller holds the QP's sq.mu.
+// in its place. The caller holds the QP's sq.mu, or is an rsocket's relayOut.
 func (c *connFaults) cutsAt(size uint64) bool {
 	if c == nil {
 		return false

@@ -65,6 +65,11 @@ func (f *injector) takePortDown(o fault.Outage) {
 			conn.QP().Cut()
 		}
 	}
+	for s := range background.Range {
+		if conn := s.(*socket).conn.Load(); conn != nil {
+			conn.Abort()
+		}
+	}
 }
 
 // holdsRequest reports whether the port is down. If so, the listener hears of the request only

@@ -12,12 +12,14 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/stream"
+	"github.com/warpcm/warpcm/internal/fault"
 )
 
 // The files socket*.go put rsockets on package stream.
@@ -34,6 +36,9 @@ type socket struct {
 
 	ctx  context.Context // ends when the program has no more use for the socket
 	stop context.CancelFunc
+
+	conn   atomic.Pointer[stream.Conn] // nil until it is connected
+	faults *connFaults                 // set before conn, and may be nil
 
 	mu          sync.Mutex // guards the fields below
 	state       C.enum_warpcm_socket_state
@@ -92,6 +97,9 @@ func withSocket(call string, c *C.struct_warpcm_socket, f func(*socket) error) C
 
 //export createSocket
 func createSocket(c *C.struct_warpcm_socket, family C.int) C.int {
+	if err := faults.call(fault.CreateID); err != nil {
+		return result("rsocket", err)
+	}
 	if _, err := manager(); err != nil {
 		return result("rsocket", err)
 	}

@@ -58,7 +58,10 @@ func finishSockets() {
 
 // relay copies both ways between the pair and the stream. It returns when the program has no more
 // use for the socket, and all that it sent has been delivered or lost.
-func (s *socket) relay(conn *stream.Conn) {
+func (s *socket) relay() {
+	conn := s.conn.Load()
+	s.faults.established(cuttableStream{conn})
+
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() { s.relayIn(conn) })
@@ -92,6 +95,9 @@ func (s *socket) relayOut(conn *stream.Conn) error {
 		} else if err != nil {
 			return conn.CloseWrite()
 		}
+		if s.faults.cutsAt(uint64(n)) {
+			conn.Abort()
+		}
 		if _, err := conn.Write(buf[:n]); err != nil {
 			return err
 		}
@@ -124,9 +130,10 @@ func (s *socket) fail(call string, err error) {
 		return
 	}
 	logf("%s: %v", call, err)
-	if s.state == C.WARPCM_SOCKET_CONNECTING {
+	switch s.state {
+	case C.WARPCM_SOCKET_CONNECTING:
 		s.state = C.WARPCM_SOCKET_FAILED
-	} else if s.state == C.WARPCM_SOCKET_CONNECTED {
+	case C.WARPCM_SOCKET_CONNECTED:
 		err = connectionError(err)
 	}
 	s.receiveErr, s.sendErr = err, cmp.Or(s.sendErr, err)

@@ -10,11 +10,13 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/stream"
+	"github.com/warpcm/warpcm/internal/fault"
 )
 
 // parseAddress converts an address that the program has given for this socket.
@@ -27,6 +29,9 @@ func (s *socket) parseAddress(sa *C.struct_sockaddr) (netip.AddrPort, error) {
 
 //export bindSocket
 func bindSocket(c *C.struct_warpcm_socket, sa *C.struct_sockaddr) C.int {
+	if err := faults.call(fault.BindAddr); err != nil {
+		return result("rbind", err)
+	}
 	return withSocket("rbind", c, func(s *socket) error {
 		if s.local.IsValid() {
 			return invalid("the socket is bound to %v already", s.local)
@@ -57,6 +62,9 @@ const mostAccepted = 128
 
 //export listenSocket
 func listenSocket(c *C.struct_warpcm_socket, backlog C.int) C.int {
+	if err := faults.call(fault.Listen); err != nil {
+		return result("rlisten", err)
+	}
 	return withSocket("rlisten", c, func(s *socket) error {
 		switch {
 		case s.state == C.WARPCM_SOCKET_LISTENING && s.ctx.Err() == nil:
@@ -124,9 +132,8 @@ func acceptSocket(listener, c *C.struct_warpcm_socket) C.int {
 			if err != nil {
 				return nil, err
 			}
-			conn := <-l.accepted
-			s.setConnected(conn)
-			inBackground(s, func() { s.relay(conn) })
+			s.setConnected(<-l.accepted)
+			inBackground(s, s.relay)
 			return s, nil
 		})
 		if err != nil { // as with TCP, the connection waits for another try
@@ -140,6 +147,8 @@ func acceptSocket(listener, c *C.struct_warpcm_socket) C.int {
 func (s *socket) setConnected(conn *stream.Conn) {
 	info := conn.Info()
 	s.state, s.local, s.peer = C.WARPCM_SOCKET_CONNECTED, info.Local, info.Remote
+	s.faults = faults.newConn(nil)
+	s.conn.Store(conn)
 }
 
 //export connectSocket
@@ -169,9 +178,10 @@ func connectSocket(c *C.struct_warpcm_socket, sa *C.struct_sockaddr, doneFD C.in
 		s.state, s.peer = C.WARPCM_SOCKET_CONNECTING, peer
 		cfg := s.streamConfig()
 		inBackground(s, func() {
-			conn := s.dial(peer, cfg)
-			if done(); conn != nil {
-				s.relay(conn)
+			conn, err := s.dial(peer, cfg)
+			s.finishConnect(conn, err)
+			if done(); err == nil {
+				s.relay()
 			}
 		})
 		return nil
@@ -205,9 +215,20 @@ func notifier(fd int) (func(), error) {
 	}, nil
 }
 
-// dial connects the socket, or else makes it fail and returns nil.
-func (s *socket) dial(peer netip.AddrPort, cfg stream.Config) *stream.Conn {
-	conn, err := stream.Dial(s.ctx, s.binding, peer.String(), cfg)
+func (s *socket) dial(peer netip.AddrPort, cfg stream.Config) (*stream.Conn, error) {
+	delay, err := faults.decideSetUp(fault.Connect)
+	select {
+	case <-time.After(delay):
+	case <-s.ctx.Done():
+	}
+	if err != nil {
+		return nil, err
+	}
+	return stream.Dial(s.ctx, s.binding, peer.String(), cfg)
+}
+
+// finishConnect shows the program the outcome of dial.
+func (s *socket) finishConnect(conn *stream.Conn, err error) {
 	if err != nil {
 		s.binding.Close()
 		s.fail("rconnect", err)
@@ -218,5 +239,4 @@ func (s *socket) dial(peer netip.AddrPort, cfg stream.Config) *stream.Conn {
 		s.setConnected(conn)
 	}
 	s.allowWrites()
-	return conn
 }

@@ -41,6 +41,19 @@ func TestRstream(t *testing.T) {
 	}
 }
 
+func TestRstreamLosesItsConnection(t *testing.T) {
+	for _, spec := range []string{"cut:after=100ms", "port_down:after=3s"} {
+		t.Run(spec, func(t *testing.T) {
+			server, client := twoHosts(t)
+			client.flags = append(client.flags, "--fail", spec)
+			const args, reset = " -T b -S 1 -C 1 -I 1000000000", `^r(send|recv): Connection reset by peer$`
+			s := server.serve("rstream" + args)
+			client.start("rstream -s "+server4+args).fails(`^warpcm: fault: `, reset)
+			s.fails(reset)
+		})
+	}
+}
+
 // randomFile makes a file of 3 MB, and returns its path.
 func (h *host) randomFile(name string) string {
 	data := make([]byte, 3_000_001)
@@ -103,4 +116,13 @@ func TestNetcatUnderRsocketsPreload(t *testing.T) {
 			carriedByMPA(t, capture, 3_000_001)
 		})
 	}
+}
+
+// A forked child looks at every descriptor, which librspreload must not turn into calls of librdmacm.
+func TestForkUnderRsocketsPreload(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "alone")
+	h.preloadRsockets()
+	h.writeFile("fork.pl", []byte(`socket(S, 2, 1, 0) or die; system("grep", "libwarpcm-core", "/proc/$$/maps")`))
+	h.start("perl fork.pl").passes(`libwarpcm-core\.so$`)
 }

@@ -1,5 +1,6 @@
 /* What injected faults do to queues, states, events and the peer. */
 #include "process.h"
+#include "sockets.h"
 #include "work.h"
 
 CASE(fault_in_a_chain, "by-number WARPCM_FAIL=post_send:nth=3,errno=EIO")
@@ -179,4 +180,34 @@ CASE(fault_of_the_port_in_a_child, "no-asan WARPCM_FAIL=port_down")
 	EQ(reap(child), 0);
 	expect_port_event(context, IBV_EVENT_PORT_ERR);
 	OK(ibv_close_device(context));
+}
+
+CASE(fault_of_socket_calls, "WARPCM_FAIL=create_id:nth=1;bind_addr:nth=1;listen:nth=1;connect:nth=1,event=unreachable")
+{
+	FAILS(rsocket(AF_INET, SOCK_STREAM, 0), ENOMEM);
+	int listener = socket_for(LOOPBACK), caller = socket_for(LOOPBACK);
+	FAILS(rbind(listener, AT(LOOPBACK, PORT)), EADDRINUSE);
+	OK(rbind(listener, AT(LOOPBACK, PORT)));
+	FAILS(rlisten(listener, 1), EADDRINUSE);
+	OK(rlisten(listener, 1));
+	FAILS(rconnect(caller, AT(LOOPBACK, PORT)), ETIMEDOUT);
+	OK(rclose(caller));
+	OK(rclose(socket_connect(LOOPBACK, PORT)));
+	OK(rclose(listener));
+}
+
+static void check_socket_is_lost(int fd)
+{
+	EQ(await_events(fd, 0), POLLERR | POLLHUP);
+	FAILS(rrecv(fd, &(char){0}, 1, 0), ECONNRESET);
+}
+
+CASE(fault_cuts_a_socket, "WARPCM_FAIL=cut:bytes=1500")
+{
+	struct sockets s = sockets_open();
+	converse(s);
+	send_filled(s.b, 1000, 3);
+	check_socket_is_lost(s.a);
+	check_socket_is_lost(s.b);
+	sockets_close(s);
 }

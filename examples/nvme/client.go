@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/warpcm/warpcm/cm"
-	"github.com/warpcm/warpcm/examples/nvme/host"
-	"github.com/warpcm/warpcm/examples/nvme/nvmf"
+	"github.com/warpcm/warpcm/examples/nvme/internal/host"
+	"github.com/warpcm/warpcm/examples/nvme/internal/nvmf"
 )
 
 // A client holds the flags that the host's commands share.

@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/warpcm/warpcm/examples/nvme/host"
-	"github.com/warpcm/warpcm/examples/nvme/nvmf"
-	"github.com/warpcm/warpcm/examples/nvme/target"
+	"github.com/warpcm/warpcm/examples/nvme/internal/host"
+	"github.com/warpcm/warpcm/examples/nvme/internal/nvmf"
+	"github.com/warpcm/warpcm/examples/nvme/internal/target"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
 )
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/warpcm/warpcm/cm"
-	"github.com/warpcm/warpcm/examples/nvme/nvmf"
+	"github.com/warpcm/warpcm/examples/nvme/internal/nvmf"
 	"github.com/warpcm/warpcm/transport"
 )
 

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/warpcm/warpcm/cm"
-	"github.com/warpcm/warpcm/examples/nvme/host"
-	"github.com/warpcm/warpcm/examples/nvme/target"
+	"github.com/warpcm/warpcm/examples/nvme/internal/host"
+	"github.com/warpcm/warpcm/examples/nvme/internal/target"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
 )
 

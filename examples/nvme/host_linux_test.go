@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
-	"github.com/warpcm/warpcm/examples/nvme/host"
-	"github.com/warpcm/warpcm/examples/nvme/nvmf"
+	"github.com/warpcm/warpcm/examples/nvme/internal/host"
+	"github.com/warpcm/warpcm/examples/nvme/internal/nvmf"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
 	"github.com/warpcm/warpcm/transport"
 )

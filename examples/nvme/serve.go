@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 
 	"github.com/warpcm/warpcm/cm"
-	"github.com/warpcm/warpcm/examples/nvme/nvmf"
-	"github.com/warpcm/warpcm/examples/nvme/target"
+	"github.com/warpcm/warpcm/examples/nvme/internal/nvmf"
+	"github.com/warpcm/warpcm/examples/nvme/internal/target"
 )
 
 func serve(ctx context.Context, args []string) error {

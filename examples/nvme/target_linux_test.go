@@ -11,9 +11,9 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
-	"github.com/warpcm/warpcm/examples/nvme/host"
-	"github.com/warpcm/warpcm/examples/nvme/nvmf"
-	"github.com/warpcm/warpcm/examples/nvme/target"
+	"github.com/warpcm/warpcm/examples/nvme/internal/host"
+	"github.com/warpcm/warpcm/examples/nvme/internal/nvmf"
+	"github.com/warpcm/warpcm/examples/nvme/internal/target"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
 )
 

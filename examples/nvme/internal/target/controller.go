@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/warpcm/warpcm/examples/nvme/nvmf"
+	"github.com/warpcm/warpcm/examples/nvme/internal/nvmf"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/warpcm/warpcm/examples/nvme/nvmf"
+	"github.com/warpcm/warpcm/examples/nvme/internal/nvmf"
 )
 
 // CopyTo writes length bytes from offset to w, with as many reads in flight as the

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/warpcm/warpcm/examples/nvme/nvmf"
+	"github.com/warpcm/warpcm/examples/nvme/internal/nvmf"
 	"github.com/warpcm/warpcm/transport"
 )
 

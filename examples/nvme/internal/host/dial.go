@@ -8,7 +8,7 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
-	"github.com/warpcm/warpcm/examples/nvme/nvmf"
+	"github.com/warpcm/warpcm/examples/nvme/internal/nvmf"
 	"github.com/warpcm/warpcm/transport"
 )
 

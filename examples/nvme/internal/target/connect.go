@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/warpcm/warpcm/examples/nvme/nvmf"
+	"github.com/warpcm/warpcm/examples/nvme/internal/nvmf"
 )
 
 // connect carries out a Connect, which makes a controller for an admin queue and

@@ -6,7 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/warpcm/warpcm/examples/nvme/nvmf"
+	"github.com/warpcm/warpcm/examples/nvme/internal/nvmf"
 )
 
 // A Namespace is a disk of a controller.

@@ -5,7 +5,7 @@ import (
 	"encoding/hex"
 	"math/bits"
 
-	"github.com/warpcm/warpcm/examples/nvme/nvmf"
+	"github.com/warpcm/warpcm/examples/nvme/internal/nvmf"
 )
 
 // admin carries out an admin command.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/warpcm/warpcm/cm"
-	"github.com/warpcm/warpcm/examples/nvme/nvmf"
+	"github.com/warpcm/warpcm/examples/nvme/internal/nvmf"
 	"github.com/warpcm/warpcm/transport"
 )
 

@@ -3,7 +3,7 @@ package target
 import (
 	"context"
 
-	"github.com/warpcm/warpcm/examples/nvme/nvmf"
+	"github.com/warpcm/warpcm/examples/nvme/internal/nvmf"
 )
 
 // namespaceID is that of the only namespace.

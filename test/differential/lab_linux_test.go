@@ -148,6 +148,7 @@ func (l *lab) startAgent(h *node) {
 
 	cmd := labtest.RoleCommand("agent")
 	cmd.Stdin, cmd.Stdout = stdin, stdout
+	cmd.Env = append(cmd.Env, "GOMAXPROCS=1") // saves a quarter of the test's CPU time
 	h.ns.Start(cmd, netlab.Caps(capabilities[h.caps]...))
 	h.requests, h.reports, h.pipe = gob.NewEncoder(requests), gob.NewDecoder(reports), reports
 }

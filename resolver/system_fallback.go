@@ -35,8 +35,9 @@ func newFallback(open opener, netns *namespace.Namespace, n *notices) (*fallback
 	case err != nil:
 		n.refused(nativeFeatures&^(featurePorts|featureNeighbor), err)
 	case native != nil:
-		s.lacks = 0
-		s.survey()
+		if s.lacks = 0; runtime.GOOS == "linux" {
+			s.survey()
+		}
 	}
 	if s.lacks&featurePorts != 0 {
 		_, _ = s.Ports() // so that a refusal of this too is part of the first notice
@@ -49,8 +50,8 @@ func newFallback(open opener, netns *namespace.Namespace, n *notices) (*fallback
 	return s, kernel, nil
 }
 
-// survey asks the native system questions that it cannot fail to answer, to
-// find what it refuses. A later error would not always tell: EACCES and EINVAL
+// survey asks netlink questions that it cannot fail to answer, to find what
+// the system refuses. A later error would not always tell: EACCES and EINVAL
 // are also what a route of the type "prohibit" or "blackhole" gives.
 func (s *fallback) survey() {
 	const loopbackIndex = 1

@@ -17,7 +17,7 @@ var iphlpapi = windows.NewLazySystemDLL("iphlpapi.dll")
 type ipHelper struct {
 	getBestRoute2       func(portIndex uint32, source, dst *inetAddr, row *windows.MibIpForwardRow2, bestSource *inetAddr) error
 	getIPNetEntry2      func(*netRow) error
-	resolveIPNetEntry2  func(*netRow) error
+	resolveIPNetEntry2  func(*netRow) error // nil if it is missing
 	getIPInterfaceEntry func(*windows.MibIpInterfaceRow) error
 }
 

@@ -42,6 +42,9 @@ func (*Kernel) Rules() (*Rules, error) { return new(Rules), nil }
 // is its alias, such as "Ethernet 2".
 func (*Kernel) Ports() ([]Port, error) {
 	rows, err := readTable[windows.MibIfRow2](getIfTable2Ex, windows.MibIfTableNormalWithoutStatistics)
+	if errors.Is(err, windows.ERROR_INVALID_PARAMETER) { // before Windows 10, version 1703
+		rows, err = readTable[windows.MibIfRow2](getIfTable2Ex, windows.MibIfTableNormal)
+	}
 	if err != nil {
 		return nil, cmerr.Wrap(err, cmerr.PhaseRoute, "listing the ports")
 	}
@@ -113,7 +116,7 @@ func (k *Kernel) Route(f Flow) (Route, error) {
 	}
 
 	row, source, err := k.bestRoute(f, device)
-	if errors.Is(err, errors.ErrUnsupported) {
+	if err != nil && !errors.Is(err, cmerr.NoRoute) {
 		row, source, err = searchRoutes(f, device)
 	}
 	if err != nil {
@@ -139,16 +142,13 @@ func (k *Kernel) bestRoute(f Flow, device Port) (row windows.MibIpForwardRow2, s
 	}
 	var best inetAddr
 	err = k.helper.getBestRoute2(uint32(device.Index), from, inetAddrOf(f.Destination, device.Index), &row, &best)
-	switch {
-	case notFound(err):
+	if code := cmerr.CodeOf(err); notFound(err) || code == cmerr.NoRoute || code == cmerr.Unreachable {
 		err = noRoute(f, syscall.ENETUNREACH)
-	case err != nil && !errors.Is(err, errors.ErrUnsupported):
-		err = noRoute(f, err)
 	}
 	return row, best.addr(), err
 }
 
-// searchRoutes does the work of GetBestRoute2, which Wine lacks.
+// searchRoutes does the work of GetBestRoute2 where that fails, as under Wine.
 func searchRoutes(f Flow, device Port) (row windows.MibIpForwardRow2, source netip.Addr, err error) {
 	// This fails if there is no route, whatever the table shows.
 	if source, err = udpSource(f, device, nil); err != nil {

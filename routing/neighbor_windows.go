@@ -24,7 +24,7 @@ func (k *Kernel) Neighbor(portIndex int, addr netip.Addr) (Neighbor, error) {
 	switch {
 	case notFound(err):
 		rows, err = nil, nil
-	case errors.Is(err, errors.ErrUnsupported):
+	case err != nil:
 		rows, err = readTable[netRow](getIPNetTable2, addressFamily(addr))
 	}
 	if err != nil {

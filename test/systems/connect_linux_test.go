@@ -3,7 +3,12 @@
 package systems
 
 import (
+	"bytes"
+	"crypto/rand"
+	"crypto/sha256"
 	"encoding/hex"
+	"hash"
+	"io"
 	"net"
 	"strings"
 	"testing"
@@ -11,15 +16,12 @@ import (
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
 )
 
-// A starter starts cmctl somewhere.
-type starter func(args ...string) *labtest.Process
-
 // rping runs rping to its end, with the server at addr.
-func rping(t *testing.T, startServer, startClient starter, addr string) (server, client *labtest.Process) {
+func rping(t *testing.T, serverAt, clientAt place, addr string) (server, client *labtest.Process) {
 	t.Helper()
-	server = startServer("--json", "rping", "-s", "-v", "-p", "0")
+	server = serverAt.start(t, "--json", "rping", "-s", "-v", "-p", "0")
 	port := server.Await(`"tcp_port":(\d+)`)[1]
-	client = startClient("--json", "rping", "-c", "-a", addr, "-p", port, "-C", "20", "-S", "2000", "-vV")
+	client = clientAt.start(t, "--json", "rping", "-c", "-a", addr, "-p", port, "-C", "20", "-S", "2000", "-vV")
 	for _, p := range []*labtest.Process{client, server} {
 		out := p.Succeed()
 		want(t, out, object{"event": "summary", "pings": 20.0})
@@ -30,15 +32,35 @@ func rping(t *testing.T, startServer, startClient starter, addr string) (server,
 	return server, client
 }
 
+// pipe sends random bytes both ways at once, with the server at addr.
+func pipe(t *testing.T, serverAt, clientAt place, addr string) {
+	t.Helper()
+	start := func(at place, size int, args ...string) (p *labtest.Process, sent, received hash.Hash) {
+		cmd, sent, received := at.command(args...), sha256.New(), sha256.New()
+		cmd.Stdin, cmd.Stdout = io.TeeReader(io.LimitReader(rand.Reader, int64(size)), sent), received
+		return at.host.For(t).Start(cmd), sent, received
+	}
+	server, serverSent, serverGot := start(serverAt, 1<<20+1, "--json", "pipe", "--listen", ":0")
+	port := server.Await(`"tcp_port":(\d+)`)[1]
+	client, clientSent, clientGot := start(clientAt, 4<<20+3, "pipe", net.JoinHostPort(addr, port))
+	client.Succeed()
+	server.Succeed()
+	for _, way := range [][2]hash.Hash{{clientSent, serverGot}, {serverSent, clientGot}} {
+		if sent, got := way[0].Sum(nil), way[1].Sum(nil); !bytes.Equal(sent, got) {
+			t.Errorf("pipe sent bytes whose SHA-256 is %x, and those that arrived have %x", sent, got)
+		}
+	}
+}
+
 // testConnections is what every system must do, between the given addresses of
 // the host and the peer.
 func (n *network) testConnections(t *testing.T, host, peer string) {
-	here := func(args ...string) *labtest.Process { return n.start(t, args...) }
-	there := func(args ...string) *labtest.Process { return n.peer.For(t).Start(linux(t, args...)) }
-	_, client := rping(t, there, here, peer)
+	_, client := rping(t, n.peer, n.place, peer)
 	n.wantNotice(t, client)
-	server, _ := rping(t, here, there, host)
+	server, _ := rping(t, n.place, n.peer, host)
 	n.wantNotice(t, server)
+	pipe(t, n.peer, n.place, peer)
+	pipe(t, n.place, n.peer, host)
 	n.wantFailure(t, "refused", "connect", net.JoinHostPort(peer, "7"))
 }
 

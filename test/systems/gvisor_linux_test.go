@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -18,7 +17,7 @@ import (
 // kinds of networking, and a function that gives the command for a program there.
 func underGVisor(t *testing.T, networking string) (*network, func(args ...string) *exec.Cmd) {
 	labtest.NeedUsers(t) // runsc needs real root
-	n, cmctl, bundle := newNetwork(t), linux(t).Args, labtest.TempDir(t)
+	n, bundle := newNetwork(t), labtest.TempDir(t)
 	spec, err := json.Marshal(object{
 		"ociVersion": "1.0.0",
 		"root":       object{"path": "/", "readonly": true},
@@ -35,7 +34,7 @@ func underGVisor(t *testing.T, networking string) (*network, func(args ...string
 	}
 	n.host.Start(runsc("run", "--bundle", bundle, name)).Await("ready")
 	inside := func(args ...string) *exec.Cmd { return runsc(append([]string{"exec", name}, args...)...) }
-	n.command = func(args ...string) *exec.Cmd { return inside(slices.Concat(cmctl, args)...) }
+	n.command = func(args ...string) *exec.Cmd { return inside(n.peer.command(args...).Args...) }
 	n.refused = []string{"route look-ups, the neighbour table and change notifications"}
 	return n, inside
 }
@@ -46,8 +45,8 @@ func TestGVisor(t *testing.T) {
 	n, inside := underGVisor(t, "none")
 	for _, addr := range []string{"127.0.0.1", "::1"} {
 		t.Run(addr, func(t *testing.T) {
-			start := func(args ...string) *labtest.Process { return n.start(t, args...) }
-			server, client := rping(t, start, start, addr)
+			pipe(t, n.place, n.place, addr)
+			server, client := rping(t, n.place, n.place, addr)
 			n.wantNotice(t, server)
 			n.wantNotice(t, client)
 		})
@@ -60,12 +59,11 @@ func TestGVisor(t *testing.T) {
 	// The daemon gives the notice in its log, and its clients give none.
 	t.Run("warpcmd", func(t *testing.T) {
 		const socket = "/dev/shm/warpcm.sock"
-		start := func(args ...string) *labtest.Process { return n.host.For(t).Start(inside(args...)) }
-		daemon := start(labtest.Build(t, "cmd/warpcmd"), "--socket", socket)
+		daemon := n.host.For(t).Start(inside(labtest.Build(t, "cmd/warpcmd"), "--socket", socket))
 		daemon.Await(socket)
-		attached := func(args ...string) *labtest.Process {
-			return start(append([]string{labtest.Build(t, "cmd/cmctl"), "--socket", socket}, args...)...)
-		}
+		attached := place{n.host, func(args ...string) *exec.Cmd {
+			return inside(append([]string{labtest.Build(t, "cmd/cmctl"), "--socket", socket}, args...)...)
+		}}
 		server, client := rping(t, attached, attached, "127.0.0.1")
 		if said := server.Stderr() + client.Stderr(); said != "" {
 			t.Errorf("the clients said %q", said)

@@ -20,15 +20,23 @@ func TestMain(m *testing.M) {
 	labtest.Main(m)
 }
 
+// A place is where cmctl can run.
+type place struct {
+	host    *labtest.Host
+	command func(args ...string) *exec.Cmd
+}
+
+func (p place) start(t *testing.T, args ...string) *labtest.Process {
+	return p.host.For(t).Start(p.command(args...))
+}
+
 // A network has the system under test and a Linux peer, with a gateway between.
 //
 //	host 192.0.2.1 ── 192.0.2.2 gateway 198.51.100.1 ── 198.51.100.2 peer
 //	   2001:db8::1    2001:db8::2      2001:db8:1::1    2001:db8:1::2
 type network struct {
-	host, gateway, peer *labtest.Host
-
-	// command returns the command that runs cmctl on the system under test.
-	command func(args ...string) *exec.Cmd
+	place // the system under test, whose command each test sets
+	peer  place
 
 	// refused lists the notices that cmctl should give, by what each says that
 	// the system refuses.
@@ -43,18 +51,23 @@ const (
 )
 
 func newNetwork(t *testing.T) *network {
-	n := &network{host: labtest.NewHost(t, "host"), gateway: labtest.NewHost(t, "gateway"), peer: labtest.NewHost(t, "peer")}
-	labtest.Pair(n.host, n.gateway, 1500)
+	host, gateway, peer := labtest.NewHost(t, "host"), labtest.NewHost(t, "gateway"), labtest.NewHost(t, "peer")
+	labtest.Pair(host, gateway, 1500)
 	labtest.Veth(
-		n.gateway, netlab.Port{Name: "eth1", Addrs: []string{"198.51.100.1/24", "2001:db8:1::1/64"}},
-		n.peer, netlab.Port{Name: "eth0", Addrs: []string{peer4 + "/24", peer6 + "/64"}})
-	n.gateway.Sysctl("net.ipv4.ip_forward", "1")
-	n.gateway.Sysctl("net.ipv6.conf.all.forwarding", "1")
-	n.host.IP("route add 198.51.100.0/24 via " + gateway4)
-	n.host.IP("route add 2001:db8:1::/64 via 2001:db8::2")
-	n.peer.IP("route add default via 198.51.100.1")
-	n.peer.IP("route add default via 2001:db8:1::1")
-	return n
+		gateway, netlab.Port{Name: "eth1", Addrs: []string{"198.51.100.1/24", "2001:db8:1::1/64"}},
+		peer, netlab.Port{Name: "eth0", Addrs: []string{peer4 + "/24", peer6 + "/64"}})
+	gateway.Sysctl("net.ipv4.ip_forward", "1")
+	gateway.Sysctl("net.ipv6.conf.all.forwarding", "1")
+	host.IP("route add 198.51.100.0/24 via " + gateway4)
+	host.IP("route add 2001:db8:1::/64 via 2001:db8::2")
+	peer.IP("route add default via 198.51.100.1")
+	peer.IP("route add default via 2001:db8:1::1")
+	return &network{place: place{host: host}, peer: place{peer, embedded(labtest.Build(t, "cmd/cmctl"))}}
+}
+
+// embedded returns the commands of a cmctl that looks for no daemon.
+func embedded(cmctl string) func(args ...string) *exec.Cmd {
+	return func(args ...string) *exec.Cmd { return exec.Command(cmctl, append([]string{"--embedded"}, args...)...) }
 }
 
 // goTool runs "go build" or "go test -c" with args and more environment, and
@@ -64,21 +77,11 @@ func goTool(t *testing.T, name string, env []string, args ...string) string {
 	program, last := filepath.Join(labtest.TempDir(t), name), len(args)-1
 	cmd := exec.CommandContext(t.Context(), labtest.Program(t, "go"), args[:last]...)
 	cmd.Args = append(cmd.Args, "-buildvcs=false", "-o", program, "github.com/warpcm/warpcm/"+args[last])
-	cmd.Env = append(cmd.Environ(), append(env, "CGO_ENABLED=0", "GOPROXY=off")...)
+	cmd.Env = append(cmd.Environ(), append(env, "GOPROXY=off")...)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %v\n%s", cmd, err, out)
 	}
 	return program
-}
-
-// start starts cmctl on the system under test.
-func (n *network) start(t *testing.T, args ...string) *labtest.Process {
-	return n.host.For(t).Start(n.command(args...))
-}
-
-// linux returns the command that runs the ordinary cmctl.
-func linux(t *testing.T, args ...string) *exec.Cmd {
-	return exec.Command(labtest.Build(t, "cmd/cmctl"), append([]string{"--embedded"}, args...)...)
 }
 
 // An object is a line of cmctl's JSON output.

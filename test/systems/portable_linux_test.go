@@ -2,17 +2,13 @@
 
 package systems
 
-import (
-	"os/exec"
-	"testing"
-)
+import "testing"
 
 // TestPortable runs the code that macOS uses, built for Linux.
 func TestPortable(t *testing.T) {
 	t.Parallel()
 	n := newNetwork(t)
-	cmctl := goTool(t, "cmctl", nil, "build", "-tags", "portable", "cmd/cmctl")
-	n.command = func(args ...string) *exec.Cmd { return exec.Command(cmctl, append([]string{"--embedded"}, args...)...) }
+	n.command = embedded(goTool(t, "cmctl", nil, "build", "-tags", "portable", "cmd/cmctl"))
 
 	t.Run("resolve", n.testPortableAnswer)
 	t.Run("IPv4", func(t *testing.T) { n.testConnections(t, host4, peer4) })

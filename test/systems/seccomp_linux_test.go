@@ -69,9 +69,8 @@ func confine(args []string) error {
 func confined(t *testing.T, things, refused string) *network {
 	t.Parallel()
 	n := newNetwork(t)
-	cmctl := linux(t).Args
 	n.command = func(args ...string) *exec.Cmd {
-		return labtest.RoleCommand("confine", append(append([]string{things}, cmctl...), args...)...)
+		return labtest.RoleCommand("confine", append([]string{things}, n.peer.command(args...).Args...)...)
 	}
 	n.refused = []string{refused}
 	return n

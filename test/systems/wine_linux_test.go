@@ -87,8 +87,14 @@ func TestWine(t *testing.T) {
 
 	t.Run("other commands", func(t *testing.T) {
 		want(t, n.start(t, "--json", "demo").Succeed(), object{"name": "close", "status": "ok"})
-		port := n.peer.For(t).Start(linux(t, "--json", "listen", ":0")).Await(`"tcp_port":(\d+)`)[1]
+		port := n.peer.start(t, "--json", "listen", ":0").Await(`"tcp_port":(\d+)`)[1]
 		want(t, n.start(t, "--json", "doctor", peer4+":"+port).Succeed(), object{"step": "nop"})
+	})
+	t.Run("bench", func(t *testing.T) {
+		peer := peer4 + ":" + n.peer.start(t, "--json", "bench", "serve", ":0").Await(`"tcp_port":(\d+)`)[1]
+		for _, kind := range []string{"lat", "bw", "connect"} {
+			want(t, n.start(t, "--json", "bench", kind, peer, "--count", "20").Succeed(), object{"bench": kind, "count": 20.0})
+		}
 	})
 	t.Run("what needs Linux", func(t *testing.T) {
 		daemon := n.host.For(t).Start(wine(goTool(t, "warpcmd.exe", forWindows, "build", "cmd/warpcmd")))

@@ -69,7 +69,7 @@ func splitAddress(ctx context.Context, address string) (host string, port uint16
 		return "", 0, badAddress(address, "an IPv6 address needs brackets and then a port, as in [2001:db8::1]:7174")
 	}
 	host = unbracket(s[:colon])
-	if strings.ContainsAny(host, "[]") {
+	if ip, _, _ := strings.Cut(host, "%"); strings.ContainsAny(ip, "[]") { // a port's name may have any
 		return "", 0, badAddress(address, "its brackets do not match; write [address]:port")
 	}
 	service := strings.TrimSpace(s[colon+1:])

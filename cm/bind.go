@@ -86,9 +86,6 @@ func (b *Binding) Listen(ctx context.Context, cfg ListenConfig) (*Listener, erro
 // Only the backend can find some invalid arguments, so the binding keeps the
 // socket open until takeBack.
 func (b *Binding) lend(opts *backend.SocketOptions) (backend.Socket, error) {
-	if bound := b.config.Device; bound != "" && opts.Device != "" && opts.Device != bound {
-		return nil, cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "%v is bound to port %q, so it cannot use %q", b.addr, bound, opts.Device)
-	}
 	opts.Device = cmp.Or(opts.Device, b.config.Device)
 	b.mu.Lock()
 	defer b.mu.Unlock()

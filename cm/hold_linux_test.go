@@ -222,7 +222,7 @@ func TestManagerClosedAfterTheHandshake(t *testing.T) {
 func TestPortRemovedBeforeTheReply(t *testing.T) {
 	networkSuite(t, func(r *rig, self, far *labtest.Host) {
 		labtest.Veth(self, netlab.Port{Name: "eth1"}, far, netlab.Port{Name: "eth1"})
-		self.IP("addr add 198.51.100.1/32 dev lo")
+		self.IP("addr add 198.51.100.1/32 dev eth0")
 		far.IP("addr add 198.51.100.2/32 dev lo")
 		self.IP("route add 198.51.100.2 dev eth0 metric 1")
 		self.IP("route add 198.51.100.2 dev eth1 metric 2")
@@ -233,6 +233,7 @@ func TestPortRemovedBeforeTheReply(t *testing.T) {
 		r.frame(peer)
 		self.IP("link del eth0")
 		r.fails(errOf(dialed()), cmerr.PortRemoved, "", "eth0")
+		self.IP("addr add 198.51.100.1/32 dev lo") // the address returns, and the peer hears us again
 		r.ok(peer.SendFrame(acceptWithNop))
 		r.held(peer, func() {})
 	})

@@ -34,6 +34,9 @@ type Manager struct {
 
 // Open returns a manager that does all its work in this process. It needs
 // no privilege. The caller must close it.
+//
+// On Linux the manager works in the network namespace of the thread that calls Open,
+// whichever goroutine uses it later. Only host names are looked up in the process's.
 func Open(cfg Config) (*Manager, error) {
 	b, err := local.Open(cfg.Resolver)
 	if err != nil {
@@ -81,7 +84,8 @@ func (m *Manager) shutdown() error {
 }
 
 // Resolve returns the port, source address and next hop that a connection to
-// dst would use, with the next hop's hardware address.
+// dst would use, with the next hop's hardware address. If ctx has a deadline, it
+// asks a silent next hop until then; see [resolver.Resolver.Resolve].
 func (m *Manager) Resolve(ctx context.Context, dst netip.Addr, q resolver.Query) (resolver.Path, error) {
 	return m.backend.Resolve(ctx, dst, q)
 }

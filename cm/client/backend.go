@@ -10,6 +10,7 @@ import (
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
+	"github.com/warpcm/warpcm/internal/namespace"
 	"github.com/warpcm/warpcm/resolver"
 	"github.com/warpcm/warpcm/routing"
 )
@@ -19,7 +20,8 @@ import (
 type daemonBackend struct {
 	socket   string
 	registry *backend.Registry
-	ports    portWatch
+	ports    *backend.PortWatch   // fed by one session's reader at a time, and between sessions
+	netns    *namespace.Namespace // from which every session is made
 
 	alive      context.Context // ends with Close
 	endLife    context.CancelFunc
@@ -40,14 +42,11 @@ func openBackend(ctx context.Context, socket string) (*daemonBackend, error) {
 		listeners: map[*listener]struct{}{},
 		trackers:  map[*tracker]struct{}{},
 	}
-	b.ports.watch(func(e resolver.PortEvent) {
-		if e.Change == resolver.PortRemoved {
-			b.registry.RemovePort(e.Port)
-		}
-	})
+	b.ports, b.netns = backend.NewPortWatch(b.registry), namespace.Current()
 	b.alive, b.endLife = context.WithCancel(context.Background())
 	if _, err := b.current(ctx); err != nil {
 		b.endLife()
+		b.netns.Close()
 		return nil, err
 	}
 	b.background.Go(b.keepAttached)
@@ -63,6 +62,7 @@ func (b *daemonBackend) Close() error {
 	<-b.attaching
 	b.latest().leave()
 	b.background.Wait()
+	b.netns.Close()
 	for _, l := range b.openListeners() {
 		l.end(backend.ListenerClosed(l.addr))
 	}
@@ -129,7 +129,9 @@ func (b *daemonBackend) FlushNeighbors(ctx context.Context, addr netip.Addr) (in
 	})
 }
 
-func (b *daemonBackend) WatchPorts(f func(resolver.PortEvent)) (stop func()) { return b.ports.watch(f) }
+func (b *daemonBackend) WatchPorts(f func(resolver.PortEvent)) (stop func()) {
+	return b.ports.WatchPorts(f)
+}
 
 // ready returns the session for a call that owns socket, which may be nil. It
 // closes the socket if the call cannot be made, as when invalid is not nil.

@@ -106,6 +106,7 @@ func (b *daemonBackend) setUp(ctx context.Context, s *session, m *pb.AttachReque
 		return backend.Link{}, err
 	}
 	link.Info.Steps.Daemon = max(time.Since(start)-rpc.Duration(h.GetElapsedUs()), time.Microsecond)
+	link.Info.Device = rpc.DeviceOf(a.socket)
 	link.Socket, link.Tracker = a.socket, b.track(s, h.GetConnection())
 	return link, nil
 }

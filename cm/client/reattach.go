@@ -2,13 +2,16 @@ package client
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/cm/internal/rpc"
 )
 
 // While the daemon is away, attempts to attach start quick and slow down.
@@ -58,15 +61,23 @@ func (b *daemonBackend) current(ctx context.Context) (*session, error) {
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	defer context.AfterFunc(b.alive, cancel)()
-	s, ports, err := attach(ctx, b.socket, b.registry)
+	var (
+		s     *session
+		ports []*pb.Port
+	)
+	// The daemon serves only callers in its own namespace.
+	err := b.netns.Do(func() (err error) { s, ports, err = attach(ctx, b.socket, b.registry); return err })
 	if err != nil {
+		if _, ok := errors.AsType[*cmerr.Error](err); !ok {
+			err = cmerr.Wrap(err, cmerr.PhaseDaemon, "cannot reach the daemon at %s", b.socket)
+		}
 		if b.alive.Err() != nil {
 			err = backend.ManagerClosed(cmerr.PhaseDaemon)
 		}
 		return nil, err
 	}
-	b.ports.reset(ports)
-	s.start(b.ports.apply)
+	b.ports.Reset(rpc.Map(ports, new(rpc.Decoder).Port))
+	s.start(func(m *pb.WatchEventsResponse) { b.ports.Apply(new(rpc.Decoder).PortEvent(m)) })
 	b.restore(ctx, s)
 	return s, nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"syscall"
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
@@ -40,22 +41,42 @@ func (id *ID) Connect(param *ConnParam) error {
 // again, at growing intervals, for as long as [ID.SetRedial] allows.
 func (op operation) dial(ctx context.Context, p cm.Params) (*cm.Conn, error) {
 	id, end := op.id, time.Now().Add(op.settings.redial)
-	binding, address := locked(id, &id.binding), id.PeerAddr().String()
-	conn, err := binding.Dial(ctx, address, p)
+	binding := locked(id, &id.binding)
+	conn, err := id.dialFrom(ctx, binding, p)
 	for pause := time.Millisecond; errors.Is(err, cmerr.Refused) && time.Now().Before(end); pause *= 2 {
 		select {
 		case <-time.After(min(pause, time.Until(end))):
 		case <-ctx.Done():
 			return nil, err
 		}
-		again, bindErr := id.bind(ctx, binding.Addr(), op.settings)
-		if bindErr != nil {
+		var again *cm.Binding
+		if binding != nil {
+			again, _ = id.bind(ctx, binding.Addr(), op.settings)
+		}
+		if again == nil && !locked(id, &id.anyPort) {
 			break
 		}
-		conn, err = again.Dial(ctx, address, p)
-		again.Close()
+		if conn, err = id.dialFrom(ctx, again, p); again != nil {
+			again.Close()
+		}
 	}
 	return conn, err
+}
+
+// dialFrom makes one connection. Where any source port will do, it takes another if
+// there is no binding, or if its port has a connection to the peer by now.
+func (id *ID) dialFrom(ctx context.Context, binding *cm.Binding, p cm.Params) (*cm.Conn, error) {
+	address := id.PeerAddr().String()
+	if binding != nil {
+		conn, err := binding.Dial(ctx, address, p)
+		if !errors.Is(err, syscall.EADDRNOTAVAIL) && !errors.Is(err, syscall.EADDRINUSE) || !locked(id, &id.anyPort) {
+			return conn, err
+		}
+	}
+	if source := locked(id, &id.source); source.IsValid() {
+		p.LocalAddr = source.String()
+	}
+	return id.m.Dial(ctx, address, p)
 }
 
 // Accept accepts a request, and ends as [ID.Connect] does. It is called on the

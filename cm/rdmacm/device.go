@@ -22,13 +22,15 @@ func portOf(path resolver.Path) port { return port{path.PortIndex, path.Port, pa
 // "eth0". It is empty while the ID has no address, or only a wildcard.
 func (id *ID) Device() string { return locked(id, &id.port).name }
 
-// owner returns the port that has the local address addr. A wildcard has none.
-func (id *ID) owner(addr netip.Addr) (port, error) {
-	if !addr.IsValid() || addr.IsUnspecified() {
-		return port{}, nil
+// portWith returns the port that has the local address addr. There is none for an
+// address that is local only by a route or ip_nonlocal_bind.
+func portWith(ports []routing.Port, addr netip.Addr) port {
+	for _, p := range ports {
+		if p.Has(addr) && (addr.Zone() == "" || addr.Zone() == p.Name) || addr.IsLoopback() && p.Type == routing.LinkLoopback {
+			return port{p.Index, p.Name, p.GID}
+		}
 	}
-	path, err := id.m.Resolve(id.life, addr, resolver.Query{})
-	return portOf(path), err
+	return port{}
 }
 
 // attach makes p the ID's device. The caller holds id.mu.
@@ -50,15 +52,30 @@ func (id *ID) portChanged(ev resolver.PortEvent) {
 	}
 	id.port.name = ev.Port.Name
 	switch {
-	case ev.Change == resolver.PortRemoved && id.state != connected:
-		// The manager ends a connection itself, and the event follows the flush.
-		id.fail(EventDeviceRemoval, cmerr.New(cmerr.PortRemoved, cmerr.PhaseRoute,
-			"port %q, which %v used, has been removed", ev.Port.Name, id.local))
+	case ev.Change == resolver.PortRemoved && (id.state == connecting || id.state == connected):
+		// The manager ends these itself if no path can remain. The event follows the flush.
+	case ev.Change == resolver.PortRemoved:
+		id.work.Go(func() { id.portRemoved(ev.Port) })
 	case ev.Change == resolver.PortChanged && ev.Port.HardwareAddr != ev.Old.HardwareAddr:
 		// News of a change can come after a look-up that saw its result.
 		known := !ev.Port.GID.IsZero() && ev.Port.GID == id.port.gid
 		if id.port.gid = ev.Port.GID; !known && id.channel.room() == nil {
 			id.channel.push(Event{Type: EventAddrChange, ID: id})
 		}
+	}
+}
+
+// portRemoved ends an ID whose device has gone, unless another has its address.
+func (id *ID) portRemoved(gone routing.Port) {
+	ports, _ := id.m.Ports(id.life)
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	switch p := portWith(ports, id.local.Addr()); {
+	case id.state == connecting || id.state == connected || id.port.index != gone.Index:
+	case p.index != 0 && id.settings.params.Device == "" && id.local.Addr().Zone() == "":
+		id.port = p
+	default:
+		id.fail(EventDeviceRemoval, cmerr.New(cmerr.PortRemoved, cmerr.PhaseRoute,
+			"port %q, which %v used, has been removed", gone.Name, id.local))
 	}
 }

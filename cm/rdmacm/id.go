@@ -36,6 +36,8 @@ type ID struct {
 	port        port
 	unwatch     func()
 
+	source   netip.Addr // the address that the caller has bound, if any
+	anyPort  bool       // the caller left the source port to ResolveAddr, so binding may be nil
 	binding  *cm.Binding
 	listener *cm.Listener
 	request  *cm.Request
@@ -207,7 +209,8 @@ func (id *ID) SetContext(userContext any) {
 }
 
 // LocalAddr returns the ID's own address and TCP port, once it is bound, has
-// resolved an address or is a request. Until then it is the zero AddrPort.
+// resolved an address or is a request. Until then it is the zero AddrPort. What
+// the caller left open is settled only when the ID is established.
 func (id *ID) LocalAddr() netip.AddrPort { return locked(id, &id.local) }
 
 // PeerAddr returns the peer's address and TCP port, once the ID has resolved

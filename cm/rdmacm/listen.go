@@ -3,9 +3,12 @@ package rdmacm
 import (
 	"context"
 	"net/netip"
+	"sync/atomic"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
+	"github.com/warpcm/warpcm/resolver"
+	"github.com/warpcm/warpcm/routing"
 )
 
 // defaultBacklog is what Linux gives a listener that asks for none.
@@ -36,9 +39,14 @@ func (id *ID) Listen(backlog int) error {
 	}
 	binding, s := locked(id, &id.binding), op.settings
 	return op.do(func() func() (state, Event) {
-		l, err := binding.Listen(id.life, cm.ListenConfig{
-			Backlog: backlog, TOS: s.tos, Device: s.params.Device, Mark: s.params.Mark, MaxRevision: s.params.MaxRevision,
-		})
+		var l *cm.Listener
+		if binding == nil { // a ResolveAddr that failed had found no free port
+			err = cmerr.New(cmerr.InUse, cmerr.PhaseBind, "Listen: no port is free on %v", locked(id, &id.source))
+		} else {
+			l, err = binding.Listen(id.life, cm.ListenConfig{
+				Backlog: backlog, TOS: s.tos, Device: s.params.Device, Mark: s.params.Mark, MaxRevision: s.params.MaxRevision,
+			})
+		}
 		return func() (state, Event) {
 			switch {
 			case cmerr.CodeOf(err) == cmerr.Invalid:
@@ -57,6 +65,11 @@ func (id *ID) Listen(backlog int) error {
 // manager frees a place in its own backlog when a request expires, so backlog
 // counts the ids too: they would otherwise pile up on a channel nobody reads.
 func (id *ID) serve(l *cm.Listener, backlog chan struct{}) {
+	var (
+		ports   []routing.Port
+		current atomic.Bool // no port has changed since ports was read
+	)
+	defer id.m.WatchPorts(func(resolver.PortEvent) { current.Store(false) })()
 	for {
 		select {
 		case backlog <- struct{}{}:
@@ -72,8 +85,10 @@ func (id *ID) serve(l *cm.Listener, backlog chan struct{}) {
 			return
 		}
 		// Without a port the request is still good, and gets one when accepted.
-		p, _ := id.owner(request.LocalAddr().Addr())
-		if child, ok := id.announce(request, p, backlog); !ok {
+		if !current.Swap(true) {
+			ports, _ = id.m.Ports(id.life)
+		}
+		if child, ok := id.announce(request, portWith(ports, request.LocalAddr().Addr()), backlog); !ok {
 			child.Destroy()
 		}
 	}

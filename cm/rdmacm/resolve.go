@@ -2,6 +2,7 @@ package rdmacm
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"strconv"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/resolver"
+	"github.com/warpcm/warpcm/routing"
 )
 
 var (
@@ -19,26 +21,34 @@ var (
 
 // BindAddr claims a local address and TCP port; port 0 picks one. An addr
 // without an IP address is the wildcard of both IP versions. A specific one
-// ties the ID to the device that has it. BindAddr leads to no event.
-func (id *ID) BindAddr(addr netip.AddrPort) error {
+// ties the ID to the device that has it, if any does. BindAddr leads to no event.
+func (id *ID) BindAddr(addr netip.AddrPort) error { return id.bindAddr(addr, false) }
+
+// bindAddr is BindAddr. With anyPort, the port is only reserved; see [ID.reserve].
+func (id *ID) bindAddr(addr netip.AddrPort, anyPort bool) error {
 	op, err := id.begin(callBindAddr, busy)
 	if err != nil {
 		return err
 	}
 	return op.do(func() func() (state, Event) {
-		var p port
-		binding, err := id.bind(id.life, addr, op.settings)
-		if err == nil {
-			if p, err = id.owner(addr.Addr()); err != nil {
-				binding.Close()
-			}
+		bind := id.bind
+		if anyPort {
+			bind = id.reserve
+		}
+		var ports []routing.Port
+		binding, err := bind(id.life, addr, op.settings)
+		if binding != nil {
+			addr = binding.Addr()
+		}
+		if err == nil && isSpecific(addr.Addr()) {
+			ports, _ = id.m.Ports(id.life) // the ID can do without a device
 		}
 		return func() (state, Event) {
 			if err != nil {
 				return idle, Event{Err: err}
 			}
-			id.binding, id.local = binding, binding.Addr()
-			id.attach(p)
+			id.binding, id.anyPort, id.source, id.local = binding, anyPort, addr.Addr(), addr
+			id.attach(portWith(ports, addr.Addr()))
 			return bound, Event{}
 		}
 	})
@@ -52,13 +62,28 @@ func (id *ID) bind(ctx context.Context, addr netip.AddrPort, s settings) (*cm.Bi
 	return id.m.Bind(ctx, address, cm.BindConfig{Device: s.params.Device, ReuseAddr: s.reuseAddr, IPv6Only: s.afOnly})
 }
 
+// reserve binds a source port for a caller that does not care which. As in TCP, the
+// port may be shared with connections to other peers. If none is wholly free, the
+// binding is nil, and Connect finds one that it can share.
+func (id *ID) reserve(ctx context.Context, addr netip.AddrPort, s settings) (*cm.Binding, error) {
+	s.reuseAddr = true
+	binding, err := id.bind(ctx, addr, s)
+	if errors.Is(err, cmerr.InUse) {
+		err = nil
+	}
+	return binding, err
+}
+
 // ResolveAddr finds the device, the source address and the next hop's hardware
 // address for dst, and binds the ID if it is not bound. It ends in
 // [EventAddrResolved] or [EventAddrError].
 //
 // An ID that is not bound is first bound to src, unless that is the zero
-// AddrPort. A wildcard dst means loopback. A timeout of zero leaves the limit
-// to the manager's resolver, whose default is 3 seconds.
+// AddrPort. A wildcard dst means loopback. A silent next hop is asked for as long
+// as timeout says; if that is zero, for as long as TCP would ask, usually 3 seconds.
+//
+// Where the ID is given no source port it gets a free one. If there is none, the
+// port in [ID.LocalAddr] is 0 until [ID.Connect] has found one to share.
 func (id *ID) ResolveAddr(src, dst netip.AddrPort, timeout time.Duration) error {
 	if err := checkTimeout("ResolveAddr", cmerr.PhaseRoute, timeout); err != nil {
 		return err
@@ -70,7 +95,7 @@ func (id *ID) ResolveAddr(src, dst netip.AddrPort, timeout time.Duration) error 
 		dst = netip.AddrPortFrom(loopback(dst.Addr().Is4()), dst.Port())
 	}
 	if src != (netip.AddrPort{}) && locked(id, &id.state) == idle {
-		if err := id.BindAddr(src); err != nil {
+		if err := id.bindAddr(src, src.Port() == 0); err != nil {
 			return err
 		}
 	}
@@ -83,15 +108,18 @@ func (id *ID) ResolveAddr(src, dst netip.AddrPort, timeout time.Duration) error 
 		defer cancel()
 		binding := locked(id, &id.binding)
 		path, err := op.resolve(ctx, dst)
-		if err == nil && binding == nil {
-			binding, err = id.bind(ctx, netip.AddrPortFrom(path.Source, 0), op.settings)
+		if err == nil && op.before == idle {
+			// The address is left to the kernel, as plain TCP's is: binding it can change the route.
+			binding, err = id.reserve(id.life, netip.AddrPortFrom(wildcard(path.Destination.Is4()), 0), op.settings)
 		}
 		return func() (state, Event) {
 			if err != nil {
 				return op.before, Event{Type: EventAddrError, Err: err}
 			}
-			id.binding = binding
-			id.local = netip.AddrPortFrom(path.Source, binding.Addr().Port())
+			id.binding, id.anyPort = binding, id.anyPort || op.before == idle
+			if id.local = netip.AddrPortFrom(path.Source, 0); binding != nil {
+				id.local = netip.AddrPortFrom(path.Source, binding.Addr().Port())
+			}
 			id.peer = netip.AddrPortFrom(path.Destination, dst.Port())
 			id.attach(portOf(path))
 			return addrResolved, Event{Type: EventAddrResolved}
@@ -130,9 +158,8 @@ func (op operation) resolve(ctx context.Context, dst netip.AddrPort) (resolver.P
 		return resolver.Path{}, err
 	}
 	id, s := op.id, op.settings
-	src := id.LocalAddr()
 	return id.m.Resolve(ctx, dst.Addr(), resolver.Query{
-		Source: src.Addr(), SourcePort: src.Port(), DestinationPort: dst.Port(),
+		Source: locked(id, &id.source), SourcePort: id.LocalAddr().Port(), DestinationPort: dst.Port(),
 		Device: s.params.Device, Mark: s.params.Mark, TOS: s.tos,
 	})
 }
@@ -152,3 +179,12 @@ func loopback(ipv4 bool) netip.Addr {
 	}
 	return netip.IPv6Loopback()
 }
+
+func wildcard(ipv4 bool) netip.Addr {
+	if ipv4 {
+		return netip.IPv4Unspecified()
+	}
+	return netip.IPv6Unspecified()
+}
+
+func isSpecific(ip netip.Addr) bool { return ip.IsValid() && !ip.IsUnspecified() }

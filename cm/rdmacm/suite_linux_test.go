@@ -10,6 +10,7 @@ import (
 
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/client"
+	"github.com/warpcm/warpcm/cm/internal/local"
 	"github.com/warpcm/warpcm/cm/rdmacm"
 	"github.com/warpcm/warpcm/cm/server"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
@@ -35,10 +36,19 @@ type bench struct {
 	daemon *server.Server // nil for an embedded manager
 }
 
+// portable is set by the build tag of that name, which has no daemon.
+const portable = !local.PassesSockets
+
+func eachWay(t *testing.T, f func(t *testing.T, daemon bool)) {
+	t.Run("embedded", func(t *testing.T) { f(t, false) })
+	if !portable {
+		t.Run("daemon", func(t *testing.T) { f(t, true) })
+	}
+}
+
 // bothWays runs f in this process and through the daemon, and checks for leaks.
 func bothWays(t *testing.T, f func(b bench)) {
-	t.Run("embedded", func(t *testing.T) { f(newBench(t, false)) })
-	t.Run("daemon", func(t *testing.T) { f(newBench(t, true)) })
+	eachWay(t, func(t *testing.T, daemon bool) { f(newBench(t, daemon)) })
 }
 
 func newBench(t *testing.T, daemon bool) bench {

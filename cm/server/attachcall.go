@@ -160,7 +160,7 @@ func (a *attachment) bind(ctx context.Context, id uint64, m *pb.Bind) error {
 	if d.Err() != nil {
 		return d.Err()
 	}
-	if err := a.scope.authorize(spec.Local.Port(), &spec.SocketOptions); err != nil {
+	if err := a.s.authorize(a.scope.caller, spec.Local.Port(), &spec.SocketOptions); err != nil {
 		return err
 	}
 	// The socket is the daemon's for as long as the client is slow to take it.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"strconv"
-	"strings"
 	"syscall"
 
 	"google.golang.org/grpc/peer"
@@ -43,13 +42,13 @@ func (c *caller) sees(owner uint32) bool { return c.admin || c.uid == owner }
 
 // authorize refuses a local port or a mark that the caller could not have
 // without the daemon. It makes the socket the caller's own.
-func (c *caller) authorize(port uint16, o *backend.SocketOptions) error {
+func (s *Server) authorize(c *caller, port uint16, o *backend.SocketOptions) error {
 	if o.Mark != 0 && !c.marks {
 		return cmerr.New(cmerr.Permission, cmerr.PhaseBind,
 			"user %d may not have socket mark %d, which needs CAP_NET_ADMIN or CAP_NET_RAW: %w", c.uid, o.Mark, syscall.EPERM)
 	}
 	if port != 0 && !c.lowPorts {
-		if first := firstUnprivilegedPort(); port < first {
+		if first := s.firstUnprivilegedPort(); port < first {
 			return cmerr.New(cmerr.Permission, cmerr.PhaseBind,
 				"user %d may not have port %d, because ports below %d need CAP_NET_BIND_SERVICE: %w", c.uid, port, first, syscall.EACCES)
 		}
@@ -69,9 +68,8 @@ func (c *caller) otherUser() *uint32 {
 var ownUID = uint32(os.Geteuid())
 
 // firstUnprivilegedPort reads the kernel's limit, which may change at any time.
-func firstUnprivilegedPort() uint16 {
-	b, _ := os.ReadFile("/proc/sys/net/ipv4/ip_unprivileged_port_start")
-	if port, err := strconv.ParseUint(strings.TrimSpace(string(b)), 10, 16); err == nil {
+func (s *Server) firstUnprivilegedPort() uint16 {
+	if port, err := strconv.ParseUint(s.backend.Sysctl("ipv4/ip_unprivileged_port_start"), 10, 16); err == nil {
 		return uint16(port)
 	}
 	return 1024

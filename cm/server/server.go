@@ -98,7 +98,7 @@ type Server struct {
 
 var errNotLinux error = cmerr.New(cmerr.Invalid, cmerr.PhaseDaemon, "the daemon needs Linux, and this is the portable build for %s: %w", runtime.GOOS, errors.ErrUnsupported)
 
-// Start starts a daemon for this process's network namespace. Its socket takes
+// Start starts a daemon for the calling thread's network namespace. Its socket takes
 // calls from the moment that it exists. The caller must call [Server.Shutdown]
 // or [Server.Close].
 func Start(cfg Config) (_ *Server, err error) {

@@ -13,6 +13,7 @@ import (
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
+	"github.com/warpcm/warpcm/resolver"
 )
 
 const (
@@ -44,12 +45,16 @@ func (v *service) Resolve(ctx context.Context, m *pb.ResolveRequest) (*pb.Resolv
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	addrs, err := cm.LookupHost(ctx, m.GetDestination())
+	addrs, err := cm.LookupHost(ctx, rpc.UnescapeName(m.GetDestination()))
 	if err != nil {
 		return nil, err
 	}
 	var first error
-	for _, addr := range addrs {
+	for i, addr := range addrs {
+		ctx := ctx
+		if m.GetTimeoutUs() == 0 || i < len(addrs)-1 { // a silent address must leave time for the next
+			ctx = resolver.WithDefaultLimit(ctx)
+		}
 		path, err := v.s.backend.Resolve(ctx, addr, q)
 		if err == nil {
 			return &pb.ResolveResponse{Path: rpc.Path(&path), Addresses: rpc.Map(addrs, rpc.Addr)}, nil

@@ -22,7 +22,7 @@ func (s *Server) connect(j *job, sc *scope, m *pb.Connect, bound backend.Socket)
 	spec.Bound = bound
 	err := d.Err()
 	if err == nil {
-		err = sc.authorize(portToClaim(spec.Local, bound), &spec.SocketOptions)
+		err = s.authorize(sc.caller, portToClaim(spec.Local, bound), &spec.SocketOptions)
 	}
 	if err != nil {
 		rpc.CloseSocket(bound)
@@ -230,7 +230,7 @@ func (s *Server) openListener(ctx context.Context, sc *scope, m *pb.ListenReques
 	var e *entry
 	err := d.Err()
 	if err == nil {
-		err = sc.authorize(portToClaim(spec.Local, bound), &spec.SocketOptions)
+		err = s.authorize(sc.caller, portToClaim(spec.Local, bound), &spec.SocketOptions)
 	}
 	if err == nil {
 		e, err = s.table.add(sc, state{kind: pb.Kind_KIND_LISTENER, local: spec.Local, stop: stop})

@@ -17,12 +17,11 @@ import (
 // A connection is a queue pair in a registry. It stays there until its socket
 // is closed, which may be a while after its end.
 type connection struct {
-	registry  *Registry
-	qp        *transport.QP
-	tracker   Tracker // may be nil
-	remote    mpa.Remote
-	port      string
-	portIndex int
+	registry   *Registry
+	qp         *transport.QP
+	tracker    Tracker // may be nil
+	remote     mpa.Remote
+	dependence Dependence
 
 	starting sync.Mutex // held while qp is being started; guards started
 	started  bool
@@ -33,8 +32,8 @@ type connection struct {
 // has been connected or closed meanwhile. It then abandons the link, and leaves qp
 // as it was. Either way the link's tracker hears of the end.
 func (c *Call) Start(link *Link, qp *transport.QP) error {
-	r, path := c.registry, &link.Info.Path
-	conn := &connection{registry: r, qp: qp, tracker: link.Tracker, remote: mpa.Remote(link.Info.Remote), port: path.Port, portIndex: path.PortIndex}
+	r := c.registry
+	conn := &connection{registry: r, qp: qp, tracker: link.Tracker, remote: mpa.Remote(link.Info.Remote), dependence: link.Info.Dependence()}
 	conn.starting.Lock()
 	defer conn.starting.Unlock()
 	err := conn.checkQP()
@@ -65,11 +64,11 @@ func (c *Call) register(conn *connection) error {
 	r := c.registry
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch {
+	switch i := slices.IndexFunc(c.removals, func(gone *removal) bool { return gone.ends(conn.dependence) }); {
 	case r.shut:
 		return ManagerClosed(cmerr.PhaseHandshake)
-	case slices.Contains(c.removedPorts, conn.portIndex):
-		return conn.portRemoved()
+	case i >= 0:
+		return conn.portRemoved(c.removals[i])
 	case r.connections[conn.qp] != nil:
 		return conn.taken()
 	}
@@ -107,9 +106,9 @@ func (c *connection) awaitStart() bool {
 	return c.started
 }
 
-func (c *connection) abortForPort() {
+func (c *connection) abortForPort(gone *removal) {
 	if c.awaitStart() {
-		c.qp.Abort(c.portRemoved())
+		c.qp.Abort(c.portRemoved(gone))
 	}
 }
 
@@ -157,6 +156,6 @@ func (c *connection) taken() error {
 	return cmerr.New(cmerr.InUse, cmerr.PhaseHandshake, "another connection took the queue pair during the set-up with %v", c.remote)
 }
 
-func (c *connection) portRemoved() error {
-	return cmerr.New(cmerr.PortRemoved, cmerr.PhaseData, "the connection to %v is lost: port %s was removed", c.remote, c.port)
+func (c *connection) portRemoved(gone *removal) error {
+	return cmerr.New(cmerr.PortRemoved, cmerr.PhaseData, "the connection to %v is lost: port %s was removed", c.remote, gone.port.Name)
 }

@@ -59,6 +59,7 @@ type Tracker interface {
 type Info struct {
 	Local, Remote netip.AddrPort
 	Path          resolver.Path
+	Device        int           // the index of the port that the socket is bound to, or 0
 	Peer          wire.MPAFrame // the peer's request or reply
 	Nop           mpa.Nop       // the one kind that was used, or NopNone
 	FellBack      bool          // the peer closed on revision 2 and took revision 1

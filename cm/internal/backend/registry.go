@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
-	"github.com/warpcm/warpcm/routing"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -39,8 +37,23 @@ func NewRegistry() *Registry {
 // A Task is whatever must stop when the backend closes or a port vanishes: a
 // call, a listener, an unanswered request or a lingering socket.
 type Task struct {
-	Port  atomic.Int64 // the index of the port that it depends on, or 0
 	Owner Aborter
+
+	mu         sync.Mutex // guards dependence
+	dependence Dependence
+}
+
+// DependOn says from now on which removals of a port are to abort the task.
+func (t *Task) DependOn(d Dependence) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.dependence = d
+}
+
+func (t *Task) endsWith(r *removal) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return r.ends(t.dependence)
 }
 
 // An Aborter owns a task.
@@ -108,27 +121,27 @@ func (r *Registry) Wait() {
 	}
 }
 
-// RemovePort aborts the tasks and queue pairs that depend on a port that has
-// vanished. TCP alone would wait for the dead-peer limit.
-func (r *Registry) RemovePort(port routing.Port) {
+// removePort aborts the tasks and queue pairs that cannot do without a port that
+// has vanished. TCP alone would wait for the dead-peer limit.
+func (r *Registry) removePort(gone *removal) {
 	r.mu.Lock()
 	var owners []Aborter
 	for t := range r.tasks {
-		if t.Port.Load() == int64(port.Index) {
+		if t.endsWith(gone) {
 			owners = append(owners, t.Owner)
 		}
 		if c, ok := t.Owner.(*Call); ok {
-			c.removedPorts = append(c.removedPorts, port.Index)
+			c.removals = append(c.removals, gone)
 		}
 	}
 	for _, c := range r.connections {
-		if c.portIndex == port.Index {
-			go c.abortForPort()
+		if gone.ends(c.dependence) {
+			go c.abortForPort(gone)
 		}
 	}
 	r.mu.Unlock()
 	for _, o := range owners {
-		o.Abort(cmerr.New(cmerr.PortRemoved, cmerr.PhaseHandshake, "port %s was removed", port.Name))
+		o.Abort(cmerr.New(cmerr.PortRemoved, cmerr.PhaseHandshake, "port %s was removed", gone.port.Name))
 	}
 }
 
@@ -140,8 +153,8 @@ type Call struct {
 	stopTimer context.CancelFunc // nil without a time limit
 
 	// The registry's lock guards these.
-	removedPorts []int // during the call, which may learn only later that it uses one
-	yielded      *Link // during Yield, until the registry is shut
+	removals []*removal // during the call, which may learn only later what it depends on
+	yielded  *Link      // during Yield, until the registry is shut
 }
 
 // Begin starts c, with a time limit unless that is 0, and returns its context.

@@ -3,9 +3,12 @@ package local
 import (
 	"context"
 	"net/netip"
+	"os"
+	"strings"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
+	"github.com/warpcm/warpcm/internal/namespace"
 	"github.com/warpcm/warpcm/resolver"
 	"github.com/warpcm/warpcm/routing"
 )
@@ -17,18 +20,21 @@ import (
 type Backend struct {
 	*Handshaker
 	resolver *resolver.Resolver
-	ports    portWatch
+	ports    *backend.PortWatch
+	netns    *namespace.Namespace // where every socket is made
 }
 
-// Open returns a backend with a resolver of its own. The caller must close it.
+// Open returns a backend with a resolver of its own, for the calling thread's network
+// namespace. The caller must close it.
 func Open(cfg resolver.Config) (*Backend, error) {
 	r, err := resolver.New(cfg)
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{Handshaker: NewHandshaker(backend.NewRegistry()), resolver: r}
+	registry := backend.NewRegistry()
+	b := &Backend{Handshaker: NewHandshaker(registry), resolver: r, ports: backend.NewPortWatch(registry), netns: namespace.Current()}
 	if err := b.watchPorts(); err != nil {
-		r.Close()
+		b.Close()
 		return nil, err
 	}
 	return b, nil
@@ -37,6 +43,14 @@ func Open(cfg resolver.Config) (*Backend, error) {
 // Resolver returns the backend's resolver, which closes with it.
 func (b *Backend) Resolver() *resolver.Resolver { return b.resolver }
 
+// Sysctl returns a setting of the backend's network namespace, such as
+// "ipv4/tcp_syn_retries", or "" if it cannot be read.
+func (b *Backend) Sysctl(name string) string {
+	var text []byte
+	_ = b.netns.Do(func() (err error) { text, err = os.ReadFile("/proc/sys/net/" + name); return err })
+	return strings.TrimSpace(string(text))
+}
+
 // Registry implements [backend.Backend].
 func (b *Backend) Registry() *backend.Registry { return b.registry }
 
@@ -44,11 +58,13 @@ func (b *Backend) Registry() *backend.Registry { return b.registry }
 func (b *Backend) Close() error {
 	b.registry.Shut()
 	b.registry.Wait()
+	b.netns.Close()
 	return b.resolver.Close()
 }
 
 // Resolve implements [backend.Backend].
 func (b *Backend) Resolve(ctx context.Context, dst netip.Addr, q resolver.Query) (resolver.Path, error) {
+	q.Unbound = true // as Connect leaves a socket that is given no source
 	return b.resolver.Resolve(ctx, dst, q)
 }
 

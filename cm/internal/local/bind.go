@@ -13,6 +13,7 @@ import (
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/internal/poll"
+	"github.com/warpcm/warpcm/resolver"
 )
 
 // Bind implements [backend.Backend].
@@ -47,13 +48,13 @@ func (b *Backend) bind(spec *backend.BindSpec) (descriptor, error) {
 	if err != nil {
 		return descriptor{}, bindError(err, spec.Local)
 	}
-	d, err := newDescriptor(ip.Is4())
-	if errnoOf(err) == syscall.EAFNOSUPPORT && !ip.IsValid() && !spec.IPv6Only {
+	d, err := b.newDescriptor(ip.Is4())
+	if errnoOf(err) == syscall.EAFNOSUPPORT && (!ip.IsValid() || ip == netip.IPv6Unspecified()) && !spec.IPv6Only {
 		ip = netip.IPv4Unspecified() // a kernel without IPv6
-		d, err = newDescriptor(true)
+		d, err = b.newDescriptor(true)
 	}
 	if err != nil {
-		return descriptor{}, bindError(err, spec.Local)
+		return descriptor{}, b.explainBind(err, spec.Local, spec.Device)
 	}
 	ip = cmp.Or(ip, netip.IPv6Unspecified())
 	if ip.Is6() {
@@ -70,7 +71,7 @@ func (b *Backend) bind(spec *backend.BindSpec) (descriptor, error) {
 	}
 	if err != nil {
 		d.close()
-		return descriptor{}, bindError(err, spec.Local)
+		return descriptor{}, b.explainBind(err, spec.Local, spec.Device)
 	}
 	return d, nil
 }
@@ -82,7 +83,7 @@ func (b *Backend) checkLocal(ip netip.Addr) (zone int, err error) {
 	case ip.IsMulticast() || ip == netip.AddrFrom4([4]byte{255, 255, 255, 255}):
 		return 0, cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "TCP cannot use a multicast or broadcast address")
 	case ip.Zone() != "":
-		if zone = b.findPort(named(ip.Zone())).Index; zone == 0 {
+		if zone = b.portIndex(ip.Zone(), new(resolver.Path)); zone == 0 {
 			return 0, cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "this host has no port %q", ip.Zone())
 		}
 	case ip.Is6() && ip.IsLinkLocalUnicast():
@@ -91,19 +92,45 @@ func (b *Backend) checkLocal(ip netip.Addr) (zone int, err error) {
 	return zone, nil
 }
 
-func bindError(err error, addr netip.AddrPort) error {
-	text := addr.String()
-	if !addr.Addr().IsValid() {
-		text = ":" + strconv.Itoa(int(addr.Port()))
-	}
+// explainBind is bindError, with the resolver's reason why an address is of no use:
+// it may be tentative, or IPv6 may be disabled.
+func (b *Backend) explainBind(err error, addr netip.AddrPort, device string) error {
 	errno := errnoOf(err)
+	if errno != syscall.EADDRNOTAVAIL && errno != syscall.EAFNOSUPPORT {
+		return bindError(err, addr)
+	}
+	ip := addr.Addr().Unmap()
+	if !ip.IsValid() || ip.IsUnspecified() {
+		ip = netip.IPv6Loopback()
+	}
+	_, why := b.resolver.Route(ip, resolver.Query{Source: ip, Device: device})
+	if code := cmerr.CodeOf(why); code == cmerr.Invalid || code == cmerr.NoRoute {
+		e := mpa.Interrupted(why, cmerr.PhaseBind, "cannot bind %s", localText(addr))
+		e.Errno = errno
+		return e
+	}
+	return bindError(err, addr)
+}
+
+// localText writes a local address, whose IP address may be left out.
+func localText(addr netip.AddrPort) string {
+	if !addr.Addr().IsValid() {
+		return ":" + strconv.Itoa(int(addr.Port()))
+	}
+	return addr.String()
+}
+
+func bindError(err error, addr netip.AddrPort) error {
+	text, errno := localText(addr), errnoOf(err)
 	if _, explained := errors.AsType[*cmerr.Error](err); explained {
 		errno = 0
 	}
-	switch errno {
-	case syscall.EADDRNOTAVAIL:
+	switch {
+	case errno == syscall.EADDRINUSE && addr.Port() == 0:
+		return cmerr.Wrap(err, cmerr.PhaseBind, "cannot bind %s, because every port that the kernel may pick is taken", text)
+	case errno == syscall.EADDRNOTAVAIL:
 		return cmerr.Wrap(err, cmerr.PhaseBind, "cannot bind %s, which is not an address of this host", text)
-	case syscall.EACCES:
+	case errno == syscall.EACCES && runtime.GOOS == "linux":
 		return cmerr.Wrap(err, cmerr.PhaseBind, "cannot bind %s, because so low a port needs CAP_NET_BIND_SERVICE", text)
 	default:
 		return mpa.Interrupted(err, cmerr.PhaseBind, "cannot bind %s", text)

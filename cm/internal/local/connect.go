@@ -25,7 +25,7 @@ func (b *Backend) Connect(ctx context.Context, spec backend.ConnectSpec) (backen
 	ctx = b.registry.Begin(ctx, &c.Call, 0)
 	defer c.End()
 	t, h := &c.Task, &c.handshake
-	if err := b.attemptWithRetries(ctx, t, h, &spec); err != nil {
+	if err := b.attemptFromAnyPort(ctx, t, h, &spec); err != nil {
 		return backend.Link{Info: h.info}, err
 	}
 	if !h.ShouldFallBack() {
@@ -41,7 +41,7 @@ func (b *Backend) Connect(ctx context.Context, spec backend.ConnectSpec) (backen
 	}
 	spec.Offer.MaxRevision, spec.TCPTimeout = 1, 0
 	*h = handshake{info: backend.Info{FellBack: true, Steps: h.info.Steps, SYNRetries: h.info.SYNRetries}}
-	err := b.attemptWithRetries(ctx, t, h, &spec)
+	err := b.attemptFromAnyPort(ctx, t, h, &spec)
 	switch {
 	case err == nil && h.ClosedBeforeReply():
 		link, _ := b.finish(h)
@@ -52,6 +52,27 @@ func (b *Backend) Connect(ctx context.Context, spec backend.ConnectSpec) (backen
 		return backend.Link{Info: h.info}, err
 	}
 	return b.finish(h)
+}
+
+// attemptFromAnyPort is attemptWithRetries, which tries source ports itself if the
+// kernel finds none. Linux never picks one that was ever bound by number while any
+// connection remains on it, even in TIME_WAIT, although it lets us share it.
+func (b *Backend) attemptFromAnyPort(ctx context.Context, t *backend.Task, h *handshake, spec *backend.ConnectSpec) error {
+	err := b.attemptWithRetries(ctx, t, h, spec)
+	if !errors.Is(err, cmerr.InUse) || spec.Bound != nil || spec.Local.Port() != 0 {
+		return err
+	}
+	from := *spec
+	for _, port := range b.someSourcePorts() {
+		from.Local, h.info.Local = netip.AddrPortFrom(spec.Local.Addr(), port), netip.AddrPort{}
+		if err := b.attempt(ctx, t, h, &from); !errors.Is(err, cmerr.InUse) {
+			return err
+		}
+	}
+	h.info.Local = netip.AddrPort{}
+	return cmerr.New(cmerr.InUse, cmerr.PhaseBind,
+		"cannot connect to %v: this host has run out of source ports, as each is bound or has a connection to that peer, live or in TIME_WAIT (see net.ipv4.ip_local_port_range): %w",
+		spec.Remote, syscall.EADDRNOTAVAIL)
 }
 
 // attemptWithRetries is attempt, tried again if the kernel's answer shows that
@@ -79,6 +100,7 @@ func (b *Backend) attempt(ctx context.Context, t *backend.Task, h *handshake, sp
 	}
 	q := queryFor(&spec.SocketOptions)
 	q.Source, q.SourcePort, q.DestinationPort = spec.Local.Addr(), spec.Local.Port(), spec.Remote.Port()
+	q.Unbound = !q.Source.IsValid() || q.Source.IsUnspecified()
 	h.info.Remote = spec.Remote
 	if err := b.prepare(reach, h, spec, q); err != nil {
 		if spec.Bound != nil {
@@ -86,14 +108,14 @@ func (b *Backend) attempt(ctx context.Context, t *backend.Task, h *handshake, sp
 		}
 		return err
 	}
-	t.Port.Store(int64(h.info.Path.PortIndex))
+	b.follow(t, &h.info, q)
 
 	start := time.Now()
 	d, err := b.newDialer(spec, &h.info.Path, q)
 	bound := time.Now()
 	h.info.Steps.Bind += bound.Sub(start)
 	if err != nil {
-		return err
+		return b.diagnose(err, spec.Remote, q)
 	}
 	err = b.connect(reach, h, d)
 	if err == nil && h.info.Local == h.info.Remote {
@@ -109,7 +131,7 @@ func (b *Backend) attempt(ctx context.Context, t *backend.Task, h *handshake, sp
 		if h.info.Local.IsValid() {
 			b.confirm(t, &h.info, q) // it shows whether the neighbour answered
 		}
-		return connectError(err, &h.info)
+		return b.diagnose(connectError(err, &h.info), spec.Remote, q)
 	}
 	h.initiate(ctx, &spec.Offer, func() {
 		b.confirm(t, &h.info, q)
@@ -131,6 +153,11 @@ func (b *Backend) prepare(ctx context.Context, h *handshake, spec *backend.Conne
 	}
 	start := time.Now()
 	path, err := b.resolver.Prepare(ctx, spec.Remote.Addr(), q)
+	switch cmerr.CodeOf(err) {
+	case "", cmerr.Invalid, cmerr.Timeout, cmerr.Canceled, cmerr.Closed:
+	default: // TCP has the last word
+		path, err = resolver.Path{Destination: spec.Remote.Addr(), Source: q.Source, RouteTime: time.Since(start)}, nil
+	}
 	if err == nil {
 		h.info.Path, h.info.Remote = path, netip.AddrPortFrom(path.Destination, spec.Remote.Port())
 		h.info.Steps.Route += path.RouteTime
@@ -150,12 +177,39 @@ func (b *Backend) prepare(ctx context.Context, h *handshake, spec *backend.Conne
 	return err
 }
 
-// confirm replaces the predicted path with the connection's own, and ties t to
-// its port. If the route has gone meanwhile, TCP will say so.
+// diagnose returns the routing tables' reason for a failure to connect, if they show one.
+func (b *Backend) diagnose(err error, remote netip.AddrPort, q resolver.Query) error {
+	switch cmerr.CodeOf(err) {
+	case cmerr.Refused, cmerr.Canceled, cmerr.Closed, cmerr.PortRemoved:
+		return err
+	}
+	if why := b.resolver.Diagnose(remote.Addr(), q); errors.Is(why, cmerr.NoRoute) || errors.Is(why, cmerr.Unreachable) {
+		return why
+	}
+	return err
+}
+
+// confirm replaces the predicted path with the connection's own, and ties t to it.
+// If the route has gone meanwhile, TCP will say so.
 func (b *Backend) confirm(t *backend.Task, info *backend.Info, q resolver.Query) {
 	if path, err := b.resolver.Confirm(info.Path, info.Local, info.Remote, q); err == nil {
 		info.Path = path
-		t.Port.Store(int64(path.PortIndex))
+		b.follow(t, info, q)
+	}
+}
+
+// sourceFor returns what a new socket must bind, or the zero AddrPort. With no source
+// given it stays unbound as plain TCP's does, since binding can change its route.
+func sourceFor(path *resolver.Path, q resolver.Query) netip.AddrPort {
+	switch {
+	case !q.Unbound:
+		return netip.AddrPortFrom(path.Source, q.SourcePort)
+	case q.SourcePort == 0:
+		return netip.AddrPort{}
+	case path.Destination.Is4():
+		return netip.AddrPortFrom(netip.IPv4Unspecified(), q.SourcePort)
+	default:
+		return netip.AddrPortFrom(netip.IPv6Unspecified(), q.SourcePort)
 	}
 }
 
@@ -178,14 +232,14 @@ func connectError(err error, info *backend.Info) error {
 		return err
 	case errno == syscall.ECONNREFUSED:
 		return cmerr.Wrap(err, cmerr.PhaseTCP, "nothing listens on %v", remote)
-	case path.Origin == "" && (errno == syscall.EHOSTUNREACH || cmerr.CodeOf(err) == cmerr.Timeout):
+	case path.Origin == "" && path.NextHop.IsValid() && (errno == syscall.EHOSTUNREACH || cmerr.CodeOf(err) == cmerr.Timeout):
 		// The asking was left to the kernel, so the neighbour's time went into TCP's.
 		info.Steps.Neighbor, info.Steps.TCP = info.Steps.Neighbor+info.Steps.TCP, 0
 		e := cmerr.New(cmerr.CodeOf(err), cmerr.PhaseNeighbor, "cannot reach %v: the next hop %v does not answer ARP or NDP on %s", remote, path.NextHop, path.Port)
 		e.Errno = errno
 		return e
 	case errno == syscall.EADDRNOTAVAIL:
-		return cmerr.New(cmerr.InUse, cmerr.PhaseBind, "cannot connect to %v: the source port, or every free one, already has a connection to it: %w", remote, err)
+		return cmerr.New(cmerr.InUse, cmerr.PhaseBind, "cannot connect to %v: the source port already has a connection to it: %w", remote, err)
 	case errno == syscall.EINVAL: // as for a blackhole route
 		return cmerr.New(cmerr.NoRoute, cmerr.PhaseTCP, "cannot connect to %v: the kernel no longer has a route to it from %v: %w", remote, path.Source, err)
 	case cmerr.CodeOf(err) == cmerr.Timeout:

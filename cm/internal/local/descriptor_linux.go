@@ -23,13 +23,13 @@ type descriptor struct {
 	private bool
 }
 
-func newDescriptor(ipv4 bool) (descriptor, error) {
-	family := uintptr(unix.AF_INET6)
+func (b *Backend) newDescriptor(ipv4 bool) (descriptor, error) {
+	family := unix.AF_INET6
 	if ipv4 {
 		family = unix.AF_INET
 	}
-	fd, _, errno := syscall.RawSyscall(unix.SYS_SOCKET, family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.IPPROTO_TCP)
-	return descriptor{fd: int(fd), private: true}, errorOf(errno)
+	fd, err := b.netns.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.IPPROTO_TCP)
+	return descriptor{fd: fd, private: true}, err
 }
 
 func errorOf(errno syscall.Errno) error {
@@ -51,15 +51,32 @@ func (d descriptor) set(level, option, value int) error {
 	return errorOf(errno)
 }
 
-func (d descriptor) tcpInfo(info *unix.TCPInfo) error {
-	size := uint32(unix.SizeofTCPInfo)
+// get reads an option into the size bytes at value.
+func (d descriptor) get(level, option uintptr, value unsafe.Pointer, size uint32) error {
 	var errno syscall.Errno
 	if d.private {
-		_, _, errno = syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(d.fd), unix.IPPROTO_TCP, unix.TCP_INFO, uintptr(unsafe.Pointer(info)), uintptr(unsafe.Pointer(&size)), 0)
+		_, _, errno = syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(d.fd), level, option, uintptr(value), uintptr(unsafe.Pointer(&size)), 0)
 	} else {
-		_, _, errno = syscall.Syscall6(unix.SYS_GETSOCKOPT, uintptr(d.fd), unix.IPPROTO_TCP, unix.TCP_INFO, uintptr(unsafe.Pointer(info)), uintptr(unsafe.Pointer(&size)), 0)
+		_, _, errno = syscall.Syscall6(unix.SYS_GETSOCKOPT, uintptr(d.fd), level, option, uintptr(value), uintptr(unsafe.Pointer(&size)), 0)
 	}
 	return errorOf(errno)
+}
+
+func (d descriptor) tcpInfo(info *unix.TCPInfo) error {
+	return d.get(unix.IPPROTO_TCP, unix.TCP_INFO, unsafe.Pointer(info), unix.SizeofTCPInfo)
+}
+
+func (d descriptor) mark() (mark uint32) {
+	_ = d.get(unix.SOL_SOCKET, unix.SO_MARK, unsafe.Pointer(&mark), 4) // a kernel that refuses has no marks
+	return mark
+}
+
+// device returns the name of the port that the socket is bound to, or "". It fails
+// with ENODEV if that port is gone.
+func (d descriptor) device() (string, error) {
+	var name [unix.IFNAMSIZ]byte
+	err := d.get(unix.SOL_SOCKET, unix.SO_BINDTODEVICE, unsafe.Pointer(&name), unix.IFNAMSIZ)
+	return unix.ByteSliceToString(name[:]), err
 }
 
 func (d descriptor) bind(a address) error    { return d.give(unix.SYS_BIND, &a) }

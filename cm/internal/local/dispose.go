@@ -47,14 +47,16 @@ func (b *Handshaker) dispose(h *handshake) {
 // most limit. The rest of a reply stays unread, and makes the close a reset.
 func (b *Handshaker) closeOnceAccepted(h *handshake, limit time.Duration) {
 	socket := h.socket
-	if limit <= 0 || !b.registry.Hold(func() {
-		conn := socket.blocking()
-		defer conn.Close()
-		_ = conn.SetDeadline(time.Now().Add(limit))
-		_, _ = conn.Read(make([]byte, 1))
-	}) {
+	if limit <= 0 || !b.registry.Hold(func() { awaitByte(socket.blocking(), time.Now().Add(limit)) }) {
 		h.closeNow()
 	}
+}
+
+// awaitByte closes conn once it has input, or at the deadline.
+func awaitByte(conn blockingConn, deadline time.Time) {
+	defer conn.Close()
+	_ = conn.SetDeadline(deadline)
+	_, _ = conn.Read(make([]byte, 1))
 }
 
 // withdraw does what the peer is still owed, and closes the socket. It takes at

@@ -129,7 +129,7 @@ func TestNoDescriptorToWaitWith(t *testing.T) {
 
 func TestABoundSocketKeepsItsDevice(t *testing.T) {
 	b := openBackend(t)
-	d, err := newDescriptor(true)
+	d, err := b.newDescriptor(true)
 	labtest.Check(t, err)
 	labtest.Check(t, unix.BindToDevice(d.fd, "lo"))
 	_, err = b.adoptBound(d.file(), resolver.Query{Device: "other0"})

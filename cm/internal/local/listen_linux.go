@@ -170,5 +170,9 @@ func (b *Backend) accepted(c *tcpConn, info *backend.Info, q resolver.Query) (_ 
 		// The owner is not inherited from the listener.
 		err = b.resolver.Control(poll.Descriptor(c.fd), resolver.Query{UID: q.UID, HasUID: true})
 	}
+	// The kernel may have given it others than the listener's, by tcp_fwmark_accept,
+	// tcp_l3mdev_accept or a BPF program.
+	q.Mark = c.mark()
+	q.Device, _ = c.device()
 	return q, err
 }

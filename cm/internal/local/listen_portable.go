@@ -42,8 +42,12 @@ type arrival struct {
 func (b *Backend) listen(spec *backend.ListenSpec) (*listeningSocket, netip.AddrPort, error) {
 	Unbind(spec.Bound)
 	ip, network, host := spec.Local.Addr().Unmap(), "tcp", ""
-	if _, err := b.checkLocal(ip); err != nil {
+	zone, err := b.checkLocal(ip)
+	if err != nil {
 		return nil, netip.AddrPort{}, bindError(err, spec.Local)
+	}
+	if zone != 0 {
+		ip = ip.WithZone(b.portName(zone))
 	}
 	if ip.IsValid() {
 		host = ip.String()
@@ -57,9 +61,13 @@ func (b *Backend) listen(spec *backend.ListenSpec) (*listeningSocket, netip.Addr
 		return b.resolver.Control(raw, queryFor(&spec.SocketOptions))
 	}}
 	config.SetMultipathTCP(false)
-	l, err := config.Listen(context.Background(), network, net.JoinHostPort(host, strconv.Itoa(int(spec.Local.Port()))))
+	var l net.Listener
+	err = b.netns.Do(func() (err error) {
+		l, err = config.Listen(context.Background(), network, net.JoinHostPort(host, strconv.Itoa(int(spec.Local.Port()))))
+		return err
+	})
 	if err != nil {
-		return nil, netip.AddrPort{}, bindError(bare(err), spec.Local)
+		return nil, netip.AddrPort{}, b.explainBind(bare(err), spec.Local, spec.Device)
 	}
 	s := &listeningSocket{
 		listener: l.(*net.TCPListener),

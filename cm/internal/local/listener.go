@@ -6,14 +6,13 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"slices"
 	"sync"
 	"syscall"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/internal/mpa"
-	"github.com/warpcm/warpcm/routing"
+	"github.com/warpcm/warpcm/resolver"
 )
 
 // A listener queues whole requests for Next. Its acceptor holds the connections
@@ -70,15 +69,29 @@ func (b *Backend) Listen(ctx context.Context, spec backend.ListenSpec) (backend.
 	return l, nil
 }
 
-// followPort ties a tracked listener to its port. It then looks again, because
-// the news of a removal may have come before the tie was made.
+// followPort ties a tracked listener to its address and device. It then looks at
+// them, because the news of a removal may have come before the tie was made.
 func (l *listener) followPort() error {
-	index, err := l.backend.portOf(l.addr.Addr(), l.spec.Device)
-	if err == nil && index != 0 {
-		l.task.Port.Store(int64(index))
-		_, err = l.backend.portOf(l.addr.Addr(), l.spec.Device)
+	b, ip := l.backend, l.addr.Addr()
+	name := cmp.Or(l.spec.Device, ip.Zone())
+	l.task.DependOn(backend.Dependence{Addrs: [2]netip.Addr{ip}, Device: b.portIndex(name, new(resolver.Path))})
+	if name != "" {
+		if _, err := b.resolver.Port(name); errors.Is(err, cmerr.Invalid) {
+			return cmerr.New(cmerr.PortRemoved, cmerr.PhaseBind, "port %s was removed", name)
+		}
+		return nil
 	}
-	return err
+	if ip.IsUnspecified() {
+		return nil
+	}
+	// An address can be local without a port, by a route or ip_nonlocal_bind.
+	d, err := b.bind(&backend.BindSpec{Local: netip.AddrPortFrom(ip, 0)})
+	if err == nil {
+		d.close()
+	} else if errors.Is(err, syscall.EADDRNOTAVAIL) {
+		return cmerr.New(cmerr.PortRemoved, cmerr.PhaseBind, "the address, or the port that had it, was removed")
+	}
+	return nil
 }
 
 func withDefaults(spec backend.ListenSpec) backend.ListenSpec {
@@ -88,35 +101,6 @@ func withDefaults(spec backend.ListenSpec) backend.ListenSpec {
 	spec.AnswerTimeout = cmp.Or(spec.AnswerTimeout, backend.DefaultAnswerTimeout)
 	spec.MaxHandshakes = min(spec.MaxHandshakes, max(descriptorLimit()/2, 1))
 	return spec
-}
-
-// portOf returns the index of the one port that a listener depends on, or 0.
-// It fails if that port is gone.
-func (b *Backend) portOf(ip netip.Addr, device string) (int, error) {
-	name := cmp.Or(device, ip.Zone())
-	match := func(p routing.Port) bool { return p.Has(ip) }
-	if name != "" {
-		match = named(name)
-	} else if ip.IsUnspecified() {
-		return 0, nil
-	}
-	ports, err := b.resolver.Ports()
-	switch i := slices.IndexFunc(ports, match); {
-	case err != nil:
-		return 0, err
-	case i >= 0:
-		return ports[i].Index, nil
-	case name != "":
-		return 0, cmerr.New(cmerr.PortRemoved, cmerr.PhaseBind, "port %s was removed", name)
-	}
-	// An address can be local without a port, by a route or ip_nonlocal_bind.
-	d, err := b.bind(&backend.BindSpec{Local: netip.AddrPortFrom(ip, 0)})
-	if err == nil {
-		d.close()
-	} else if errors.Is(err, syscall.EADDRNOTAVAIL) {
-		return 0, cmerr.New(cmerr.PortRemoved, cmerr.PhaseBind, "the address, or the port that had it, was removed")
-	}
-	return 0, nil
 }
 
 // run runs the acceptor until the listener fails, and then clears up.

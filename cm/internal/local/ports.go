@@ -2,88 +2,57 @@ package local
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strconv"
-	"sync"
 
+	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/resolver"
 	"github.com/warpcm/warpcm/routing"
 )
 
-// portWatch shares one of the resolver's watchers, so that adding another
-// cannot fail and costs no reading of the ports.
-type portWatch struct {
-	mu       sync.Mutex     // guards the maps
-	names    map[int]string // by index, for the zones of link-local addresses
-	watchers map[*func(resolver.PortEvent)]struct{}
-}
-
+// watchPorts feeds b.ports from one of the resolver's watchers, so that adding a
+// watcher of ours cannot fail and costs no reading of the ports.
 func (b *Backend) watchPorts() error {
-	w := &b.ports
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.names, w.watchers = map[int]string{}, map[*func(resolver.PortEvent)]struct{}{}
-	ports, _, err := b.resolver.WatchPorts(b.portChanged)
-	for _, p := range ports {
-		w.names[p.Index] = p.Name
-	}
+	started := make(chan struct{})
+	defer close(started)
+	ports, _, err := b.resolver.WatchPorts(func(e resolver.PortEvent) {
+		<-started
+		b.ports.Apply(e)
+	})
+	b.ports.Reset(ports)
 	return err
 }
 
 // WatchPorts implements [backend.Backend].
-func (b *Backend) WatchPorts(f func(resolver.PortEvent)) (stop func()) {
-	w := &b.ports
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.watchers[&f] = struct{}{}
-	return func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		delete(w.watchers, &f)
-	}
-}
-
-func (b *Backend) portChanged(e resolver.PortEvent) {
-	w := &b.ports
-	w.mu.Lock()
-	if w.names[e.Port.Index] = e.Port.Name; e.Change == resolver.PortRemoved {
-		delete(w.names, e.Port.Index)
-	}
-	watchers := slices.Collect(maps.Keys(w.watchers))
-	w.mu.Unlock()
-
-	if e.Change == resolver.PortRemoved {
-		b.registry.RemovePort(e.Port)
-	}
-	for _, f := range watchers {
-		(*f)(e)
-	}
-}
+func (b *Backend) WatchPorts(f func(resolver.PortEvent)) (stop func()) { return b.ports.WatchPorts(f) }
 
 // portName returns the name of the port with that index, or else the index.
 func (b *Backend) portName(index int) string {
-	b.ports.mu.Lock()
-	name, ok := b.ports.names[index]
-	b.ports.mu.Unlock()
-	if ok {
+	if name := b.ports.Name(index); name != "" {
 		return name
 	}
-	number := strconv.Itoa(index)
-	return cmp.Or(b.findPort(named(number)).Name, number) // the watcher has yet to hear of it
-}
-
-// findPort asks the kernel for the first port that matches. It returns the zero
-// Port if there is none.
-func (b *Backend) findPort(match func(routing.Port) bool) routing.Port {
-	ports, _ := b.resolver.Ports()
-	if i := slices.IndexFunc(ports, match); i >= 0 {
-		return ports[i]
+	ports, _ := b.resolver.Ports() // the watcher has yet to hear of it
+	if i := slices.IndexFunc(ports, func(p routing.Port) bool { return p.Index == index }); i >= 0 {
+		return ports[i].Name
 	}
-	return routing.Port{}
+	return strconv.Itoa(index)
 }
 
-// named matches a port by name or by index, as a zone may give it.
-func named(name string) func(routing.Port) bool {
-	return func(p routing.Port) bool { return p.Name == name || strconv.Itoa(p.Index) == name }
+// portIndex returns the index of the port that a device or zone names, or 0. It
+// need not ask the kernel if that is the path's port.
+func (b *Backend) portIndex(name string, path *resolver.Path) int {
+	switch name {
+	case "":
+		return 0
+	case path.Port:
+		return path.PortIndex
+	}
+	port, _ := b.resolver.Port(name)
+	return port.Index
+}
+
+// follow ties t to what a connection depends on, given its path and its query.
+func (b *Backend) follow(t *backend.Task, info *backend.Info, q resolver.Query) {
+	info.Device = b.portIndex(cmp.Or(info.Remote.Addr().Zone(), q.Source.Zone(), q.Device), &info.Path)
+	t.DependOn(info.Dependence())
 }

@@ -34,7 +34,7 @@ type request struct {
 func (r *request) open(timeout time.Duration) {
 	h := &r.handshake
 	r.summary = backend.RequestInfo{Local: h.info.Local, Remote: h.info.Remote, Peer: h.Peer()}
-	r.task.Port.Store(int64(h.info.Path.PortIndex))
+	r.task.DependOn(h.info.Dependence())
 	r.task.Owner = r
 
 	r.mu.Lock()
@@ -136,7 +136,7 @@ func (r *request) Accept(ctx context.Context, offer backend.Offer) (backend.Link
 	if r.listener != nil && r.summary.Peer.PeerToPeer {
 		limit = r.listener.spec.HandshakeTimeout
 	}
-	r.accepting.Port.Store(r.task.Port.Load())
+	r.accepting.DependOn(h.info.Dependence())
 	ctx = b.registry.Begin(ctx, &r.accepting, limit)
 	defer r.accepting.End()
 	start := time.Now()

@@ -166,6 +166,8 @@ func limitSilence(c *net.TCPConn, limit time.Duration) {
 	_ = control(c, func(d descriptor) { d.limitSilence(limit) })
 }
 
+func (b *Backend) inNamespace(c *tcpConn) bool { return b.netns.Has(c.fd) }
+
 // query reads back what steers the packets of a socket that others have set up.
 func (d descriptor) query(ipv4 bool) resolver.Query {
 	level, option := unix.IPPROTO_IPV6, unix.IPV6_TCLASS
@@ -173,11 +175,10 @@ func (d descriptor) query(ipv4 bool) resolver.Query {
 		level, option = unix.IPPROTO_IP, unix.IP_TOS
 	}
 	tos, _ := unix.GetsockoptInt(d.fd, level, option)
-	mark, _ := unix.GetsockoptInt(d.fd, unix.SOL_SOCKET, unix.SO_MARK)
-	device, _ := unix.GetsockoptString(d.fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
+	device, _ := d.device()
 	var stat unix.Stat_t
 	owned := unix.Fstat(d.fd, &stat) == nil
-	return resolver.Query{Device: device, Mark: uint32(mark), TOS: uint8(tos), UID: stat.Uid, HasUID: owned}
+	return resolver.Query{Device: device, Mark: d.mark(), TOS: uint8(tos), UID: stat.Uid, HasUID: owned}
 }
 
 // Unbind closes a socket from Bind. Its address can be bound again at once,
@@ -197,15 +198,16 @@ func (b *Backend) adoptBound(s backend.Socket, q resolver.Query) (descriptor, er
 	}
 	// Only the first choice of a device is free. Another takes CAP_NET_RAW,
 	// which this process may have and the socket's owner may lack.
-	device, err := unix.GetsockoptString(d.fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
+	device, gone := d.device()
 	switch {
-	case errors.Is(err, unix.ENODEV):
+	case errors.Is(gone, unix.ENODEV):
 		err = cmerr.New(cmerr.PortRemoved, cmerr.PhaseBind, "the port that the socket is bound to was removed")
-	case err != nil:
-		err = cmerr.Wrap(err, cmerr.PhaseBind, "cannot tell which port the socket is bound to")
-	case device == q.Device:
+	case gone != nil && q.Device != "":
+		err = cmerr.Wrap(gone, cmerr.PhaseBind, "cannot tell which port the socket is bound to")
+	case device == "" || q.Device == "":
+	case device == q.Device || device == b.portName(b.portIndex(q.Device, new(resolver.Path))): // a port can have several names
 		q.Device = ""
-	case device != "" && q.Device != "":
+	default:
 		err = cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "the socket is bound to port %q, so it cannot use %.64q", device, q.Device)
 	}
 	if err == nil {

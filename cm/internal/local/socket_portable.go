@@ -35,6 +35,8 @@ func (b *Backend) takeOver(s backend.Socket, info *backend.Info) (*tcpConn, erro
 	return &tcpConn{newStream(c, b.registry)}, nil
 }
 
+func (*Backend) inNamespace(*tcpConn) bool { return true }
+
 // query cannot tell what steers the packets of a socket that others have set up.
 func (*tcpConn) query(bool) resolver.Query { return resolver.Query{} }
 
@@ -52,18 +54,20 @@ func limitSilence(c *net.TCPConn, limit time.Duration) {
 // that is bound already, so it is closed just before package net binds the address.
 type descriptor struct{ fd handle }
 
-func newDescriptor(ipv4 bool) (descriptor, error) {
+func (b *Backend) newDescriptor(ipv4 bool) (d descriptor, err error) {
 	family := syscall.AF_INET6
 	if ipv4 {
 		family = syscall.AF_INET
 	}
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	fd, err := syscall.Socket(family, syscall.SOCK_STREAM, syscall.IPPROTO_TCP)
-	if err == nil {
-		syscall.CloseOnExec(fd)
-	}
-	return descriptor{fd}, err
+	err = b.netns.Do(func() (err error) {
+		syscall.ForkLock.RLock()
+		defer syscall.ForkLock.RUnlock()
+		if d.fd, err = syscall.Socket(family, syscall.SOCK_STREAM, syscall.IPPROTO_TCP); err == nil {
+			syscall.CloseOnExec(d.fd)
+		}
+		return err
+	})
+	return d, err
 }
 
 func (d descriptor) set(level, option, value int) error {

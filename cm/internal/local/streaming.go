@@ -53,11 +53,13 @@ func (b *Handshaker) RespondStream(ctx context.Context, c net.Conn) (backend.Req
 func (b *Backend) fromSocket(s backend.Socket) converter {
 	return func(t *backend.Task, h *handshake) error {
 		c, err := b.takeOver(s, &h.info)
-		if err == nil {
-			h.socket = c
+		if err != nil {
+			return err
+		}
+		if h.socket = c; b.inNamespace(c) {
 			b.confirm(t, &h.info, c.query(h.info.Local.Addr().Is4()))
 		}
-		return err
+		return nil
 	}
 }
 

@@ -6,7 +6,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"net/netip"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,11 +22,12 @@ import (
 type dialer struct {
 	descriptor
 	ipv4 bool // its family
+	q    resolver.Query
 }
 
-// newDialer returns a socket that is bound to the path's source.
+// newDialer returns a socket that has q's source and options.
 func (b *Backend) newDialer(spec *backend.ConnectSpec, path *resolver.Path, q resolver.Query) (d dialer, err error) {
-	source := netip.AddrPortFrom(path.Source, spec.Local.Port())
+	d.q = q
 	if spec.Bound != nil {
 		_ = control(spec.Bound, func(bound descriptor) { // adoptBound reports a failure
 			family, _ := unix.GetsockoptInt(bound.fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
@@ -38,18 +41,22 @@ func (b *Backend) newDialer(spec *backend.ConnectSpec, path *resolver.Path, q re
 		return d, err
 	}
 	d.ipv4 = path.Destination.Is4()
-	if d.descriptor, err = newDescriptor(d.ipv4); err != nil {
+	if d.descriptor, err = b.newDescriptor(d.ipv4); err != nil {
 		return d, cmerr.Wrap(err, cmerr.PhaseBind, "cannot make a socket for %v", spec.Remote)
 	}
-	if source.Port() == 0 && !path.Predicted {
-		// Let connect pick the port, so that it need only be unique per peer.
-		// Not if the port may decide the route: Linux would route by another one.
-		_ = d.set(unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
-	} else {
-		_ = d.reuseAddr(true)
+	source := sourceFor(path, q)
+	if d.ipv4 && path.Predicted && !source.IsValid() && b.hasSeveralNextHops(path.Destination, q) {
+		source = netip.AddrPortFrom(netip.IPv4Unspecified(), 0) // to get the port now; see below
 	}
-	if err = b.resolver.Control(poll.Descriptor(d.fd), q); err == nil {
-		err = d.bind(addressFor(source, d.ipv4, path.PortIndex))
+	if err = b.resolver.Control(poll.Descriptor(d.fd), q); err == nil && source.IsValid() {
+		if source.Port() == 0 && !path.Predicted {
+			// Let connect pick the port, so that it need only be unique per peer.
+			// Not if the port may decide the route: Linux would route by another one.
+			_ = d.set(unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
+		} else {
+			_ = d.reuseAddr(true)
+		}
+		err = d.bind(addressFor(source, d.ipv4, b.portIndex(source.Addr().Zone(), path)))
 	}
 	if err != nil {
 		d.close()
@@ -58,10 +65,17 @@ func (b *Backend) newDialer(spec *backend.ConnectSpec, path *resolver.Path, q re
 	return d, nil
 }
 
+// hasSeveralNextHops reports whether the path would be in doubt even with a known source port.
+func (b *Backend) hasSeveralNextHops(dst netip.Addr, q resolver.Query) bool {
+	q.SourcePort = math.MaxUint16 // which no rule can select
+	path, _ := b.resolver.Route(dst, q)
+	return path.Predicted
+}
+
 // connect makes the TCP connection to h.info.Remote. It gives d to h, or closes it.
 func (b *Backend) connect(ctx context.Context, h *handshake, d dialer) error {
 	d.delayACKs()
-	err := d.connect(addressFor(h.info.Remote, d.ipv4, h.info.Path.PortIndex))
+	err := d.connect(addressFor(h.info.Remote, d.ipv4, b.portIndex(h.info.Remote.Addr().Zone(), &h.info.Path)))
 	if err != nil && !errors.Is(err, unix.EINPROGRESS) {
 		d.close()
 		return err
@@ -70,7 +84,7 @@ func (b *Backend) connect(ctx context.Context, h *handshake, d dialer) error {
 	h.socket = c
 	if h.info.Local, err = b.localAddr(d.descriptor); err == nil {
 		d.sendAtOnce()
-		err = c.awaitTCP(ctx, &h.info)
+		err = b.awaitTCP(ctx, c, &h.info, d.q)
 	}
 	switch {
 	case err == nil:
@@ -83,15 +97,18 @@ func (b *Backend) connect(ctx context.Context, h *handshake, d dialer) error {
 }
 
 // stopConnecting reports whether the connection has been made. If not, it never
-// will be: a filter drops the peer's SYN-ACK, which could otherwise arrive
-// between this look and the close.
+// will be. A SYN-ACK could arrive between this look and the close, so the socket first
+// demands a TTL that Linux's packets do not have. Unlike a filter, that needs no privilege.
 func (d descriptor) stopConnecting() (connected bool) {
-	dropAll := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
-	_ = unix.SetsockoptSockFprog(d.fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &dropAll)
+	demandTTL := func(ttl int) {
+		_ = d.set(unix.IPPROTO_IP, unix.IP_MINTTL, ttl)
+		_ = d.set(unix.IPPROTO_IPV6, unix.IPV6_MINHOPCOUNT, ttl)
+	}
+	demandTTL(math.MaxUint8)
 	if state, _ := d.state(); state != unix.BPF_TCP_ESTABLISHED {
 		return false
 	}
-	_ = d.set(unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0)
+	demandTTL(0)
 	return true
 }
 
@@ -125,11 +142,15 @@ func (d descriptor) state() (state uint8, retransmitted int) {
 
 // awaitTCP waits until the SYN has been answered. Within one host it already
 // has been, and nothing is set up for a wait.
-func (c *tcpConn) awaitTCP(ctx context.Context, info *backend.Info) (cut error) {
+func (b *Backend) awaitTCP(ctx context.Context, c *tcpConn, info *backend.Info, q resolver.Query) (cut error) {
 	state, retries := c.state()
-	if state == unix.BPF_TCP_SYN_SENT {
-		cut = cmp.Or(c.Drive(ctx, poll.Writable, synSent(c.descriptor)), backend.CauseOf(ctx))
-		state, retries = c.state()
+	for state == unix.BPF_TCP_SYN_SENT && cut == nil {
+		round, cancel := context.WithTimeout(ctx, time.Second)
+		cut = cmp.Or(c.Drive(round, poll.Writable, synSent(c.descriptor)), backend.CauseOf(ctx))
+		cancel()
+		if state, retries = c.state(); state == unix.BPF_TCP_SYN_SENT && cut == nil {
+			cut = b.checkSource(info, q)
+		}
 	}
 	info.SYNRetries += retries
 	if cut != nil || state != unix.BPF_TCP_CLOSE {
@@ -140,4 +161,18 @@ func (c *tcpConn) awaitTCP(ctx context.Context, info *backend.Info) (cut error) 
 		return errno
 	}
 	return err // a reset came after the connection was made, so the handshake reports it
+}
+
+// checkSource fails if the source that the kernel picked has been replaced by another.
+// TCP would go on sending its SYN from the old one, and a new attempt need not.
+func (b *Backend) checkSource(info *backend.Info, q resolver.Query) error {
+	source, remote := info.Local.Addr(), info.Remote.Addr()
+	if path, err := b.resolver.Route(remote, q); err != nil || path.Source == source {
+		return nil
+	}
+	q.Source = source
+	if _, err := b.resolver.Route(remote, q); !errors.Is(err, cmerr.Invalid) {
+		return nil
+	}
+	return sourceError(unix.EADDRNOTAVAIL, info.Local, info.Remote)
 }

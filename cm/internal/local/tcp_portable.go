@@ -3,13 +3,13 @@
 package local
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net"
 	"net/netip"
 	"os"
 	"syscall"
+	"time"
 
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/resolver"
@@ -18,23 +18,20 @@ import (
 // A dialer is ready to make one connection.
 type dialer struct {
 	net.Dialer
-	source netip.AddrPort
+	source netip.AddrPort // may be zero
 }
 
-// newDialer returns a dialer whose source is the path's.
+// newDialer returns a dialer that has q's source and options.
 func (b *Backend) newDialer(spec *backend.ConnectSpec, path *resolver.Path, q resolver.Query) (*dialer, error) {
 	Unbind(spec.Bound)
-	d := &dialer{source: netip.AddrPortFrom(path.Source, spec.Local.Port())}
+	d := &dialer{source: sourceFor(path, q)}
 	d.KeepAlive = -1
 	d.SetMultipathTCP(false)
-	if spec.Local != (netip.AddrPort{}) || path.Predicted { // otherwise the port need only be unique per peer
-		d.LocalAddr = net.TCPAddrFromAddrPort(d.source)
-	}
 	d.Control = func(_, _ string, raw syscall.RawConn) error {
 		_ = raw.Control(func(fd uintptr) {
 			// Package net closes a socket that has connected to itself.
 			_ = syscall.SetsockoptLinger(handle(fd), syscall.SOL_SOCKET, syscall.SO_LINGER, &syscall.Linger{Onoff: 1})
-			_ = descriptor{handle(fd)}.reuseAddr(d.LocalAddr != nil)
+			_ = descriptor{handle(fd)}.reuseAddr(d.source.IsValid())
 		})
 		return b.resolver.Control(raw, q)
 	}
@@ -42,14 +39,54 @@ func (b *Backend) newDialer(spec *backend.ConnectSpec, path *resolver.Path, q re
 }
 
 // connect makes the TCP connection to h.info.Remote, and gives it to h.
+//
+// Package net closes a cancelled socket even if it has just connected. So a connect
+// that ctx ends is left to go on, and is held, until it is acceptTime old.
 func (b *Backend) connect(ctx context.Context, h *handshake, d *dialer) error {
-	c, err := d.DialContext(ctx, "tcp", h.info.Remote.String())
-	if call, ok := errors.AsType[*os.SyscallError](err); ok && call.Syscall == "bind" {
-		return sourceError(call.Err, d.source, h.info.Remote)
-	} else if err != nil {
-		return cmp.Or(backend.CauseOf(ctx), bare(err))
+	var (
+		c      *net.TCPConn
+		err    error
+		done   = make(chan struct{})
+		end    = time.Now().Add(acceptTime)
+		remote = h.info.Remote
+	)
+	dialing, cancel := context.WithCancel(context.Background())
+	go func() {
+		defer close(done)
+		defer cancel()
+		err = b.netns.Do(func() (err error) { c, err = d.DialTCP(dialing, "tcp", d.source, remote); return err })
+		if err == nil {
+			_ = c.SetLinger(-1)
+		}
+	}()
+	select {
+	case <-done:
+	case <-ctx.Done():
+		finish := func() {
+			timer := time.AfterFunc(time.Until(end), cancel)
+			defer timer.Stop()
+			if <-done; err == nil {
+				awaitByte(c, end)
+			}
+		}
+		if !b.registry.Hold(finish) {
+			end = longAgo
+			finish()
+		}
+		return backend.CauseOf(ctx)
 	}
-	_ = c.(*net.TCPConn).SetLinger(-1)
+	if call, ok := errors.AsType[*os.SyscallError](err); ok && call.Syscall == "bind" {
+		return sourceError(call.Err, d.source, remote)
+	}
+	if errno := errnoOf(err); errno == syscall.ECONNRESET || errno == syscall.EPIPE {
+		// The reset came after the connection was made, so the handshake is to report it.
+		near, far := net.Pipe()
+		far.Close()
+		h.socket, h.info.Local = newStream(near, b.registry), d.source
+		return nil
+	} else if err != nil {
+		return bare(err)
+	}
 	h.socket, h.info.Local = newStream(c, b.registry), addrPortOf(c.LocalAddr())
 	return nil
 }

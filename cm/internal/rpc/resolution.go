@@ -48,7 +48,7 @@ func Path(p *resolver.Path) *pb.Path {
 	}
 	return &pb.Path{
 		Destination:  Addr(p.Destination),
-		Port:         text(p.Port),
+		Port:         escapeName(p.Port),
 		PortIndex:    int32Of(p.PortIndex),
 		Source:       Addr(p.Source),
 		SourceGid:    gid(p.SourceGID),
@@ -98,7 +98,7 @@ func (d *Decoder) portName(field, name string) string {
 	if len(name) > maxAddrLen {
 		d.fail("%s has %d bytes, which is too long for the name of a port", field, len(name))
 	}
-	return name
+	return UnescapeName(name)
 }
 
 // Port returns the message for p, or nil for the zero Port.
@@ -108,7 +108,7 @@ func Port(p routing.Port) *pb.Port {
 	}
 	return &pb.Port{
 		Index:        int32Of(p.Index),
-		Name:         text(p.Name),
+		Name:         escapeName(p.Name),
 		Type:         string(p.Type),
 		Kind:         text(p.Kind),
 		State:        string(p.State),
@@ -129,7 +129,7 @@ func (d *Decoder) Port(m *pb.Port) (p routing.Port) {
 	}
 	p = routing.Port{
 		Index:   int(m.Index),
-		Name:    m.Name,
+		Name:    UnescapeName(m.Name),
 		Type:    routing.LinkType(m.Type),
 		Kind:    m.Kind,
 		State:   routing.PortState(m.State),
@@ -166,7 +166,7 @@ func (d *Decoder) PortEvent(m *pb.WatchEventsResponse) resolver.PortEvent {
 func Neighbor(n resolver.Neighbor) *pb.Neighbor {
 	return &pb.Neighbor{
 		Address:     Addr(n.Addr),
-		Port:        text(n.Port),
+		Port:        escapeName(n.Port),
 		PortIndex:   int32Of(n.PortIndex),
 		Cached:      n.Cached,
 		CachedAddr:  n.CachedAddr.String(),
@@ -180,7 +180,7 @@ func Neighbor(n resolver.Neighbor) *pb.Neighbor {
 func (d *Decoder) Neighbor(m *pb.Neighbor) resolver.Neighbor {
 	n := resolver.Neighbor{
 		Addr:        d.Addr("address", m.GetAddress()),
-		Port:        m.GetPort(),
+		Port:        UnescapeName(m.GetPort()),
 		PortIndex:   int(m.GetPortIndex()),
 		Cached:      m.GetCached(),
 		ExpiresIn:   Duration(m.GetExpiresInUs()),

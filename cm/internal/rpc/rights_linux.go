@@ -24,3 +24,11 @@ func takeRights(oob []byte) (first Passed) {
 	}
 	return first
 }
+
+// DeviceOf returns the index of the port that a socket is bound to, or 0.
+func DeviceOf(s Passed) (index int) {
+	if raw, err := s.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { index, _ = unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX) })
+	}
+	return index
+}

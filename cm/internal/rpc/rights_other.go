@@ -6,3 +6,6 @@ package rpc
 
 func rights(uintptr) []byte    { return nil }
 func takeRights([]byte) Passed { return nil }
+
+// DeviceOf returns 0: no socket is passed on this system.
+func DeviceOf(Passed) int { return 0 }

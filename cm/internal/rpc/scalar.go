@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/routing"
 )
 
 // An Enum translates between a protobuf enum and the names that JSON output
@@ -57,7 +58,7 @@ func Duration(us int64) time.Duration {
 
 func int32Of(n int) int32 { return int32(min(max(n, math.MinInt32), math.MaxInt32)) }
 
-// text makes s fit a protobuf string, which must be UTF-8. A port's name need not be.
+// text makes s fit a protobuf string, which must be UTF-8.
 func text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
 
 // Addr returns an IP address as text, or "" for the zero Addr.
@@ -65,7 +66,7 @@ func Addr(a netip.Addr) string {
 	if !a.IsValid() {
 		return ""
 	}
-	return text(a.String())
+	return escapeName(a.String())
 }
 
 // AddrPort returns a TCP address as text: ":port" without an IP address, and ""
@@ -73,7 +74,7 @@ func Addr(a netip.Addr) string {
 func AddrPort(a netip.AddrPort) string {
 	switch {
 	case a.Addr().IsValid():
-		return text(a.String())
+		return escapeName(a.String())
 	case a.Port() != 0:
 		return ":" + strconv.Itoa(int(a.Port()))
 	}
@@ -94,14 +95,14 @@ func (d *Decoder) fail(format string, args ...any) {
 }
 
 // maxAddrLen is more than any address with a zone and a port needs.
-const maxAddrLen = 128
+const maxAddrLen = 64 + routing.MaxPortName
 
 // Addr reads what [Addr] writes.
 func (d *Decoder) Addr(field, s string) netip.Addr {
 	if s == "" {
 		return netip.Addr{}
 	}
-	a, err := netip.ParseAddr(s)
+	a, err := netip.ParseAddr(UnescapeName(s))
 	if err != nil || len(s) > maxAddrLen {
 		d.fail("%s is %.80q, which is not an IP address", field, s)
 	}
@@ -118,7 +119,7 @@ func (d *Decoder) AddrPort(field, s string) netip.AddrPort {
 			return netip.AddrPortFrom(netip.Addr{}, uint16(port))
 		}
 	}
-	a, err := netip.ParseAddrPort(s)
+	a, err := netip.ParseAddrPort(UnescapeName(s))
 	if err != nil || len(s) > maxAddrLen {
 		d.fail("%s is %.80q, which is not an address such as 192.0.2.1:7174, [2001:db8::1]:7174 or :7174", field, s)
 	}

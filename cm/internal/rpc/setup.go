@@ -91,7 +91,7 @@ func SocketOptions(o backend.SocketOptions) *pb.SocketOptions {
 	if o == (backend.SocketOptions{}) {
 		return nil
 	}
-	return &pb.SocketOptions{Device: text(o.Device), Tos: uint32(o.TOS), Mark: o.Mark}
+	return &pb.SocketOptions{Device: escapeName(o.Device), Tos: uint32(o.TOS), Mark: o.Mark}
 }
 
 // SocketOptions reads what [SocketOptions] writes.

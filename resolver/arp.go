@@ -3,6 +3,8 @@ package resolver
 import (
 	"net"
 	"net/netip"
+	"os"
+	"slices"
 	"time"
 
 	"github.com/mdlayher/arp"
@@ -87,4 +89,26 @@ func parseARPReply(b []byte) (reply, bool) {
 		addr: p.SenderIP, hardwareAddr: routing.HardwareAddrFrom(p.SenderHardwareAddr),
 		asker: p.TargetIP, askerHardwareAddr: routing.HardwareAddrFrom(p.TargetHardwareAddr),
 	}, true
+}
+
+// mayAnnounce reports whether the kernel would put the route's source in an ARP
+// request. With arp_announce it hides any but the port's first address on the
+// neighbour's subnet. A request of ours would draw that address's traffic to this
+// host, although it may belong to a load balancer.
+func (r *Resolver) mayAnnounce(rt *route) bool {
+	restricted := true
+	_ = r.netns.Do(func() error { // a setting that cannot be read may be on
+		restricted = slices.ContainsFunc([]string{"all", rt.port.Name}, func(name string) bool {
+			value, _ := os.ReadFile("/proc/sys/net/ipv4/conf/" + name + "/arp_announce")
+			return string(value) != "0\n"
+		})
+		return nil
+	})
+	if !restricted {
+		return true
+	}
+	ports, _ := r.Ports()
+	port, _ := findPort(ports, rt.port.Index)
+	i := slices.IndexFunc(port.Addrs, func(p netip.Prefix) bool { return p.Contains(rt.hop.addr) })
+	return i >= 0 && port.Addrs[i].Addr() == rt.path.Source
 }

@@ -74,6 +74,14 @@ func (r *Resolver) askAround(ctx context.Context, path *Path, rt *route, q Query
 		if err != nil {
 			return "", err
 		}
+		if rt.noCarrier() { // it may be back
+			if rt, _, err := r.route(rt.path.Destination, question{Query: q}); err == nil && !rt.noCarrier() {
+				if *path = rt.path; path.Origin != "" {
+					return "", nil
+				}
+				return r.askAround(ctx, path, rt, q, wait)
+			}
+		}
 		// The SYN has also made the kernel ask, if it went to the next hop.
 		if n, _ := r.askNeighbor(rt); n.known() && !rt.noCarrier() {
 			path.setNeighbor(rt, n, OriginProbe)

@@ -2,6 +2,7 @@ package resolver
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"sync"
 	"time"
@@ -16,6 +17,8 @@ const (
 	// readErrorPause keeps a socket that fails every read from using a core.
 	readErrorPause = time.Millisecond
 )
+
+var errHiddenSource = errors.New("arp_announce keeps the route's source out of requests")
 
 // A reply is a well-formed ARP reply or neighbour advertisement.
 type reply struct {
@@ -69,6 +72,9 @@ type links struct {
 
 // sendProbe sends one request for the route's next hop.
 func (r *Resolver) sendProbe(rt *route) error {
+	if rt.hop.addr.Is4() && !r.mayAnnounce(rt) {
+		return errHiddenSource
+	}
 	l, err := r.link(rt.port, rt.hop.addr.Is6())
 	if err != nil {
 		return err

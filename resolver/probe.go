@@ -2,6 +2,7 @@ package resolver
 
 import (
 	"cmp"
+	"runtime"
 	"time"
 
 	"github.com/warpcm/warpcm/arpcache"
@@ -118,9 +119,11 @@ func (s *sequence) request(attempt int) error {
 	case !kernelIdle:
 		asked = s.probe()
 	case attempt == 0:
-		asked = s.probe() || s.askKernel()
+		// Linux gives a solicited request the port's source and not the flow's,
+		// which the neighbour would then not learn. So a SYN gets its turn first.
+		asked = s.probe() || s.provoke() || runtime.GOOS != "linux" && s.solicit()
 	default:
-		asked = s.askKernel() || s.probe()
+		asked = s.provoke() || s.solicit() || s.probe()
 	}
 	if !asked {
 		s.markOverdue()
@@ -132,10 +135,14 @@ func (s *sequence) request(attempt int) error {
 // the socket although the capability is there.
 func (s *sequence) probe() bool { return s.r.canProbe(s.route) && s.r.sendProbe(s.route) == nil }
 
-// askKernel reports whether it could make the kernel send a request.
-func (s *sequence) askKernel() bool {
-	return s.r.system.Solicit(s.route.hop.portIndex, s.route.hop.addr) == nil ||
-		s.r.netns.Do(func() error { return provokeKernel(s.route) }) == nil
+// provoke reports whether it could send a datagram that makes the kernel ask.
+func (s *sequence) provoke() bool {
+	return s.r.netns.Do(func() error { return provokeKernel(s.route) }) == nil
+}
+
+// solicit reports whether the system has agreed to ask.
+func (s *sequence) solicit() bool {
+	return s.r.system.Solicit(s.route.hop.portIndex, s.route.hop.addr) == nil
 }
 
 // await returns the neighbour once it is known, or an unknown one after wait.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -74,6 +75,56 @@ func TestNeighborIsFoundWhereTheKernelFindsIt(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// The peer learns whichever address a request comes from. It must be the one that
+// plain TCP's request has, whatever our capabilities.
+func TestRequestHasTheSourceThatTCPsHas(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ name, dst, source, port, announce string }{
+		{"on loopback", "192.0.2.2", "203.0.113.1", "lo", "0"},
+		{"on loopback, hidden", "192.0.2.2", "203.0.113.1", "lo", "2"},
+		{"off the subnet, hidden", "192.0.2.2", "203.0.113.1", "eth0", "1"},
+		{"second, hidden", "192.0.2.2", "192.0.2.11", "eth0", "2"},
+		{"IPv6", "2001:db8::2", "2001:db8::11", "eth0", "0"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			host, peer := pair(t)
+			dst, source := ip(c.dst), ip(c.source)
+			host.Configure(netlab.Port{Name: c.port, Addrs: []string{netip.PrefixFrom(source, source.BitLen()).String()}})
+			host.IP(fmt.Sprintf("route add %v dev eth0 src %v", dst, source))
+			host.Sysctl("net.ipv4.conf.eth0.arp_announce", c.announce)
+			peer.IP("route add default via 192.0.2.1")
+			peer.Listen(fmt.Sprint(":", peerPort))
+			capture := host.Capture("eth0")
+			provesTCP(host, dst)
+			for _, caps := range []Capabilities{{}, {NetRaw: true}, {NetAdmin: true}, {NetRaw: true, NetAdmin: true}} {
+				host.IP("neighbour flush all")
+				withCaps(t, host, caps, "resolve", dst, Query{})
+			}
+			var senders []netip.Addr
+			for _, f := range capture.Frames() {
+				if f.Outgoing && isRequest(f.Data, dst) {
+					sender, _ := netip.AddrFromSlice(map[bool][]byte{true: f.Data[28:32], false: f.Data[22:38]}[dst.Is4()])
+					senders = append(senders, sender)
+				}
+			}
+			if len(senders) < 2 || len(slices.Compact(slices.Clone(senders))) != 1 {
+				t.Errorf("TCP's request and then ours came from %v", senders)
+			}
+		})
+	}
+}
+
+func TestSourcePortThatIsBoundAlready(t *testing.T) {
+	t.Parallel()
+	host, _ := pair(t)
+	host.IP("route add 2001:db8:2::/48 from 2001:db8::1 via 2001:db8::2") // takes a rehearsed connect
+	host.Listen(":5000")
+	if path := mustResolve(t, open(t, host, Config{}), ip("2001:db8:2::7"), Query{SourcePort: 5000}); path.NextHop != peer6 {
+		t.Errorf("got %s", describe(path))
 	}
 }
 

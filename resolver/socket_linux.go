@@ -165,17 +165,9 @@ func canOwnSocket(uid uint32) bool {
 // If the routing tables refuse the connect, the error is cmerr.NoRoute.
 func (r *Resolver) rehearseConnect(dst netip.Addr, q Query) (source netip.Addr, err error) {
 	err = r.withRoutedSocket(dst, q, func(fd int) error {
-		local := &unix.SockaddrInet6{Port: int(q.SourcePort)}
-		if q.Source.Is6() {
-			local.Addr = q.Source.As16()
-		}
 		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_FASTOPEN_CONNECT, 1)
 		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_FASTOPEN_NO_COOKIE, 1)
-		if err := errors.Join(
-			dropAnswers(fd, dst),
-			unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1),
-			unix.Bind(fd, local),
-		); err != nil {
+		if err := errors.Join(dropAnswers(fd, dst), bindLike(fd, q.Source, q.SourcePort)); err != nil {
 			return err
 		}
 		switch err := unix.Connect(fd, &unix.SockaddrInet6{Addr: dst.As16(), Port: int(q.DestinationPort)}); {
@@ -191,6 +183,22 @@ func (r *Resolver) rehearseConnect(dst netip.Addr, q Query) (source netip.Addr, 
 		return err
 	})
 	return source, err
+}
+
+// bindLike binds an IPv6 socket to source, if any, and to port unless that is
+// taken, as it is if the caller has bound its own socket already.
+func bindLike(fd int, source netip.Addr, port uint16) error {
+	local := &unix.SockaddrInet6{Port: int(port)}
+	if source.Is6() {
+		local.Addr = source.As16()
+	}
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) // works on every socket
+	err := unix.Bind(fd, local)
+	if errors.Is(err, unix.EADDRINUSE) {
+		local.Port = 0
+		err = unix.Bind(fd, local)
+	}
+	return err
 }
 
 // provokeKernel makes the kernel resolve the route's next hop with no

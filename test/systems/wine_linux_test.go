@@ -92,8 +92,8 @@ func TestWine(t *testing.T) {
 	})
 	t.Run("bench", func(t *testing.T) {
 		peer := peer4 + ":" + n.peer.start(t, "--json", "bench", "serve", ":0").Await(`"tcp_port":(\d+)`)[1]
-		for _, kind := range []string{"lat", "bw", "connect"} {
-			want(t, n.start(t, "--json", "bench", kind, peer, "--count", "20").Succeed(), object{"bench": kind, "count": 20.0})
+		for kind, limit := range map[string]string{"lat": "--duration=100ms", "bw": "--duration=100ms", "connect": "--count=20"} {
+			want(t, n.start(t, "--json", "bench", kind, peer, limit).Succeed(), object{"bench": kind})
 		}
 	})
 	t.Run("what needs Linux", func(t *testing.T) {

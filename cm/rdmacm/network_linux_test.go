@@ -99,9 +99,6 @@ func TestBindAddrOfAnAddressThatNoPortHas(t *testing.T) {
 }
 
 func TestResolveAddrHonoursItsLimit(t *testing.T) {
-	if portable {
-		return // the portable resolver asks for no neighbour
-	}
 	onOwnHost(t, func(b bench, self *labtest.Host) {
 		_, peer := b.cable()
 		self.Sysctl("net.ipv4.neigh.eth0.retrans_time_ms", "100")

@@ -191,7 +191,8 @@ type ResolveRequest struct {
 	// The connection's remote TCP port, likewise.
 	DestinationPort uint32 `protobuf:"varint,5,opt,name=destination_port,json=destinationPort,proto3" json:"destination_port,omitempty"`
 	// Microseconds that the whole call may take, with the look-up of a name. 0
-	// means 30 s. A neighbour that does not answer is given up sooner, after 3 s.
+	// means 30 s, and a silent neighbour is then given up when TCP would give it
+	// up, usually after 3 s. Otherwise it is asked until the time is over.
 	TimeoutUs     int64 `protobuf:"varint,6,opt,name=timeout_us,json=timeoutUs,proto3" json:"timeout_us,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

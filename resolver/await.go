@@ -30,6 +30,9 @@ func (r *Resolver) awaitPath(ctx context.Context, path *Path, rt *route, dst net
 	for wait := answerWait; ; wait = roundTime {
 		silence, err := r.askAround(ctx, path, rt, q, wait)
 		if err == nil && silence != "" {
+			if hasLimit {
+				silence = "in time"
+			}
 			verdict = cmp.Or(rt.fault(), unreachable(syscall.EHOSTUNREACH, "%v is unreachable: %s %s", rt.path.Destination, rt.silence(), silence))
 			if !hasLimit {
 				return verdict

@@ -48,13 +48,11 @@ func TestSourceThatNoPortHas(t *testing.T) {
 		_, err := r.Route(dst, q)
 		wantError(t, err, cmerr.Invalid, cmerr.PhaseRoute, "not an address of this host")
 
-		// Only replies have the local route, so no look-up shows it. IPv4
-		// insists on the local table.
-		if dst.Is4() {
-			host.IP("route add local " + prefix + " dev lo")
-		} else {
+		host.IP("route add local " + prefix + " dev lo")
+		if dst.Is6() {
+			_, err := r.Route(dst, q)
+			wantError(t, err, cmerr.Invalid, cmerr.PhaseRoute, "takes the sysctl ip_nonlocal_bind")
 			host.Sysctl("net.ipv6.ip_nonlocal_bind", "1")
-			batchIn(t, host, "-6", "route add local "+prefix+" dev lo table 10", "rule add iif eth0 table 10")
 		}
 		_, confirmed, _ := dataPort(t, host, map[string]*labtest.Capture{"eth0": host.Capture("eth0")}, r, dst, q)
 		if confirmed.Source != q.Source || confirmed.Port != "eth0" || confirmed.HardwareAddr != peerMAC {

@@ -15,6 +15,8 @@ func (k *Kernel) checkSource(source netip.Addr, device Port) error {
 		return routeError(cmerr.Invalid, unix.EADDRNOTAVAIL, "source %v "+format, append([]any{source.WithZone("")}, args...)...)
 	}
 	switch {
+	case source.Is6() && a.portIndex != 0 && a.prefix.Addr() != source.WithZone(""):
+		return refuse("is not an address of this host: a local route covers it, but to bind it takes the sysctl ip_nonlocal_bind")
 	case err != nil || a.portIndex != 0 && a.state == usable:
 		return err
 	case a.portIndex == 0 && needsZone(source):
@@ -58,7 +60,7 @@ func (k *Kernel) findAddress(addr netip.Addr) (found address, err error) {
 	addr = addr.WithZone("")
 	entry, err := k.ask(lookup{Flow: Flow{Destination: addr}, portIndex: within.Index, entry: true})
 	if err == nil && entry.kind == unix.RTN_LOCAL && entry.portIndex != 0 {
-		return address{portIndex: entry.portIndex}, nil
+		return address{portIndex: entry.portIndex, prefix: entry.to}, nil
 	}
 	addrs, err := k.addresses()
 	for _, a := range addrs {

@@ -20,7 +20,10 @@ var (
 	withoutIPv6 = vm.Kernel{Series: "6.12", Args: "ipv6.disable=1"}
 )
 
-func TestMain(m *testing.M) { labtest.Main(m) }
+func TestMain(m *testing.M) {
+	labtest.Roles(map[string]func([]string) error{"paths": printPaths})
+	labtest.Main(m)
+}
 
 // The other tests would pass for the wrong reason on the wrong kernel.
 func TestLinuxGuestsBootAsAsked(t *testing.T) {

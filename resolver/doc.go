@@ -15,6 +15,7 @@
 //     [Query.Unbound]) and connect it to [Path.Destination];
 //  3. call [Resolver.Confirm], or [Resolver.Diagnose] if nobody answered.
 //
-// On other systems than Linux the package compiles, and [New] fails with an
-// error that matches [errors.ErrUnsupported].
+// Windows answers through IP Helper. Other systems, and a kernel that refuses
+// netlink, give a portable answer that has no gateway or hardware address; see
+// docs/systems.md and [Config.Logger].
 package resolver

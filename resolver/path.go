@@ -41,7 +41,7 @@ const (
 	OriginKernel Origin = "kernel" // the kernel's neighbour table
 	OriginProbe  Origin = "probe"  // an ARP or NDP exchange made for this answer
 	OriginLocal  Origin = "local"  // the destination is an address of this host
-	OriginNone   Origin = "none"   // the link has no hardware addresses, or the next hop's is not needed
+	OriginNone   Origin = "none"   // the link has no hardware addresses, the system does not tell them, or packets bypass the next hop
 )
 
 // A Path says how packets reach a destination. It is a plain comparable value
@@ -53,13 +53,14 @@ type Path struct {
 	Source      netip.Addr
 
 	// Port is the interface that packets leave by. For an address of this
-	// host it is the interface that has the address.
+	// host it is the interface that has the address. It is empty if the system
+	// does not tell.
 	Port      string
 	PortIndex int
 	SourceGID routing.GID
 
 	// NextHop is the gateway, which may be IPv6 for an IPv4 destination. It
-	// equals Destination on the same link.
+	// equals Destination on the same link. It is zero if the system does not tell.
 	NextHop      netip.Addr
 	HardwareAddr routing.HardwareAddr // the next hop's
 	NeighborGID  routing.GID          // the next hop's, on IPoIB only

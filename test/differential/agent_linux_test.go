@@ -4,17 +4,11 @@ import (
 	"cmp"
 	"context"
 	"encoding/gob"
-	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/netip"
 	"os"
 	"sync"
-	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/rdmacm"
@@ -55,9 +49,10 @@ const (
 
 // An end is what one end knows of its connection. Plain TCP knows no path.
 type end struct {
-	Local, Remote netip.AddrPort
-	Path          path
-	Resolved      path // the answer of Resolve, for the API that asks first
+	Local    netip.AddrPort
+	Remote   netip.AddrPort // only for the listener
+	Path     path
+	Resolved path // the answer of Resolve, for the API that asks first
 }
 
 // A path holds what the wire can confirm of a resolver.Path.
@@ -76,9 +71,9 @@ func pathOf(p resolver.Path) path {
 }
 
 type report struct {
-	End      end
-	Err      string
-	TimedOut bool // the request's limit ended the attempt
+	End  end
+	Err  string
+	Took time.Duration // by connect
 }
 
 func runAgent([]string) error {
@@ -97,7 +92,7 @@ func runAgent([]string) error {
 		case connect:
 			start := time.Now()
 			r.End, err = a.connect(req.Flow, req.Limit)
-			r.TimedOut = err != nil && time.Since(start) >= req.Limit
+			r.Took = time.Since(start)
 		case finish:
 			r.End, err = a.finish(req.Failed)
 		}
@@ -113,23 +108,15 @@ func runAgent([]string) error {
 func (a *agent) listen(f flow) (err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	a.stop = cancel
-	address := fmt.Sprint(":", f.To.Port())
 	if f.API == plainTCP {
-		var config net.ListenConfig
-		config.SetMultipathTCP(false)
-		// For "tcp", Go would ask whether it can bind, and some networks have no free port.
-		l, err := config.Listen(ctx, map[bool]string{true: "tcp4", false: "tcp6"}[f.To.Addr().Is4()], address)
-		if err == nil {
-			a.serving.Go(func() { a.serveTCP(ctx, l) })
-		}
-		return err
+		return a.listenTCP(ctx, f)
 	}
 	if a.manager == nil {
 		if a.manager, err = cm.Open(cm.Config{}); err != nil {
 			return err
 		}
 	}
-	l, err := a.manager.Listen(ctx, address, cm.ListenConfig{})
+	l, err := a.manager.Listen(ctx, f.listenAddr(), cm.ListenConfig{})
 	if err == nil {
 		a.serving.Go(func() { a.serve(ctx, l) })
 	}
@@ -140,20 +127,6 @@ func (a *agent) accept(e end) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.accepted = e
-}
-
-func (a *agent) serveTCP(ctx context.Context, l net.Listener) {
-	defer l.Close()
-	context.AfterFunc(ctx, func() { _ = l.(*net.TCPListener).SetDeadline(time.Now()) })
-	conn, err := l.Accept()
-	if err != nil {
-		return
-	}
-	defer reset(conn)
-	context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })
-	a.accept(endOfTCP(conn))
-	_, _ = io.CopyN(conn, conn, 1)
-	<-ctx.Done()
 }
 
 func (a *agent) serve(ctx context.Context, l *cm.Listener) {
@@ -235,6 +208,8 @@ func (a *agent) connect(f flow, limit time.Duration) (end, error) {
 	return e, err
 }
 
+func (f flow) listenAddr() string { return fmt.Sprint(":", f.To.Port()) }
+
 // localAddr is in the form of cm.Params.LocalAddr.
 func (f flow) localAddr() string {
 	switch {
@@ -261,54 +236,11 @@ func connectID(id *rdmacm.ID, f flow, params cm.Params) (*cm.Conn, error) {
 	return id.Conn(), nil
 }
 
-// connectTCP shares no code with warpcm.
-func connectTCP(ctx context.Context, f flow) (end, error) {
-	dialer := net.Dialer{Control: func(_, _ string, c syscall.RawConn) error {
-		level, tos := unix.IPPROTO_IPV6, unix.IPV6_TCLASS
-		if f.To.Addr().Is4() {
-			level, tos = unix.IPPROTO_IP, unix.IP_TOS
-		}
-		return control(c, func(fd int) (err error) {
-			if f.Mark != 0 {
-				err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, int(f.Mark))
-			}
-			return errors.Join(err, unix.SetsockoptInt(fd, level, tos, int(f.TOS)), unix.BindToDevice(fd, f.Device))
-		})
-	}}
-	if f.localAddr() != "" {
-		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(f.Source, f.SourcePort))
-	}
-	conn, err := dialer.DialContext(ctx, "tcp", f.To.String())
-	if err != nil {
-		return end{}, err
-	}
-	defer reset(conn)
-	deadline, _ := ctx.Deadline()
-	_ = conn.SetDeadline(deadline)
-	if _, err = conn.Write([]byte{1}); err == nil {
-		_, err = conn.Read(make([]byte, 1))
-	}
-	return endOfTCP(conn), err
-}
-
-func control(c syscall.RawConn, f func(fd int) error) (err error) {
-	return cmp.Or(c.Control(func(fd uintptr) { err = f(int(fd)) }), err)
-}
-
-func endOfTCP(conn net.Conn) end {
-	return end{Local: conn.LocalAddr().(*net.TCPAddr).AddrPort(), Remote: conn.RemoteAddr().(*net.TCPAddr).AddrPort()}
-}
-
 func endOf(conn *cm.Conn) end {
 	return end{Local: conn.LocalAddr(), Remote: conn.RemoteAddr(), Path: pathOf(conn.Info().Path)}
 }
 
-// reset and abort end a connection without a FIN, which could be sent again.
-func reset(conn net.Conn) {
-	_ = conn.(*net.TCPConn).SetLinger(0)
-	_ = conn.Close()
-}
-
+// abort ends a connection without a FIN, which could be sent again later.
 func abort(conn *cm.Conn) {
 	conn.QP().Abort(nil)
 	_ = conn.Close()

@@ -141,13 +141,16 @@ func (l *lab) compare(f, g flow) (plain, ours attempt, v verdict) {
 		limit = labtest.Patience
 	}
 	ours = l.try(g, limit)
+	if limit = shortLimit; ours.connected() && ours.Took > shortLimit {
+		limit = longLimit // it may have needed a second SYN
+	}
 	matches := func(try func(flow, time.Duration) attempt) bool {
 		for tries, silent := 0, 0; tries < maxTries && silent < maxSilentTries; tries++ {
-			again := try(f, shortLimit)
+			again := try(f, limit)
 			if same := again.outcome == ours.outcome; same || !l.random {
 				return same
 			}
-			if again.TimedOut {
+			if !again.connected() && again.Took > shortLimit {
 				silent++
 			}
 		}

@@ -1,5 +1,6 @@
 /* rsockets: shutting down, closing, exiting and forking. */
 #include <signal.h>
+#include <sys/wait.h>
 
 #include "process.h"
 #include "sockets.h"
@@ -87,17 +88,38 @@ CASE(socket_cut_short_is_no_end_of_file, "daemon")
 	OK(rclose(listener));
 }
 
+/* rsend accepts this much, but a peer with the least SO_RCVBUF cannot hold it all unless it reads. */
+enum { UNDELIVERED = 288 << 10 };
+
+/* A send that waits would be woken only when most of its buffer is free. */
+static void send_undelivered(int fd)
+{
+	static char bytes[UNDELIVERED];
+	ssize_t n;
+	fill(bytes, sizeof(bytes), 1);
+	for (size_t sent = 0; sent < sizeof(bytes); sent += n)
+		AWAIT((n = rsend(fd, bytes + sent, sizeof(bytes) - sent, MSG_DONTWAIT)) > 0);
+}
+
+static int socket_with_little_room(void)
+{
+	int fd = socket_for(LOOPBACK);
+	OK(set_option(fd, SOL_SOCKET, SO_RCVBUF, 1));
+	return fd;
+}
+
 CASE(socket_exit_loses_nothing, "daemon")
 {
-	size_t *sent = mmap(NULL, sizeof(*sent), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	int listener = socket_listen(LOOPBACK, PORT), leaving = gate_new();
+	int listener = socket_with_little_room(), leaving = gate_new();
+	OK(rlisten(listener, 1));
+	int port = socket_port(listener);
 	for (int closes = 0; closes < 2; closes++) {
 		row(closes ? "after rclose" : "without rclose");
 		pid_t child = fork_child();
 		if (child == 0) {
-			int fd = socket_connect(LOOPBACK, PORT);
+			int fd = socket_connect(LOOPBACK, port);
 			CHECK(readable(fd, PATIENCE_MS)); /* and it stays unread */
-			*sent = send_until_full(fd, 1);
+			send_undelivered(fd);
 			if (closes)
 				OK(rclose(fd));
 			gate_open(leaving);
@@ -107,7 +129,8 @@ CASE(socket_exit_loses_nothing, "daemon")
 		send_filled(fd, 100, 2);
 		gate_wait(leaving);
 		sleep_ms(QUIET_MS);
-		receive_filled(fd, *sent, 1);
+		EQ(waitpid(child, NULL, WNOHANG), 0);
+		receive_filled(fd, UNDELIVERED, 1);
 		expect_end_of_file(fd);
 		EQ(reap(child), 0);
 		OK(rclose(fd));
@@ -118,14 +141,21 @@ CASE(socket_exit_loses_nothing, "daemon")
 /* Neither end will ever read what the other still has to send. */
 CASE(socket_closes_both_ends_when_full, "")
 {
-	sockets_close(sockets_open());
-	AWAIT(count_tcp(TCP_ESTABLISHED) == 0);
-	int before = count_descriptors();
-	struct sockets s = sockets_open();
-	send_until_full(s.a, 1);
-	send_until_full(s.b, 1);
-	sockets_close(s);
-	AWAIT(count_descriptors() <= before && count_tcp(TCP_ESTABLISHED) == 0);
+	int listener = socket_with_little_room();
+	OK(rlisten(listener, 1));
+	int before = 0;
+	for (int round = 0; round < 2; round++) { /* the first opens descriptors that the core keeps */
+		before = count_descriptors();
+		struct sockets s = {.a = socket_with_little_room()};
+		OK(rconnect(s.a, AT(LOOPBACK, socket_port(listener))));
+		s.b = socket_accept(listener);
+		send_undelivered(s.a);
+		send_undelivered(s.b);
+		sockets_close(s);
+		AWAIT(count_tcp(TCP_ESTABLISHED) == 0);
+	}
+	AWAIT(count_descriptors() <= before);
+	OK(rclose(listener));
 }
 
 CASE(socket_closed_with_close, "")

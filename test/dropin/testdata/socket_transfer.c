@@ -43,6 +43,8 @@ CASE(socket_calls_of_each_kind, "")
 	sockets_close(s);
 }
 
+enum { OVERFULL = 4 << 20 | 1 }; /* more than all the buffers on the way hold */
+
 static void send_large(void *fd)
 {
 	send_filled(*(int *)fd, OVERFULL, *(int *)fd);
@@ -102,7 +104,16 @@ CASE(socket_polls_among_descriptors, "")
 CASE(socket_fills_up, "")
 {
 	struct sockets s = sockets_open();
-	receive_filled(s.b, send_until_full(s.a, 1), 1);
+	char *bytes = MADE(malloc(OVERFULL));
+	size_t sent = 0;
+	fill(bytes, OVERFULL, 1);
+	while (rpoll(&(struct pollfd){.fd = s.a, .events = POLLOUT}, 1, QUIET_MS) == 1) {
+		ssize_t n = rsend(s.a, bytes + sent, OVERFULL - sent, MSG_DONTWAIT);
+		CHECK(n > 0);
+		sent += n;
+	}
+	free(bytes);
+	receive_filled(s.b, sent, 1);
 	EQ(await_events(s.a, POLLOUT), POLLOUT);
 	sockets_close(s);
 }

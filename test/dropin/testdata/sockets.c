@@ -104,17 +104,3 @@ void converse(struct sockets s)
 	send_filled(s.a, 7, 2);
 	receive_filled(s.b, 7, 2);
 }
-
-size_t send_until_full(int fd, unsigned seed)
-{
-	char *bytes = MADE(malloc(OVERFULL));
-	size_t sent = 0;
-	fill(bytes, OVERFULL, seed);
-	while (rpoll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, QUIET_MS) == 1) {
-		ssize_t n = rsend(fd, bytes + sent, OVERFULL - sent, MSG_DONTWAIT);
-		CHECK(n > 0);
-		sent += n;
-	}
-	free(bytes);
-	return sent;
-}

@@ -32,9 +32,6 @@ int await_events(int fd, short events);
 /* Sends so many bytes from fill, and receives and checks them. */
 void send_filled(int fd, size_t size, unsigned seed);
 void receive_filled(int fd, size_t size, unsigned seed);
-enum { OVERFULL = 4 << 20 | 1 }; /* more than all the buffers on the way hold */
-/* Sends from fill until rpoll reports no more room, and returns how much that was. */
-size_t send_until_full(int fd, unsigned seed);
 /* Passes some bytes each way. */
 void converse(struct sockets s);
 

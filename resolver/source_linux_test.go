@@ -107,3 +107,16 @@ func TestEveryNameOfAPort(t *testing.T) {
 		}
 	}
 }
+
+func TestDeviceHasOnlyARouteForOneSource(t *testing.T) {
+	t.Parallel()
+	host, _ := twoWays(t)
+	dst, by0, by1 := beyond(peer6)
+	batchIn(t, host, "-6", fmt.Sprintf("route add %v via %s", dst, by1), "route add default from 2001:db8::1 via "+by0)
+	r, captures := open(t, host, Config{}), captureBoth(host)
+	for _, source := range []netip.Addr{{}, peer6.Prev()} {
+		if _, confirmed, port := dataPort(t, host, captures, r, dst, Query{Device: "eth0", Source: source}); port != "eth0" || confirmed.NextHop != peer6 {
+			t.Errorf("data left by %s, and the path is %s", port, describe(confirmed))
+		}
+	}
+}

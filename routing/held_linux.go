@@ -39,25 +39,28 @@ func (k *Kernel) askHeld(l lookup) (a answer, inexact bool, err error) {
 		tables = []uint32{loose.table}
 	case bySource:
 		tables = append([]uint32{loose.table}, tables...)
-	case heldErr == nil || len(tables) == 0:
+	case heldErr == nil || len(tables) == 0 && looseErr != nil:
 		return held, true, heldErr
 	}
-	if a, err = k.searchByPort(l, tables); errors.Is(err, errOtherPort) {
+	// Another port's route may also have hidden one that is only for this source.
+	if a, err = k.searchByPort(l, tables, heldErr != nil && looseErr == nil); errors.Is(err, errOtherPort) {
 		return held, true, heldErr
 	}
 	return a, true, err
 }
 
 // searchByPort finds the best route through the look-up's port in the first of
-// the tables that has one. Only a dump can search a given table.
-func (k *Kernel) searchByPort(l lookup, tables []uint32) (answer, error) {
+// the tables that has one. With orBySource, a route for particular sources in any
+// table is the last resort. Only a dump can search a given table.
+func (k *Kernel) searchByPort(l lookup, tables []uint32, orBySource bool) (answer, error) {
 	entries, err := dump(k, unix.RTM_GETROUTE, decodeRoute, &nl.RtMsg{RtMsg: unix.RtMsg{Family: unix.AF_INET6}})
 	if err != nil {
 		return answer{}, err
 	}
 	covers := func(p netip.Prefix, addr netip.Addr) bool { return !p.IsValid() || p.Contains(addr.WithZone("")) }
 	entries = slices.DeleteFunc(entries, func(e answer) bool {
-		return !slices.Contains(tables, e.table) || e.portIndex != l.portIndex || e.kind != unix.RTN_UNICAST ||
+		searched := slices.Contains(tables, e.table) || orBySource && e.from.IsValid()
+		return !searched || e.portIndex != l.portIndex || e.kind != unix.RTN_UNICAST ||
 			!covers(e.to, l.Destination) || !covers(e.from, l.Source)
 	})
 	if len(entries) == 0 {
@@ -65,7 +68,7 @@ func (k *Kernel) searchByPort(l lookup, tables []uint32) (answer, error) {
 	}
 	return slices.MinFunc(entries, func(a, b answer) int {
 		return cmp.Or(
-			cmp.Compare(slices.Index(tables, a.table), slices.Index(tables, b.table)),
+			cmp.Compare(uint(slices.Index(tables, a.table)), uint(slices.Index(tables, b.table))), // -1 comes last
 			cmp.Compare(b.to.Bits(), a.to.Bits()),
 			cmp.Compare(b.from.Bits(), a.from.Bits()),
 			cmp.Compare(a.metric, b.metric))

@@ -22,18 +22,10 @@ import (
 	"github.com/warpcm/warpcm/test/internal/vm"
 )
 
-// managerIn returns a manager in a host.
-func managerIn(t *testing.T, h *labtest.Host) (m *cm.Manager) {
-	labtest.Check(t, h.Do(func() (err error) { m, err = cm.Open(cm.Config{}); return err }))
-	t.Cleanup(func() { m.Close() })
-	return m
-}
-
 // acceptAll has a host accept every connection to an address.
 func acceptAll(t *testing.T, h *labtest.Host, address string, cfg cm.ListenConfig) {
-	m := managerIn(t, h)
-	var l *cm.Listener
-	labtest.Check(t, h.Do(func() (err error) { l, err = m.Listen(t.Context(), address, cfg); return err }))
+	l, err := managerIn(t, h, false).Listen(t.Context(), address, cfg)
+	labtest.Check(t, err)
 	go func() {
 		for req, err := l.Next(t.Context()); err == nil; req, err = l.Next(t.Context()) {
 			_, _ = req.Accept(t.Context(), cm.Params{}) // the dialer reports a failure
@@ -153,7 +145,7 @@ func TestLinuxWithoutIPv6SaysSo(t *testing.T) {
 		peer := labtest.NewHost(t, "peer")
 		labtest.Veth(self, netlab.Port{Name: "eth0", Addrs: []string{"192.0.2.1/24"}}, peer, netlab.Port{Name: "eth0", Addrs: []string{"192.0.2.2/24"}})
 		acceptAll(t, peer, ":7174", cm.ListenConfig{})
-		m := managerIn(t, self)
+		m := managerIn(t, self, false)
 		for _, dst := range []string{"2001:db8::2", "::1", "fe80::2%eth0"} {
 			for _, source := range []string{"", "2001:db8::1"} {
 				to := netip.AddrPortFrom(netip.MustParseAddr(dst), 7174)

@@ -93,7 +93,7 @@ func (b *Binding) lend(opts *backend.SocketOptions) (backend.Socket, error) {
 		return nil, cmerr.New(cmerr.Closed, cmerr.PhaseBind, "the binding of %v has been used or closed", b.addr)
 	}
 	b.lent = true
-	return backend.Lent{Socket: b.socket}, nil
+	return backend.Lent{Socket: b.socket, Device: b.config.Device}, nil
 }
 
 // takeBack undoes lend. err is the outcome of the call.

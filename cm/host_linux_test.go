@@ -81,7 +81,7 @@ func TestAConnectionEndsOnlyWhenNoPathCanRemain(t *testing.T) {
 		var lasting, ending [][2]*cm.Conn
 		from := func(source, device, wantPort string) [2]*cm.Conn {
 			ours, theirs := r.reach(there, "203.0.113.2:7174", cm.Params{LocalAddr: source, Device: device})
-			if port := ours.Info().Path.Port; port != wantPort && !portable {
+			if port := ours.Info().Path.Port; port != wantPort {
 				r.Errorf("the connection from %s uses %s", source, port)
 			}
 			return [2]*cm.Conn{ours, theirs}

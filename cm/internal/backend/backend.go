@@ -34,7 +34,10 @@ type Socket interface {
 }
 
 // A Lent socket is one from Bind that a backend may use, and only seems to close.
-type Lent struct{ Socket }
+type Lent struct {
+	Socket
+	Device string // as it was given to Bind
+}
 
 // Close does nothing.
 func (Lent) Close() error { return nil }

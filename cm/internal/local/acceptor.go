@@ -35,6 +35,7 @@ type acceptor struct {
 
 	resumeAt time.Time // when to accept again; zero while accepting
 	deadline time.Time // the one that the socket has
+	closing  bool      // what is accepted now is only to be rejected
 	failing  bool      // accepting has failed, and has not worked since
 }
 
@@ -71,6 +72,7 @@ func (a *acceptor) run() {
 
 // close rejects the pending connections, and those that are in the kernel's queue by now.
 func (a *acceptor) close() {
+	a.closing = true
 	queued := a.socket.settle(a)
 	for a.pending.Len() > 0 {
 		a.reject(a.pending.Remove(a.pending.Front()).(*pendingConn))
@@ -129,8 +131,7 @@ func (a *acceptor) oldest() *pendingConn {
 
 // accept takes one connection from the kernel's queue, if there is room.
 func (a *acceptor) accept() {
-	spec := &a.listener.spec
-	if a.pending.Len()+a.listener.overflow() >= spec.MaxHandshakes {
+	if a.pending.Len()+a.listener.overflow() >= a.listener.spec.MaxHandshakes && !a.closing {
 		a.makeRoom()
 		return
 	}

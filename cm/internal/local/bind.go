@@ -112,6 +112,10 @@ func (b *Backend) explainBind(err error, addr netip.AddrPort, device string) err
 	return bindError(err, addr)
 }
 
+func otherDevice(bound, wanted string) error {
+	return cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "the socket is bound to port %q, so it cannot use %.64q", bound, wanted)
+}
+
 // localText writes a local address, whose IP address may be left out.
 func localText(addr netip.AddrPort) string {
 	if !addr.Addr().IsValid() {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -70,9 +71,13 @@ func (b *Backend) attemptFromAnyPort(ctx context.Context, t *backend.Task, h *ha
 		}
 	}
 	h.info.Local = netip.AddrPort{}
+	hint := ""
+	if runtime.GOOS == "linux" {
+		hint = " (see net.ipv4.ip_local_port_range)"
+	}
 	return cmerr.New(cmerr.InUse, cmerr.PhaseBind,
-		"cannot connect to %v: this host has run out of source ports, as each is bound or has a connection to that peer, live or in TIME_WAIT (see net.ipv4.ip_local_port_range): %w",
-		spec.Remote, syscall.EADDRNOTAVAIL)
+		"cannot connect to %v: this host has run out of source ports, as each is bound or has a connection to that peer, live or in TIME_WAIT%s: %w",
+		spec.Remote, hint, syscall.EADDRNOTAVAIL)
 }
 
 // attemptWithRetries is attempt, tried again if the kernel's answer shows that
@@ -81,7 +86,7 @@ func (b *Backend) attemptWithRetries(ctx context.Context, t *backend.Task, h *ha
 	const tries = 3
 	for try := 1; ; try++ {
 		err := b.attempt(ctx, t, h, spec)
-		if err == nil || try == tries || spec.Bound != nil ||
+		if err == nil || try == tries || spec.Bound != nil || errors.Is(err, cmerr.InUse) ||
 			!errors.Is(err, syscall.EADDRNOTAVAIL) && !errors.Is(err, syscall.EINVAL) && !errors.Is(err, syscall.ENODEV) {
 			return err
 		}

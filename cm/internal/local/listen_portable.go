@@ -40,7 +40,6 @@ type arrival struct {
 }
 
 func (b *Backend) listen(spec *backend.ListenSpec) (*listeningSocket, netip.AddrPort, error) {
-	Unbind(spec.Bound)
 	ip, network, host := spec.Local.Addr().Unmap(), "tcp", ""
 	zone, err := b.checkLocal(ip)
 	if err != nil {
@@ -58,7 +57,7 @@ func (b *Backend) listen(spec *backend.ListenSpec) (*listeningSocket, netip.Addr
 		network = "tcp6"
 	}
 	config := net.ListenConfig{KeepAlive: -1, Control: func(_, _ string, raw syscall.RawConn) error {
-		return b.resolver.Control(raw, queryFor(&spec.SocketOptions))
+		return b.beforeBind(raw, queryFor(&spec.SocketOptions), spec.Bound)
 	}}
 	config.SetMultipathTCP(false)
 	var l net.Listener

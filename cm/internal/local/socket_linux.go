@@ -208,7 +208,7 @@ func (b *Backend) adoptBound(s backend.Socket, q resolver.Query) (descriptor, er
 	case device == q.Device || device == b.portName(b.portIndex(q.Device, new(resolver.Path))): // a port can have several names
 		q.Device = ""
 	default:
-		err = cmerr.New(cmerr.Invalid, cmerr.PhaseBind, "the socket is bound to port %q, so it cannot use %.64q", device, q.Device)
+		err = otherDevice(device, q.Device)
 	}
 	if err == nil {
 		err = b.resolver.Control(poll.Descriptor(d.fd), q)

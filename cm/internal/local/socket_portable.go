@@ -114,14 +114,21 @@ func (r reservation) Close() error {
 	return nil
 }
 
-// Unbind closes a socket from Bind, even one that has only been lent. s may be nil.
-func Unbind(s backend.Socket) {
-	if lent, ok := s.(backend.Lent); ok {
-		s = lent.Socket
+// Unbind closes a socket from Bind.
+func Unbind(s backend.Socket) { s.Close() }
+
+// beforeBind gives q's options to a socket of package net, and then frees the address
+// of bound, if there is one. So an invalid option leaves a binding as it was.
+func (b *Backend) beforeBind(raw syscall.RawConn, q resolver.Query, bound backend.Socket) error {
+	lent, ok := bound.(backend.Lent) // any other comes from a daemon's client
+	if lent.Device != "" && lent.Device != q.Device {
+		return otherDevice(lent.Device, q.Device)
 	}
-	if s != nil {
-		s.Close()
+	err := b.resolver.Control(raw, q)
+	if ok && err == nil {
+		Unbind(lent.Socket)
 	}
+	return err
 }
 
 // bare strips the addresses and the name of the call from an error of package net.

@@ -23,17 +23,17 @@ type dialer struct {
 
 // newDialer returns a dialer that has q's source and options.
 func (b *Backend) newDialer(spec *backend.ConnectSpec, path *resolver.Path, q resolver.Query) (*dialer, error) {
-	Unbind(spec.Bound)
 	d := &dialer{source: sourceFor(path, q)}
 	d.KeepAlive = -1
 	d.SetMultipathTCP(false)
+	bound := spec.Bound // the dial may outlast spec
 	d.Control = func(_, _ string, raw syscall.RawConn) error {
 		_ = raw.Control(func(fd uintptr) {
 			// Package net closes a socket that has connected to itself.
 			_ = syscall.SetsockoptLinger(handle(fd), syscall.SOL_SOCKET, syscall.SO_LINGER, &syscall.Linger{Onoff: 1})
 			_ = descriptor{handle(fd)}.reuseAddr(d.source.IsValid())
 		})
-		return b.resolver.Control(raw, q)
+		return b.beforeBind(raw, q, bound)
 	}
 	return d, nil
 }

@@ -71,9 +71,9 @@ func (qp *QP) Loss() error {
 }
 
 // Acknowledged reports whether the program could exit now and lose nothing: the send queue is
-// empty, the peer's TCP has acknowledged every Send and Write that is not [Expendable], and the
-// hold of [Handover.HoldClose] is not needed. The peer may yet refuse one of them. On a stream
-// that is not a socket, only the peer's orderly close acknowledges anything.
+// empty, the peer's TCP has acknowledged all that was sent, and the hold of
+// [Handover.HoldClose] is not needed. The peer may yet refuse a request. Once the socket is
+// closed, it reports whether [QP.Loss] is nil; for a stream that is not a socket, only then is it true.
 func (qp *QP) Acknowledged() bool {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()

@@ -53,8 +53,9 @@ func (c *Conn) sendLast(m message) {
 // are not read yet are dropped. All that Write has accepted is still delivered.
 //
 // Close never waits for the peer's reader. It waits only until the peer's TCP has acknowledged
-// those bytes, so after nil the program may exit. If that takes over 5 seconds it returns a
-// cmerr.Timeout error, and delivery goes on for up to 10 minutes, or until the manager is closed.
+// those bytes and the end of the stream, so after nil the program may exit. If that takes over
+// 5 seconds it returns a cmerr.Timeout error, and delivery goes on for up to 10 minutes, or
+// until the manager is closed.
 // Any other error means that the peer may lack some bytes, or that the stream was closed before.
 func (c *Conn) Close() error {
 	if !c.startClose() {
@@ -73,9 +74,11 @@ func (c *Conn) Shutdown(ctx context.Context) error {
 }
 
 // Abort resets the connection at once, so that the peer does not take the bytes so far
-// for the whole stream. Some of them may be lost. It closes the stream too.
+// for the whole stream. Some of them may be lost. It closes the stream too, and ends the
+// delivery that follows a Close which has timed out.
 func (c *Conn) Abort() {
 	c.abort(errAborted)
+	c.qp.Abort(errAborted) // the stream may have ended, and still be delivering
 	c.startClose()
 }
 

@@ -202,3 +202,27 @@ func TestStoppedPeer(t *testing.T) {
 		peer.Succeed()
 	})
 }
+
+// The bytes have been acknowledged, but the end of the stream is lost on the way.
+func TestCloseAwaitsTheEndOfTheStreamToo(t *testing.T) {
+	labtest.Run(t, func(t *testing.T, self *labtest.Host) {
+		r := newRig(t)
+		l := r.listen(stream.Config{})
+		a, b := r.dial(l.Addr(), stream.Config{}), r.accept(l)
+		r.write(a, []byte("x"))
+		_, err := io.CopyN(b, b, 1)
+		r.ok(err)
+		_, err = a.Read(make([]byte, 1))
+		r.ok(err)
+
+		self.Nft(fmt.Sprintf("add table ip t; add chain ip t c { type filter hook input priority 0; tcp dport %d drop; }", l.Addr().(*net.TCPAddr).Port))
+		brief, cancel := context.WithTimeout(r.ctx, 100*time.Millisecond)
+		defer cancel()
+		r.fails(a.Shutdown(brief), cmerr.Timeout, "yet to acknowledge")
+		<-a.Done()
+		r.fails(a.Err(), cmerr.Closed, "")
+		a.Abort()
+		r.fails(a.Shutdown(r.ctx), cmerr.Closed, "aborted")
+		self.Nft("flush ruleset")
+	})
+}

@@ -113,6 +113,11 @@ func TestPipeFailsIfAnythingMayBeLost(t *testing.T) {
 			a.pipe(pipeConnect, withInput(openFile(t, "/dev/zero", os.O_RDONLY))).pipeFails("reset", "")
 			server.pipeFails("limit", "cannot write the output")
 		},
+		"the output is full, and the input short": func(t *testing.T, a, b *host) {
+			server := b.pipe(pipeListen, func(cmd *exec.Cmd) { cmd.Stdout = openFile(t, "/dev/full", os.O_WRONLY) })
+			a.pipe(pipeConnect, withInput(strings.NewReader("short"))).pipeFails("reset", "")
+			server.pipeFails("limit", "cannot write the output")
+		},
 		"the input cannot be read": func(t *testing.T, a, b *host) {
 			server := b.pipe(pipeListen, withInput(openInput(t, "")))
 			a.pipe(pipeConnect, withInput(openFile(t, "/", os.O_RDONLY))).pipeFails("reset", "cannot read the input")

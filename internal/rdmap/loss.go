@@ -31,24 +31,29 @@ func (c *Conn) dataAcked() (acked, exact bool) {
 	if c.tx.dataEnd == 0 {
 		return true, true
 	}
-	n, exact := c.host.Unacked()
-	if c.closing.state == finSent {
-		n = max(n-1, 0)
-	}
+	n, exact := c.unacked()
 	return c.tx.dataEnd+uint64(n) <= c.tx.written, exact
 }
 
+// unacked returns how many written bytes await the peer's acknowledgement. Our FIN is not one.
+func (c *Conn) unacked() (n int, exact bool) {
+	if n, exact = c.host.Unacked(); c.closing.state == finSent {
+		n = max(n-1, 0)
+	}
+	return n, exact
+}
+
 // Acknowledged reports whether the stream could be dropped now without loss or harm: all
-// work is written, the peer's TCP has the data, and no hold is due.
+// work is written, the peer's TCP has every byte, and no hold is due.
 func (c *Conn) Acknowledged() bool {
 	if cl := &c.closing; cl.loss != nil || cl.state == closed {
 		return cl.loss == nil
 	}
-	if c.SendsPending() || c.opening.unconfirmed {
+	if !c.Started() || c.SendsPending() || c.opening.unconfirmed {
 		return false
 	}
-	acked, exact := c.dataAcked()
-	return acked && exact
+	n, exact := c.unacked()
+	return n == 0 && exact
 }
 
 // lostByFlush reports whether Close must fail because w is being flushed. Close

@@ -25,6 +25,10 @@ const (
 
 	// inputGrace is how long the input has to show that it has more, once the peer has closed.
 	inputGrace = time.Second
+
+	// peerGrace is how long the peer has to write out its last bytes, and reset the
+	// connection if it cannot. A peer that succeeds closes, which ends the wait.
+	peerGrace = 2 * time.Second
 )
 
 // A direction is one of the two copies.
@@ -71,7 +75,7 @@ func Run(ctx context.Context, conn *stream.Conn, in, out *os.File, printer *ui.P
 	go func() { received <- p.receive(out) }()
 	err := p.wait(ctx)
 	if err == nil {
-		err = conn.Shutdown(ctx)
+		err = p.close(ctx)
 	}
 	if err != nil {
 		conn.Abort()
@@ -104,7 +108,7 @@ func (p *pipe) receive(out *os.File) error {
 }
 
 func fileError(err error, what string) error {
-	return doctor.WithAdvice(cmerr.Wrap(err, cmerr.PhaseData, "%s", what), "The connection has been reset, so the peer knows of the failure.")
+	return doctor.WithAdvice(cmerr.Wrap(err, cmerr.PhaseData, "%s", what), "The transfer is incomplete, whatever the peer reports.")
 }
 
 // wait returns when both directions have ended. If the connection fails, the bytes
@@ -129,7 +133,7 @@ func (p *pipe) wait(ctx context.Context) error {
 				return cmp.Or(sendErr, err)
 			}
 			if p.sent.terminal && p.sent.result != nil && p.conn.Err() == nil {
-				p.progress.printer.Notef("%s", ui.Dim("The peer has sent everything. Ctrl-D ends the input."))
+				p.progress.printer.Linef("%s", ui.Dim("The peer has sent everything. Ctrl-D ends the input."))
 			}
 		case <-peerLeft:
 			if peerLeft = nil; errors.Is(p.conn.Err(), syscall.EPIPE) {
@@ -140,6 +144,7 @@ func (p *pipe) wait(ctx context.Context) error {
 		case <-graceOver:
 			if p.onlyReceives() { // otherwise only the input can tell whether the peer left too soon
 				p.sent.result = nil
+				p.progress.printer.Linef("%s", ui.Dim("The peer has closed the stream, so the input is read no further."))
 			}
 		case <-ticker.C:
 			p.progress.show()
@@ -148,6 +153,19 @@ func (p *pipe) wait(ctx context.Context) error {
 		}
 	}
 	return sendErr
+}
+
+// close ends a stream whose directions have both ended. The side that has sent lets the
+// other close first. If both have, that is the side that dialled.
+func (p *pipe) close(ctx context.Context) error {
+	if p.sent.bytes.Load() > 0 && (p.received.bytes.Load() == 0 || !p.conn.Info().Passive) {
+		select {
+		case <-p.conn.Done():
+		case <-time.After(peerGrace):
+		case <-ctx.Done():
+		}
+	}
+	return p.conn.Shutdown(ctx)
 }
 
 // onlyReceives reports whether the input, though it is open, is not expected to have more.

@@ -10,13 +10,18 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/routing"
 )
 
-// portPause is the least time between two readings of the ports for watchers,
-// so that a storm of changes cannot keep a core busy.
-const portPause = 10 * time.Millisecond
+// The ports are read for watchers at most portBurst times at once and then once
+// in portPause, so that a storm of changes cannot keep a core busy.
+const (
+	portPause = 10 * time.Millisecond
+	portBurst = 32
+)
 
 // Ports reads the ports from the kernel, in order of index.
 func (r *Resolver) Ports() ([]routing.Port, error) {
@@ -125,6 +130,7 @@ func (r *Resolver) WatchPorts(fn func(PortEvent)) (ports []routing.Port, stop fu
 
 // notifyWatchers rereads the ports after each change until the resolver closes.
 func (r *Resolver) notifyWatchers() {
+	pace := rate.NewLimiter(rate.Every(portPause), portBurst)
 	for {
 		select {
 		case <-r.watchers.changed:
@@ -139,9 +145,7 @@ func (r *Resolver) notifyWatchers() {
 		for _, w := range audience {
 			w.advance(ports)
 		}
-		select {
-		case <-time.After(portPause):
-		case <-r.life.Done():
+		if pace.Wait(r.life) != nil {
 			return
 		}
 	}

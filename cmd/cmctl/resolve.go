@@ -137,6 +137,6 @@ func (a *app) printPath(host input.Endpoint, path resolver.Path, elapsed time.Du
 		a.out.Linef("    next hop's GID %v", path.NeighborGID)
 	}
 	if path.Predicted {
-		a.out.Linef("    %s", ui.Warn("a prediction: there are several paths, and each connection takes its own"))
+		a.out.Linef("    %s", ui.Warn("a prediction: a connection may take another path"))
 	}
 }

@@ -48,6 +48,8 @@ func Neighbor(path resolver.Path) string {
 		return fmt.Sprintf("%v is an address of this host", path.Destination)
 	case !path.NextHop.IsValid():
 		return "the next hop is not known on this system"
+	case path.HardwareAddr.IsZero() && !path.SourceGID.IsZero() && path.Predicted:
+		return fmt.Sprintf("no hardware address is known for %v; a firewall may send packets another way", path.NextHop)
 	case path.HardwareAddr.IsZero() && !path.SourceGID.IsZero():
 		return fmt.Sprintf("no hardware address is known for %v", path.NextHop)
 	case path.Origin == resolver.OriginNone:

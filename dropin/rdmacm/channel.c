@@ -142,6 +142,7 @@ static int apply(struct cm_event *event, struct rdma_event_channel *channel)
 	case RDMA_CM_EVENT_CONNECT_RESPONSE:
 	case RDMA_CM_EVENT_ESTABLISHED:
 		own->connected = true;
+		error = set_addresses(id, &event->data.addresses); /* resolving may have found no free source port */
 		break;
 	case RDMA_CM_EVENT_CONNECT_ERROR:
 	case RDMA_CM_EVENT_UNREACHABLE:

@@ -27,6 +27,7 @@ func TestMain(m *testing.M) { labtest.Main(m) }
 //	by-number   also run it with QPs that are connected without rdma_cm
 //	no-asan     do not run it under AddressSanitizer
 //	link        give its host an eth0, with a second host at the far end
+//	one-port    leave its host a single source port, 50000
 //	unplug      change and then remove that link, when the case asks
 //	NAME=VALUE  set that variable
 type testCase struct {
@@ -123,6 +124,9 @@ func (c testCase) run(t *testing.T, cmctl, mode string, env []string) {
 	host := labtest.NewHost(t, "host")
 	if c.has("link") {
 		labtest.Pair(host, labtest.NewHost(t, "neighbour"), 1500)
+	}
+	if c.has("one-port") {
+		host.Sysctl("net.ipv4.ip_local_port_range", "50000 50000")
 	}
 	args, command := []string{"run", "--embedded"}, c.command
 	switch mode {

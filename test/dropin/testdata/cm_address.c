@@ -242,3 +242,16 @@ CASE(link_changes_and_goes, "link unplug daemon")
 	close_id(resolved);
 	close_id(wildcard);
 }
+
+CASE(address_has_a_shared_source_port, "one-port WARPCM_TCP_PORTS=40000-40000")
+{
+	struct pair pairs[2] = {0};
+	for (int i = 0; i < 2; i++) {
+		struct rdma_cm_id *listener = listen_on(LOOPBACK, PORT + i);
+		pair_join(&pairs[i], listener, LOOPBACK);
+		EQ(port_of(pairs[i].a.id), 50000);
+		close_id(listener);
+	}
+	pair_close(&pairs[0]);
+	pair_close(&pairs[1]);
+}

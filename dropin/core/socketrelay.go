@@ -20,8 +20,9 @@ import (
 const (
 	// relayBuffer is the most that one read of the pair or of the stream takes.
 	relayBuffer = 64 << 10
-	// maxExitWait bounds how long exit waits for peers to take what the program has sent.
-	maxExitWait = time.Minute
+	// These bound how long a peer has to take what the program has sent: after rclose, and at exit.
+	maxCloseWait = 10 * time.Minute
+	maxExitWait  = time.Minute
 )
 
 // background has a channel for each socket that listens, connects or relays, which is closed when that
@@ -44,13 +45,13 @@ func awaitBackground(s *socket) {
 	}
 }
 
-// untilGivenUp ends when exit has waited for maxExitWait.
-var untilGivenUp, giveUpDelivery = context.WithCancel(context.Background())
+// exitGivenUp is closed when exit has waited for maxExitWait.
+var exitGivenUp = make(chan struct{})
 
 // finishSockets closes every socket in order, for a process that is exiting.
 func finishSockets() {
 	stopSockets()
-	defer time.AfterFunc(maxExitWait, giveUpDelivery).Stop()
+	defer time.AfterFunc(maxExitWait, func() { close(exitGivenUp) }).Stop()
 	for s := range background.Range {
 		awaitBackground(s.(*socket))
 	}
@@ -65,15 +66,9 @@ func (s *socket) relay() {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() { s.relayIn(conn) })
-	wg.Go(func() {
-		<-s.ctx.Done()
-		s.shutPair(syscall.SHUT_RD)             // relayOut reads what is there, and then its end
-		_ = s.pair.SetWriteDeadline(time.Now()) // relayIn waits no longer for the program to read
-	})
-	defer context.AfterFunc(untilGivenUp, func() {
-		printf("exit: %v has not taken all that was sent to it in %v, so its connection is aborted", conn.RemoteAddr(), maxExitWait)
-		conn.Abort()
-	})()
+	delivered := make(chan struct{})
+	defer close(delivered)
+	wg.Go(func() { s.linger(conn, delivered) })
 
 	if err := s.relayOut(conn); err != nil {
 		s.failSends(err)
@@ -82,6 +77,24 @@ func (s *socket) relay() {
 	if err := conn.Shutdown(context.Background()); err != nil {
 		logf("rclose: %v", err)
 	}
+}
+
+// linger waits until the program has no more use for the socket, and then bounds the delivery.
+func (s *socket) linger(conn *stream.Conn, delivered <-chan struct{}) {
+	<-s.ctx.Done()
+	s.shutPair(syscall.SHUT_RD)             // relayOut reads what is there, and then its end
+	_ = s.pair.SetWriteDeadline(time.Now()) // relayIn waits no longer for the program to read
+
+	const lost = "%v has not taken all that was sent to it in %v, so its connection is aborted"
+	select {
+	case <-delivered:
+		return
+	case <-time.After(maxCloseWait):
+		logf("rclose: "+lost, conn.RemoteAddr(), maxCloseWait)
+	case <-exitGivenUp:
+		printf("exit: "+lost, conn.RemoteAddr(), maxExitWait)
+	}
+	conn.Abort()
 }
 
 // relayOut sends what the program writes, and then its end of file.
@@ -111,13 +124,15 @@ func (s *socket) relayIn(conn *stream.Conn) {
 	for {
 		n, err := conn.Read(buf)
 		_, _ = s.pair.Write(buf[:n])
-		if errors.Is(err, io.EOF) {
-			s.shutPair(syscall.SHUT_WR)
-			return
-		} else if err != nil {
+		switch {
+		case err == nil:
+			continue
+		case !errors.Is(err, io.EOF):
 			s.fail("rrecv", err)
-			return
+		case s.ctx.Err() == nil: // else some bytes may have been dropped
+			s.shutPair(syscall.SHUT_WR)
 		}
+		return
 	}
 }
 

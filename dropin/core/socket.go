@@ -45,7 +45,7 @@ type socket struct {
 	closed      bool // by rclose, so programFD may be another's
 	options     map[option]int
 	local, peer netip.AddrPort
-	binding     *cm.Binding       // from rbind until it is used
+	binding     *cm.Binding       // or nil; it stays the same once the socket connects
 	listener    *stream.Listener  // or nil
 	accepted    chan *stream.Conn // a listener's connections, with one byte in the pair for each
 	readShut    bool              // by rshutdown

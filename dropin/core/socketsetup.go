@@ -8,12 +8,14 @@ import "C"
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"net/netip"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/stream"
 	"github.com/warpcm/warpcm/internal/fault"
@@ -40,16 +42,16 @@ func bindSocket(c *C.struct_warpcm_socket, sa *C.struct_sockaddr) C.int {
 		if err != nil {
 			return err
 		}
-		return s.bindOnce(addr)
+		return s.bindOnce(addr, s.options[reuseAddr] != 0)
 	})
 }
 
 // bindOnce binds the socket, unless it is bound. The caller holds s.mu.
-func (s *socket) bindOnce(addr netip.AddrPort) (err error) {
+func (s *socket) bindOnce(addr netip.AddrPort, reuse bool) (err error) {
 	if s.local.IsValid() {
 		return nil
 	}
-	cfg := cm.BindConfig{Device: settings.device, ReuseAddr: s.options[reuseAddr] != 0, IPv6Only: s.options[ipv6Only] != 0}
+	cfg := cm.BindConfig{Device: settings.device, ReuseAddr: reuse, IPv6Only: s.options[ipv6Only] != 0}
 	if s.binding, err = openManager.Load().Bind(s.ctx, addr.String(), cfg); err == nil {
 		s.local = s.binding.Addr()
 	}
@@ -72,7 +74,7 @@ func listenSocket(c *C.struct_warpcm_socket, backlog C.int) C.int {
 		case s.state != C.WARPCM_SOCKET_NEW:
 			return invalid("the socket has been used to connect, or has been shut down")
 		}
-		if err := s.bindOnce(wildcard(s.family == syscall.AF_INET)); err != nil {
+		if err := s.bindOnce(wildcard(s.family == syscall.AF_INET), false); err != nil {
 			return err
 		}
 		cfg := s.streamConfig()
@@ -167,8 +169,9 @@ func connectSocket(c *C.struct_warpcm_socket, sa *C.struct_sockaddr, doneFD C.in
 			return err
 		}
 		peer = loopbackForWildcard(peer)
-		// A forked child knows the TCP socket by its local port, so that must be known from the start.
-		if err := s.bindOnce(wildcard(peer.Addr().Is4())); err != nil {
+		// A forked child knows the TCP socket by its local port, so that is reserved now.
+		// If none is free, dial finds one to share.
+		if err := s.bindOnce(wildcard(peer.Addr().Is4()), true); err != nil && !errors.Is(err, cmerr.InUse) {
 			return err
 		}
 		done, err := notifier(int(doneFD))
@@ -221,16 +224,20 @@ func (s *socket) dial(peer netip.AddrPort, cfg stream.Config) (*stream.Conn, err
 	case <-time.After(delay):
 	case <-s.ctx.Done():
 	}
+	var from stream.Dialer = openManager.Load()
+	if s.binding != nil {
+		from = s.binding
+		defer s.binding.Close() // in case it is not used up
+	}
 	if err != nil {
 		return nil, err
 	}
-	return stream.Dial(s.ctx, s.binding, peer.String(), cfg)
+	return stream.Dial(s.ctx, from, peer.String(), cfg)
 }
 
 // finishConnect shows the program the outcome of dial.
 func (s *socket) finishConnect(conn *stream.Conn, err error) {
 	if err != nil {
-		s.binding.Close()
 		s.fail("rconnect", err)
 	}
 	s.mu.Lock()

@@ -322,15 +322,26 @@ CASE(socket_accept_waits_for_a_descriptor, "no-asan")
 
 CASE(socket_on_one_device, "link WARPCM_DEV=eth0")
 {
-	int listener = socket_listen("0.0.0.0", PORT), fd = socket_for(LOOPBACK),
-	    plain = socket(AF_INET, SOCK_STREAM, 0);
-	FAILS(rbind(fd, AT(LOOPBACK, 0)), ENODEV);
+	int listener = socket_listen("::", PORT), fd = socket_for("::1"), plain = socket(AF_INET, SOCK_STREAM, 0);
+	FAILS(rbind(fd, AT("::1", 0)), ENODEV);
 	FAILS(connect(plain, AT(LOOPBACK, PORT)), ECONNREFUSED);
-	FAILS(rconnect(fd, AT(LOOPBACK, PORT)), ENETUNREACH);
+	FAILS(rconnect(fd, AT("::1", PORT)), ENETUNREACH);
 	struct sockets s = {.a = socket_connect(NEAR_V4, PORT)};
 	s.b = socket_accept(listener);
 	converse(s);
 	sockets_close(s);
 	OK(rclose(fd));
 	OK(rclose(listener));
+}
+
+CASE(socket_shares_a_source_port, "one-port daemon")
+{
+	for (int port = PORT; port < PORT + 3; port++) {
+		int listener = socket_listen(LOOPBACK, port);
+		struct sockets s = {.a = socket_connect(LOOPBACK, port)};
+		s.b = socket_accept(listener);
+		EQ(socket_port(s.a), 50000);
+		converse(s);
+		OK(rclose(listener));
+	}
 }

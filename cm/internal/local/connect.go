@@ -38,7 +38,11 @@ func (b *Backend) Connect(ctx context.Context, spec backend.ConnectSpec) (backen
 	h.socket.Close()
 	first := h.Err()
 	if spec.Bound != nil {
-		spec.Local, spec.Bound = h.info.Local, nil
+		source := h.info.Local.Addr()
+		if spec.Local.Addr().IsUnspecified() {
+			source = spec.Local.Addr() // to be routed as before
+		}
+		spec.Local, spec.Bound = netip.AddrPortFrom(source, h.info.Local.Port()), nil
 	}
 	spec.Offer.MaxRevision, spec.TCPTimeout = 1, 0
 	*h = handshake{info: backend.Info{FellBack: true, Steps: h.info.Steps, SYNRetries: h.info.SYNRetries}}

@@ -114,7 +114,9 @@ func (b *Handshaker) lingerClose(h *handshake) {
 	}
 	_ = l.conn.SetDeadline(time.Now().Add(lingerTime))
 	if b.lingering.Add(1) > maxLingering || !b.registry.Add(&l.Task) {
-		release()
+		if !b.registry.Hold(release) { // closing a stream waits for its writes
+			release()
+		}
 		return
 	}
 	go func() {

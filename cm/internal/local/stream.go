@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"sync"
@@ -254,6 +255,13 @@ func (b blockingStream) CloseWrite() error {
 	}
 	s.shut.Store(true)
 	return b.Close()
+}
+
+// LossyClose tells a queue pair that CloseWrite may destroy what is on its way, as
+// closing a socket does when input follows. A net.Pipe has nothing on its way.
+func (b blockingStream) LossyClose() bool {
+	_, half := b.s.conn.(interface{ CloseWrite() error })
+	return !half && fmt.Sprint(b.s.conn.LocalAddr()) != "pipe"
 }
 
 // SetLinger is how a queue pair asks, with 0, that Close be a reset. A layer such as

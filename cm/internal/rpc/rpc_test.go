@@ -110,6 +110,7 @@ func TestEveryFieldTravels(t *testing.T) {
 	link.Info.Peer.Reply, link.Info.Peer.Reject = false, false // an established connection implies them
 	link.Handover.HoldClose = false                            // it follows from the role and the nop
 	link.Handover.Peer = netip.AddrPort{}                      // whoever starts the engine copies it from Info
+	link.Info.Device = 0                                       // the client reads it from the socket
 	same(t, link, d.Handoff(wired(t, Handoff(Connection(&link.Info, &link.Handover), &link.Handover))))
 	same(t, backend.Link{}, d.Connection(nil))
 

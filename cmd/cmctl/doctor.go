@@ -42,7 +42,7 @@ the neighbour.`,
 		if err != nil {
 			return err
 		}
-		return a.examine(cmd.Context(), &doctor.Doctor{Target: target, Params: params, From: flags.from})
+		return a.examine(cmd.Context(), &doctor.Doctor{Target: target, Params: params, From: flags.from, Patient: cmd.Flags().Changed("timeout")})
 	}
 	return cmd
 }

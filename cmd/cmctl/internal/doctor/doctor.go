@@ -57,6 +57,7 @@ type Doctor struct {
 	Params  cm.Params
 	From    netip.AddrPort // Params.LocalAddr, parsed
 	Timeout time.Duration  // for each step
+	Patient bool           // ask a silent next hop until Timeout, not only as long as TCP would
 	Report  func(Finding)
 	Dialed  func(*cm.Conn) // is told of a connection before it is closed
 

@@ -126,8 +126,11 @@ func sharedSubnet(s resolver.SharedSubnet) Problem {
 
 // neighbor finds the next hop's hardware address.
 func (e *exam) neighbor(ctx context.Context, f *Finding) {
+	if !e.Patient {
+		ctx = resolver.WithDefaultLimit(ctx)
+	}
 	var path resolver.Path
-	if path, f.Err = e.manager.Resolve(resolver.WithDefaultLimit(ctx), e.ip, e.query); f.Err != nil {
+	if path, f.Err = e.manager.Resolve(ctx, e.ip, e.query); f.Err != nil {
 		if phaseOf(f.Err) == cmerr.PhaseNeighbor && (errors.Is(f.Err, cmerr.Unreachable) || errors.Is(f.Err, cmerr.Timeout)) {
 			f.Problems = []Problem{e.absent(f.Err.Error())}
 		}

@@ -4,9 +4,11 @@
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "../verbs/fdtable.h"
@@ -19,6 +21,8 @@ struct rsocket {
 
 /* The open rsockets, by descriptor. They and the table are guarded by warpcm_lock. */
 static struct fd_table sockets;
+/* This process has made an rsocket, and so has a core. */
+static atomic_bool has_made_one;
 
 struct warpcm_socket *find_socket(const char *call, int fd)
 {
@@ -46,6 +50,7 @@ bool is_socket(int fd)
 /* The program's end of each pair stays open, so that it is the child's to close. */
 static void after_fork_in_child(void)
 {
+	has_made_one = false;
 	for (int fd = 0; fd < sockets.slots; fd++) {
 		struct rsocket *socket = fd_table_find(&sockets, fd);
 
@@ -116,13 +121,38 @@ static int create(const char *call, int family, struct warpcm_socket *listener)
 	return status(warpcm_fail(call, ENOMEM, "out of memory"));
 }
 
+/* Loads the core and makes a process's first socket. The dozen descriptors that the core then opens
+ * are kept off the lowest numbers: under librspreload, netcat refuses a socket above 16. */
+static int create_first(int family)
+{
+	enum { LOWEST = 16, AMPLE_LIMIT = 256 };
+	struct rlimit limit;
+	bool ample = getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur >= AMPLE_LIMIT;
+	int held[LOWEST + 1];
+	int count = 0;
+	int cancel_state;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	for (int fd = 0; ample && fd < LOWEST && count <= LOWEST && (fd = eventfd(0, EFD_CLOEXEC)) >= 0;)
+		held[count++] = fd;
+	int fd = warpcm_load("rsocket") == 0 ? create("rsocket", family, NULL) : -1;
+	int error = errno;
+	while (count > 0)
+		close(held[--count]);
+	pthread_setcancelstate(cancel_state, NULL);
+	errno = error;
+	return fd;
+}
+
 EXPORT int rsocket(int domain, int type, int protocol)
 {
 	if (domain != AF_INET && domain != AF_INET6)
 		return status(FAIL(EOPNOTSUPP, "the address family %d is not supported", domain));
 	if ((type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) != SOCK_STREAM || (protocol && protocol != IPPROTO_TCP))
 		return status(FAIL(EOPNOTSUPP, "only the type SOCK_STREAM is supported, with the protocol TCP"));
-	int fd = warpcm_load(__func__) == 0 ? create(__func__, domain, NULL) : -1;
+	int fd = has_made_one ? create(__func__, domain, NULL) : create_first(domain);
+	if (fd >= 0)
+		has_made_one = true;
 	if (fd >= 0 && type & SOCK_NONBLOCK)
 		fcntl(fd, F_SETFL, O_NONBLOCK);
 	return fd;

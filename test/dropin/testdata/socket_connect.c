@@ -345,3 +345,13 @@ CASE(socket_shares_a_source_port, "one-port daemon")
 		OK(rclose(listener));
 	}
 }
+
+/* Under librspreload, netcat refuses a socket whose descriptor is above 16. */
+CASE(socket_leaves_low_descriptors_free, "daemon")
+{
+	int lowest = gate_new();
+	OK(close(lowest));
+	int listener = socket_listen(LOOPBACK, PORT);
+	CHECK(gate_new() <= lowest + 6);
+	OK(rclose(listener));
+}

@@ -1,4 +1,5 @@
 /* rsockets: shutting down, closing, exiting and forking. */
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/wait.h>
 
@@ -163,7 +164,8 @@ CASE(socket_closed_with_close, "")
 	struct sockets s = sockets_open();
 	OK(close(s.a));
 	expect_end_of_file(s.b);
-	AWAIT(socket_for(LOOPBACK) >= s.a); /* one of these has the descriptor again */
+	while (fcntl(s.a, F_GETFD) < 0) /* until a new rsocket has the descriptor */
+		socket_for(LOOPBACK);
 	converse(sockets_open());
 }
 

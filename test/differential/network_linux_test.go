@@ -70,6 +70,10 @@ type flow struct {
 	Device     string
 	Mark       uint32
 	TOS        uint8
+
+	// ReservePort makes plain TCP pick its source port before it connects, as
+	// rdma_resolve_addr must. That matters only to a rule by source port.
+	ReservePort bool
 }
 
 // The APIs through which a flow connects.
@@ -84,9 +88,11 @@ func pick[T any](n *network, choices ...T) T { return choices[n.IntN(len(choices
 
 func (n *network) chance(percent int) bool { return n.IntN(100) < percent }
 
-// has notes a feature, for the summary.
-func (n *network) has(feature string) {
-	if !slices.Contains(n.features, feature) {
+func (n *network) has(feature string) bool { return slices.Contains(n.features, feature) }
+
+// note records a feature, for the summary.
+func (n *network) note(feature string) {
+	if !n.has(feature) {
 		n.features = append(n.features, feature)
 	}
 }
@@ -95,7 +101,7 @@ func (n *network) has(feature string) {
 func (n *network) maybe(percent int, feature string) bool {
 	chosen := n.chance(percent)
 	if chosen {
-		n.has(feature)
+		n.note(feature)
 	}
 	return chosen
 }
@@ -155,7 +161,7 @@ func newNetwork(seed int) *network {
 	n := newHosts(seed)
 	a, b := n.hosts[0], n.hosts[1]
 	if n.v6 = n.maybe(45, "IPv6"); !n.v6 {
-		n.has("IPv4")
+		n.note("IPv4")
 	}
 	for cable := range cables {
 		n.subnets[cable] = pick(n, cable, cable, 0)
@@ -235,17 +241,17 @@ func (n *network) newFlow() flow {
 		to = addressIn(n.v6, n.subnets[cable], silentHost)
 	case n.v6 && n.chance(10):
 		to = h.peer.linkLocal(cable).WithZone(h.links[cable])
-	case f.Dialer == 1 && slices.Contains(n.features, "AnyIP") && n.chance(60):
+	case f.Dialer == 1 && n.has("AnyIP") && n.chance(60):
 		to = addressIn(n.v6, anyIPSubnet, 7)
 	}
 	f.To = netip.AddrPortFrom(to, pick[uint16](n, reroutedPort, reroutedPort, 7175, 9000))
-	if slices.Contains(n.features, "DNAT") && n.chance(40) {
+	if n.has("DNAT") && n.chance(40) {
 		f.To = netip.AddrPortFrom(addressIn(n.v6, virtualSubnet, h.peer.number), reroutedPort)
 	}
 	if n.chance(30) {
 		f.Source = n.anyAddress(h)
 	}
-	if f.Dialer == 0 && slices.Contains(n.features, "AnyIP") && n.chance(30) || n.chance(2) {
+	if f.Dialer == 0 && n.has("AnyIP") && n.chance(30) || n.chance(2) {
 		f.Source = addressIn(n.v6, anyIPSubnet, 7)
 	}
 	if n.chance(15) {
@@ -256,6 +262,7 @@ func (n *network) newFlow() flow {
 			f.Device = h.alias
 		}
 	}
+	f.ReservePort = f.API == rdmaCM && n.has("rule by sport")
 	if h.caps != "none" {
 		f.Mark = pick[uint32](n, 0, 0, 0, 1, 2, 3)
 	}

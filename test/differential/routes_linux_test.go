@@ -107,7 +107,7 @@ func (n *network) addRule(h *host, priority int) {
 	selectors = selectors[:pick(n, 1, 1, 2)]
 	for _, selector := range selectors {
 		kind, _, _ := strings.Cut(selector, " ")
-		n.has("rule by " + kind)
+		n.note("rule by " + kind)
 		n.random = n.random || kind == "sport"
 	}
 	action := pick(n, "table 10", "table 11", "table 12")

@@ -64,6 +64,8 @@ func connectTCP(ctx context.Context, f flow) (end, error) {
 	}
 	if f.localAddr() != "" {
 		err = errors.Join(err, os.NewSyscallError("bind", unix.Bind(fd, sockaddr(family, f.Source, f.SourcePort))))
+	} else if f.ReservePort {
+		_ = unix.Bind(fd, sockaddr(family, f.Source, 0)) // rdmacm also goes on without one
 	}
 	if err != nil {
 		return end{}, err

@@ -45,7 +45,9 @@ func Exec(t *testing.T, k Kernel, dir string, env []string, args ...string) (str
 	dir, err = filepath.Abs(dir)
 	labtest.Check(t, err)
 
-	words := []string{"chroot", "/host", "/usr/bin/env", "-i", "-C", dir}
+	// After a plain chroot, the kernel would refuse to make user namespaces.
+	const enter = `cd /host && mount --move . / && exec chroot . "$@"`
+	words := []string{"unshare", "-m", "sh", "-c", enter, "sh", "/usr/bin/env", "-i", "-C", dir}
 	for _, name := range []string{"PATH", "HOME", "CI", "TMPDIR"} {
 		words = append(words, name+"="+os.Getenv(name))
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
+	"github.com/warpcm/warpcm/transport"
 )
 
 // A tunnel is the least that a net.Conn can be. It has no deadlines, no half-close
@@ -235,4 +236,31 @@ func TestDeadPeerBehindTLS(t *testing.T) {
 		peer.Nft(dropEverything)
 		r.fails(r.end(active), cmerr.Timeout, "", "")
 	})
+}
+
+// A wrapper hides CloseWrite. Input that met the closed socket would draw a reset,
+// and destroy what that socket had yet to send.
+func TestClosingAWrapperLosesNothing(t *testing.T) {
+	r := newRig(t, openLocal)
+	long := make([]byte, 2<<20)
+	for range 10 {
+		sender, receiver := r.connectOver(carrier{pair: func(r *rig) (a, b net.Conn) {
+			a, b = r.tcpPair()
+			return newTunnel(a), newTunnel(b)
+		}}, cm.Params{})
+		r.talk(receiver, sender)
+		received := background(func() ([]byte, error) { return receiver.RecvMessage(r.ctx) })
+		chatter := background(func() (_ int, err error) {
+			for err == nil {
+				err = receiver.Write(r.ctx, nil, transport.Remote{})
+			}
+			return 0, err
+		})
+		r.ok(sender.Send(r.ctx, long))
+		r.ok(sender.Close())
+		if got, err := received(); len(got) != len(long) {
+			r.Fatalf("Close succeeded, but the peer has %d bytes and %v", len(got), err)
+		}
+		_, _ = chatter()
+	}
 }

@@ -115,7 +115,8 @@ func (pd *PD) NewQP(config QPConfig) (*QP, error) {
 //
 // On Linux the engine takes over the descriptor of a [*net.TCPConn] or of an
 // [*os.File] that is a socket. Any other stream costs two goroutines and gets
-// segments that fit the smallest IPv6 MTU.
+// segments that fit the smallest IPv6 MTU. If it has a method LossyClose() bool that
+// returns true, an orderly close first has the peer confirm the data with a Read.
 func (qp *QP) Start(conn io.ReadWriteCloser, h Handover) error {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
@@ -161,6 +162,9 @@ func (qp *QP) start(conn io.ReadWriteCloser, h *Handover) error {
 	}
 	qp.io.readable, qp.io.writable = true, true
 	terms := h.terms()
+	if stream, ok := conn.(interface{ LossyClose() bool }); ok {
+		terms.ConfirmClose = stream.LossyClose()
+	}
 	qp.core.Start(&terms)
 	return nil
 }

@@ -201,7 +201,7 @@ func (c *Conn) advance() {
 		// The end waits for the application to receive, which may be waiting to send.
 		c.flushSends(c.tx.err)
 	}
-	if cl.state == finishing && c.sq.finished() && (c.tx.err != nil || !c.responseDue() && c.tx.staging == nil) {
+	if cl.state == finishing && c.sq.finished() && (c.tx.err != nil || !c.responseDue() && c.tx.staging == nil && c.confirmLast()) {
 		c.on(workDone, nil)
 	}
 	if cl.state == finishing && cl.discarding && c.responder.requests.Len() > 0 && !c.responseDue() {

@@ -16,9 +16,33 @@ type confirmation struct {
 	asked  uint64 // wanted, when the last such Read was staged
 	given  uint64 // of the last one that has been answered
 	doubt  uint64 // behind the last Write that has completed
+
+	atClose bool // all data must be confirmed before the stream is closed
 }
 
 func (sq *sendQueue) unconfirmed(w *Work) bool { return w.Confirm && w.end > sq.confirm.given }
+
+// confirmLast reports whether a close that has finished its work may go on. If the data has
+// to be confirmed first, it asks for that.
+func (c *Conn) confirmLast() bool {
+	confirm := &c.sq.confirm
+	if !confirm.atClose || confirm.given >= c.tx.dataEnd {
+		return true
+	}
+	confirm.wanted = max(confirm.wanted, c.tx.dataEnd)
+	return false
+}
+
+// stageConfirmation stages the Read that is due. That of a close has no mark: like a
+// FIN, it asks only that the data has arrived.
+func (c *Conn) stageConfirmation() {
+	mark := uint64(confirmMark)
+	if c.sq.confirm.atClose && c.closing.state == finishing && c.sq.finished() {
+		mark = 0
+	}
+	c.sq.confirm.asked = c.sq.confirm.wanted
+	c.stageEmptyRead(mark, response{confirms: c.tx.position()})
+}
 
 // confirmDue reports whether a Read that asks for confirmation can be staged now.
 func (c *Conn) confirmDue() bool {

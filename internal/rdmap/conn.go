@@ -89,6 +89,7 @@ type Terms struct {
 	FirstSendDelay time.Duration
 	Nudge          bool
 	HoldClose      bool
+	ConfirmClose   bool // the stream has no half-close, and closing it can destroy what is on its way
 }
 
 // A Direction is the framing of one side's FPDUs, and where the next one stands.
@@ -125,7 +126,7 @@ func (c *Conn) Init(host Host, config Config) {
 func (c *Conn) Start(t *Terms) {
 	c.closing.state, c.peer = open, t.Peer
 	c.tx.Direction, c.rx.Direction = t.Out, t.In
-	c.sq.ord = t.ORD
+	c.sq.ord, c.sq.confirm.atClose = t.ORD, t.ConfirmClose && t.ORD > 0
 	if t.IRD > 0 {
 		// Linux rounds its ORD up to a power of two, and uses all of it.
 		c.responder.depth = 1 << bits.Len(uint(t.IRD-1))

@@ -125,8 +125,7 @@ func (c *Conn) stage() {
 	for !tx.full() && c.messageDue() {
 		if c.confirmDue() && (overdue || c.sq.next() == nil) {
 			overdue = false
-			c.sq.confirm.asked = c.sq.confirm.wanted
-			c.stageEmptyRead(confirmMark, response{confirms: tx.position()})
+			c.stageConfirmation()
 			continue
 		}
 		if !tx.midMessage {

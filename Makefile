@@ -60,6 +60,7 @@ kernels: guest modules
 
 systems: modules
 	$(GO) test -tags systems -count=1 -timeout 15m $(ARGS) ./test/systems
+	$(GO) test -tags portable -count=1 -timeout 15m ./cm ./cm/rdmacm
 
 programs: modules
 	$(GO) test -tags programs -count=1 -timeout 15m $(ARGS) ./test/programs

@@ -35,6 +35,7 @@ type pump struct {
 	out      *buffer.Buffer // a copy of the write in progress, or nil
 	outErr   error
 	outState outState
+	assumed  int  // the length of a write that the QP takes for done, and that has not succeeded
 	shut     bool // closeWrite has been called
 }
 
@@ -150,6 +151,9 @@ func (p *pump) writeOut() {
 	p.mu.Lock()
 	<-p.writing
 	out.Free()
+	if err == nil {
+		p.assumed = 0
+	}
 	if p.out, p.outErr = nil, err; p.outState == started {
 		p.outState = taken
 	}
@@ -182,6 +186,9 @@ func (p *pump) write(b wire.Batch) (n int, blocked bool, err error) {
 		if p.outErr == nil {
 			n = len(b.Rest())
 		}
+		if p.out != nil {
+			p.assumed = n
+		}
 		return n, false, p.outErr
 	case p.outErr != nil:
 		return 0, false, p.outErr
@@ -205,10 +212,7 @@ func (p *pump) mss() int { return fallbackMSS }
 func (p *pump) unacked() (int, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.outState == reported && (p.out != nil || p.outErr != nil) {
-		return max(len(p.out.Bytes()), wire.MinMULPDU), false
-	}
-	return 0, false
+	return p.assumed, false
 }
 
 func (p *pump) closeWrite() {

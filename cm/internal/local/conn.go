@@ -33,8 +33,8 @@ type conn interface {
 
 	// blocking returns what owns the connection from now on.
 	blocking() blockingConn
-	// handOver puts the connection in link.
-	handOver(link *backend.Link)
+	// newLink returns a link that has only the connection.
+	newLink() backend.Link
 }
 
 // A blockingConn is a conn for a goroutine of its own.

@@ -106,7 +106,8 @@ func (b *Handshaker) finish(h *handshake) (backend.Link, error) {
 // link returns the socket with what the handshake has learnt and agreed.
 func (h *handshake) link() backend.Link {
 	t := h.Terms()
-	link := backend.Link{Info: h.info, Handover: transport.Handover{
+	link := h.socket.newLink()
+	link.Info, link.Handover = h.info, transport.Handover{
 		Passive:        t.Passive,
 		CRC:            t.CRC,
 		MarkersIn:      t.MarkersIn,
@@ -119,9 +120,8 @@ func (h *handshake) link() backend.Link {
 		AwaitFirstFPDU: t.AwaitFirstFPDU,
 		FirstSendDelay: t.FirstSendDelay,
 		Nudge:          t.Nudge,
-	}}
+	}
 	link.Info.Peer, link.Info.Nop = h.Peer(), t.Nop
 	link.Handover.HoldClose = link.SentNop()
-	h.socket.handOver(&link)
 	return link
 }

@@ -37,10 +37,11 @@ func (d descriptor) conn() *tcpConn {
 
 func (c *tcpConn) blocking() blockingConn { return plainStream{c.File()} }
 
-func (c *tcpConn) handOver(link *backend.Link) {
-	if link.Socket = c.Socket; !c.private {
-		link.Isolate = func() io.ReadWriteCloser { return c.blocking() }
+func (c *tcpConn) newLink() backend.Link {
+	if c.private {
+		return backend.Link{Socket: c.Socket}
 	}
+	return backend.Link{Socket: c.Socket, Isolate: func() io.ReadWriteCloser { return c.blocking() }}
 }
 
 // A plainStream is a socket that a queue pair does not take for one.

@@ -198,7 +198,7 @@ func (s *stream) closeInOrder() {
 }
 
 func (s *stream) reset() {
-	_ = s.blockingStream().SetLinger(0)
+	_ = blockingStream{s}.SetLinger(0)
 	s.sever()
 }
 
@@ -213,10 +213,9 @@ func (s *stream) peerHasGone() bool { return isClosed(s.arrived) && len(s.in) ==
 // discardInput has nothing to do, since a stream reads ahead.
 func (*stream) discardInput() {}
 
-func (s *stream) blockingStream() blockingStream { return blockingStream{s} }
-func (s *stream) blocking() blockingConn         { return &expiringStream{blockingStream: s.blockingStream()} }
+func (s *stream) blocking() blockingConn { return &expiringStream{blockingStream: blockingStream{s}} }
 
-func (s *stream) handOver(link *backend.Link) { link.Socket, link.Stream = s, s.blockingStream() }
+func (s *stream) newLink() backend.Link { return backend.Link{Socket: s, Stream: blockingStream{s}} }
 
 // A blockingStream is a stream after its handshake. It has the methods that a queue
 // pair looks for, whichever of them the net.Conn has.

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"os"
 	"slices"
+	"strings"
 )
 
 const (
@@ -156,6 +158,13 @@ func newHosts(seed int) *network {
 	a.peer, b.peer = b, a
 	return &network{Rand: rand.New(rand.NewPCG(uint64(seed), 0)), subnets: [cables]int{0, 1, 2}, hosts: [2]*host{a, b}}
 }
+
+// inUserNamespace is set when an ordinary user runs the test. The networks then
+// have only one user, and nftables may not rewrite packets.
+var inUserNamespace = func() bool {
+	ids, _ := os.ReadFile("/proc/self/uid_map")
+	return !strings.Contains(string(ids), "4294967295")
+}()
 
 func newNetwork(seed int) *network {
 	n := newHosts(seed)

@@ -91,11 +91,15 @@ func (n *network) addRoute(h *host, table string, metric int) {
 }
 
 func (n *network) addRule(h *host, priority int) {
+	otherUser := "uidrange 1000-1000"
+	if inUserNamespace {
+		otherUser = "uidrange 0-0"
+	}
 	selectors := []string{
 		"from " + n.anyAddress(h).String(),
 		"to " + prefixOf(n.v6, pick(n, 0, 1, loopbackSubnet)).String(),
 		pick(n, "fwmark 1", "fwmark 2/2"),
-		pick(n, "uidrange 0-0", "uidrange 1000-1000"),
+		pick(n, "uidrange 0-0", otherUser),
 		pick(n, "ipproto tcp", "ipproto udp"),
 		pick(n, "dport 7174", "dport 7000-8000", "dport 80-7174"),
 		pick(n, "sport 2000-2499", "sport 2250-2999", "sport 7174"),

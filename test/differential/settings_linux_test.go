@@ -123,10 +123,12 @@ func (n *network) addNeighborFilters(h *host) {
 	if n.maybe(4, "ARP filtered by link") {
 		h.rule("arp", hook, "%s %d drop", link, linkIndex(cable))
 	}
-	if n.maybe(8, "ARP replies without a target") {
+	if n.chance(8) && !inUserNamespace {
+		n.note("ARP replies without a target")
 		h.rule("arp", filterOutput, "arp operation reply arp daddr ether set 00:00:00:00:00:00")
 	}
-	if n.maybe(5, "ARP source rewritten") {
+	if n.chance(5) && !inUserNamespace {
+		n.note("ARP source rewritten")
 		h.rule("arp", filterOutput, "oif %d arp operation request arp saddr ip set %v", linkIndex(cable), n.onCable(h, cable))
 	}
 }

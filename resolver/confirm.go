@@ -14,15 +14,27 @@ import (
 // given; the addresses and ports are taken from local and remote.
 //
 // It never probes or waits, so Origin is empty if the kernel does not know the
-// next hop. It answers from the cache unless the route has several next hops.
+// next hop. It answers from the cache unless the route has several next hops
+// or an unknown gateway.
 // Predicted stays set where even the ports do not tell what the kernel chose, and
 // is set if the port has no carrier, since packets must then leave by another.
 func (r *Resolver) Confirm(prepared Path, local, remote netip.AddrPort, q Query) (Path, error) {
 	r.monitor.Sync()
 	q.DestinationPort = remote.Port()
-	rt, routeTime, err := r.routeOfConnection(local, remote.Addr(), question{q, !prepared.Destination.IsValid()})
+	asked := question{q, !prepared.Destination.IsValid()}
+	rt, routeTime, err := r.routeOfConnection(local, remote.Addr(), asked)
 	if err != nil {
 		return Path{}, err
+	}
+	n, origin := r.neighborOf(rt)
+	if !n.known() && rt.path.Origin == "" && rt.hasGateway() {
+		// Packets have not used this gateway. The kernel may have turned to
+		// another without a word, as when it has no way to ask for this one.
+		r.routes.DeleteFunc(func(_ routeKey, cached *route) bool { return cached == rt })
+		if rt, routeTime, err = r.routeOfConnection(local, remote.Addr(), asked); err != nil {
+			return Path{}, err
+		}
+		n, origin = r.neighborOf(rt)
 	}
 	path := rt.path
 	path.RouteTime, path.NeighborTime = prepared.RouteTime+routeTime, prepared.NeighborTime
@@ -30,16 +42,21 @@ func (r *Resolver) Confirm(prepared Path, local, remote netip.AddrPort, q Query)
 	if source := local.Addr().Unmap(); source.Zone() != "" || source != path.Source.WithZone("") {
 		path.Source = source
 	}
-	if path.Origin != "" {
-		return path, nil
-	}
-	if n, origin, _ := r.knownNeighbor(rt); n.known() {
+	if n.known() {
 		if prepared.Origin != "" && prepared.NextHop == path.NextHop && prepared.HardwareAddr == n.addr {
 			origin = prepared.Origin
 		}
 		path.setNeighbor(rt, n, origin)
 	}
 	return path, nil
+}
+
+// neighborOf returns what is known of the next hop, if the route has one to find.
+func (r *Resolver) neighborOf(rt *route) (n neighbor, origin Origin) {
+	if rt.path.Origin == "" {
+		n, origin, _ = r.knownNeighbor(rt) // the path is of use without it
+	}
+	return n, origin
 }
 
 // routeOfConnection returns the route of a socket that has connected.

@@ -132,6 +132,8 @@ func TestAHalfCloseGivesUpOnASilentPeer(t *testing.T) {
 func TestThePeerClosesFirst(t *testing.T) {
 	t.Parallel()
 	u, m := connectTo(t, startDaemon(t, server.Config{}).Socket()), embedded(t)
+	patientDaemon := startDaemon(t, server.Config{})
+	patientDaemon.ExtendQuietPeriod(labtest.Patience)
 
 	t.Run("nothing is pending", func(t *testing.T) {
 		s, peer := u.pair(m, 0)
@@ -140,10 +142,14 @@ func TestThePeerClosesFirst(t *testing.T) {
 		labtest.Check(t, errors.Join(peer.Close(), s.end()))
 	})
 	t.Run("Sends are queued", func(t *testing.T) {
-		s, peer := u.pair(m, 0)
+		s, peer := connectTo(t, patientDaemon.Socket()).pair(m, 0)
+		closed := make(chan struct{})
 		posted := async(func() error {
 			data := make([]byte, 1<<20)
 			for id := range uint64(64) {
+				if id == 63 {
+					<-closed // or all might complete first, as a closing peer reads on
+				}
 				s.post(send(id, data, false))
 			}
 			return s.CloseSend()
@@ -152,12 +158,13 @@ func TestThePeerClosesFirst(t *testing.T) {
 			must(peer.RecvMessage(u.ctx))(t)
 		}
 		peer.Close()
+		close(closed)
 		wantStatus(t, s.end(), codes.Aborted, "operation")
 		<-posted
 	})
 	t.Run("an operation is still in the stream", func(t *testing.T) {
 		// The client has not read, so the call outlasts the connection.
-		s, peer := connectNarrowly(t, u.socket).scriptedPair(0)
+		s, peer := connectNarrowly(t, patientDaemon.Socket()).scriptedPair(0)
 		for i := range uint32(40) {
 			labtest.Check(t, peer.Send(scriptpeer.Send(i+1, make([]byte, 4096))))
 		}
@@ -167,7 +174,7 @@ func TestThePeerClosesFirst(t *testing.T) {
 		wantStatus(t, s.end(), codes.Aborted, "operation 7")
 	})
 	t.Run("a Send lacks its last part", func(t *testing.T) {
-		s, peer := u.pair(m, 0)
+		s, peer := connectTo(t, patientDaemon.Socket()).pair(m, 0)
 		s.post(send(1, []byte("begun"), true))
 		peer.Close()
 		wantStatus(t, s.end(), codes.Aborted, "closed")

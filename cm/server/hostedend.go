@@ -213,7 +213,7 @@ func (h *hosted) lostOutput() error {
 // follows it.
 func (h *hosted) status() error {
 	request, failure := h.outcome()
-	quiet := quietPeriod
+	quiet := quietPeriod + time.Duration(h.s.extraQuiet.Load())
 	if request != nil || failure != nil {
 		quiet = 0 // the call fails in any case
 	}

@@ -94,6 +94,8 @@ type Server struct {
 	stopDeadline        atomic.Pointer[time.Time] // Shutdown's, set before stopping ends
 	closed              atomic.Bool               // the calls are being cut off
 	stopOutcome         stopOutcome
+
+	extraQuiet atomic.Int64 // a time.Duration that tests add to the quietPeriod at a call's end
 }
 
 var errNotLinux error = cmerr.New(cmerr.Invalid, cmerr.PhaseDaemon, "the daemon needs Linux, and this is the portable build for %s: %w", runtime.GOOS, errors.ErrUnsupported)

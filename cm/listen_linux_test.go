@@ -259,8 +259,12 @@ func TestSilentCrowd(t *testing.T) {
 			}
 		}
 		began := time.Now()
-		r.talk(r.connect(l, cm.Params{}, cm.Params{}))
+		dialed := r.dial(r.ctx, l.Addr(), cm.Params{})
+		req := r.next(l) // so the whole crowd has been taken in
+		// Measured before the engine starts, whose buffers are not the crowd's.
 		waited, grown := time.Since(began), memoryInUse()-before
+		accepted := r.conn(r.accept(r.ctx, req, cm.Params{}))
+		r.talk(r.conn(dialed), accepted)
 		r.Logf("behind %d connections a good one took %v; they hold %d KiB", crowd, waited, grown>>10)
 		if grown > 8<<20 || runtime.NumGoroutine() > goroutines+20 {
 			r.Errorf("they hold %d KiB and %d goroutines", grown>>10, runtime.NumGoroutine()-goroutines)

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -22,6 +23,7 @@ type daemonBackend struct {
 	registry *backend.Registry
 	ports    *backend.PortWatch   // fed by one session's reader at a time, and between sessions
 	netns    *namespace.Namespace // from which every session is made
+	vrf      string               // what this process's own sockets are bound to, or ""
 
 	alive      context.Context // ends with Close
 	endLife    context.CancelFunc
@@ -38,6 +40,7 @@ func openBackend(ctx context.Context, socket string) (*daemonBackend, error) {
 	b := &daemonBackend{
 		socket:    socket,
 		registry:  backend.NewRegistry(),
+		vrf:       rpc.DefaultDevice(),
 		attaching: make(chan struct{}, 1),
 		listeners: map[*listener]struct{}{},
 		trackers:  map[*tracker]struct{}{},
@@ -89,6 +92,7 @@ func unary[T any](ctx context.Context, b *daemonBackend, call func(*session, *rp
 }
 
 func (b *daemonBackend) Resolve(ctx context.Context, dst netip.Addr, q resolver.Query) (resolver.Path, error) {
+	q.Device = b.device(q.Device, nil)
 	return unary(ctx, b, func(s *session, d *rpc.Decoder) (resolver.Path, error) {
 		m, callCtx := rpc.ResolveRequest(dst, q), ctx
 		if left := timeLeft(ctx); left > 0 && ctx.Err() == nil {
@@ -148,7 +152,17 @@ func (b *daemonBackend) ready(ctx context.Context, socket backend.Socket, invali
 	return s, err
 }
 
+// device returns the device to ask for. The daemon's sockets do not start in this
+// process's VRF, so a call that names no device names that. bound may be nil.
+func (b *daemonBackend) device(given string, bound backend.Socket) string {
+	if given == "" && b.vrf != "" && bound != nil {
+		given = b.ports.Name(rpc.DeviceOf(bound)) // a link-local address has moved it to a port
+	}
+	return cmp.Or(given, b.vrf)
+}
+
 func (b *daemonBackend) Bind(ctx context.Context, spec backend.BindSpec) (backend.Socket, netip.AddrPort, error) {
+	spec.Device = b.device(spec.Device, nil)
 	s, err := b.ready(ctx, nil, nil)
 	if err != nil {
 		return nil, netip.AddrPort{}, err
@@ -167,6 +181,7 @@ func (b *daemonBackend) Bind(ctx context.Context, spec backend.BindSpec) (backen
 }
 
 func (b *daemonBackend) Connect(ctx context.Context, spec backend.ConnectSpec) (backend.Link, error) {
+	spec.Device = b.device(spec.Device, spec.Bound)
 	s, err := b.ready(ctx, spec.Bound, spec.Offer.Check(spec.Offer.Enhanced()))
 	if err != nil {
 		return backend.Link{}, err

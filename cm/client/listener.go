@@ -40,6 +40,7 @@ type listenCall struct {
 
 func (b *daemonBackend) Listen(ctx context.Context, spec backend.ListenSpec) (backend.Listener, error) {
 	bound := spec.Bound
+	spec.Device = b.device(spec.Device, bound)
 	s, err := b.ready(ctx, bound, spec.Check())
 	if err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -92,6 +93,42 @@ func TestLinuxListenerNamesThePortInAVRF(t *testing.T) {
 					t.Errorf("%s, with daemon %v: device %q and %+v", host, daemon, id.Device(), path)
 				}
 			}
+		}
+	})
+}
+
+// Outside the VRF, where the daemon runs, there is no route to the peer.
+func TestLinuxProgramStaysInItsVRF(t *testing.T) {
+	t.Parallel()
+	cmctl := labtest.Build(t, "cmd/cmctl")
+	vm.Run(t, linux612, func(t *testing.T, self *labtest.Host) {
+		peer := labtest.NewHost(t, "peer")
+		labtest.Pair(self, peer, 1500)
+		self.IP("link add red up type vrf table 10")
+		self.IP("link set eth0 master red")
+		self.IP("addr replace 2001:db8::1/64 dev eth0 nodad")
+		daemon, err := server.Start(server.Config{Socket: filepath.Join(labtest.TempDir(t), "s")})
+		labtest.Check(t, err)
+		defer daemon.Close()
+		acceptAll(t, peer, ":7174", cm.ListenConfig{})
+		from := managerIn(t, peer, false)
+
+		for _, way := range []string{"--embedded", "--socket=" + daemon.Socket()} {
+			start := func(args ...string) *labtest.Process {
+				return self.Start(exec.Command(labtest.Program(t, "ip"), append([]string{"vrf", "exec", "red", cmctl, way}, args...)...))
+			}
+			if out := start("resolve", "192.0.2.2").Succeed(); !strings.Contains(out, "dev eth0") {
+				t.Errorf("%s: %s", way, out)
+			}
+			start("connect", "[2001:db8::2]:7174").Await("established(?s:.*) on eth0")
+
+			l := start("listen", ":0")
+			port := l.Await(`listening.*:(\d+)\s`)[1]
+			for _, host := range []string{"192.0.2.1", "[2001:db8::1]"} {
+				_, err := from.Dial(t.Context(), host+":"+port, cm.Params{})
+				labtest.Check(t, err)
+			}
+			l.Await("(?s) on eth0.* on eth0")
 		}
 	})
 }

@@ -1,6 +1,8 @@
 package rpc
 
 import (
+	"syscall"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/warpcm/warpcm/internal/poll"
@@ -26,9 +28,21 @@ func takeRights(oob []byte) (first Passed) {
 }
 
 // DeviceOf returns the index of the port that a socket is bound to, or 0.
-func DeviceOf(s Passed) (index int) {
+func DeviceOf(s syscall.Conn) (index int) {
 	if raw, err := s.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { index, _ = unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX) })
 	}
 	return index
+}
+
+// DefaultDevice returns the name of the port that this process's new sockets are bound
+// to, as "ip vrf exec" arranges, or "".
+func DefaultDevice() string {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	defer unix.Close(fd)
+	name, _ := unix.GetsockoptString(fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
+	return name
 }

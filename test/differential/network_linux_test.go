@@ -13,7 +13,7 @@ const (
 	cables          = 3
 	flowsPerNetwork = 6
 
-	// Subnets below these are on cables.
+	// The cables' subnets are numbered from 0. These are on none.
 	loopbackSubnet = 100 // its addresses are on lo
 	virtualSubnet  = 101 // its addresses exist only through NAT
 	anyIPSubnet    = 102 // a "local" route may give all its addresses to the first host

@@ -16,6 +16,7 @@ func init() {
 		"DaemonRestart",
 		// These need what only Linux's own resolver knows.
 		"AddrChangeAndDeviceRemoval",
+		"ConnectedIDsOutliveTheirUplink",
 		"ResolutionFailures",
 		"ResolveAddrHonoursItsLimit",
 	}, "|")+")$")

@@ -91,7 +91,7 @@ func (h *hosted) run() error {
 	}
 	h.close()
 	ignoreStop()
-	return h.status()
+	return explainSTag(h.status(), first.GetDomainId())
 }
 
 func (h *hosted) newQP(first *pb.OpenRequest) (err error) {

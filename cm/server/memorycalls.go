@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"math"
 
@@ -73,17 +74,19 @@ func (v *service) Deregister(ctx context.Context, m *pb.DeregisterRequest) (*pb.
 
 func (v *service) Load(m *pb.LoadRequest, stream grpc.ServerStreamingServer[pb.LoadResponse]) error {
 	uid := callerOf(stream.Context()).uid
-	if _, err := v.s.memory.region(uid, m.GetRegionId(), m.GetPosition(), m.GetLength()); err != nil {
+	r, err := v.s.memory.region(uid, m.GetRegionId(), m.GetPosition(), m.GetLength())
+	if err != nil {
 		return err
 	}
-	size := min(m.GetLength(), maxPart)
+	length := cmp.Or(m.GetLength(), r.length-m.GetPosition())
+	size := min(length, maxPart)
 	release, err := v.s.quotas.holdBuffer(uid, size)
 	if err != nil {
 		return err
 	}
 	defer release()
 	buf := make([]byte, size)
-	for position, left := m.GetPosition(), m.GetLength(); left > 0; {
+	for position, left := m.GetPosition(), length; left > 0; {
 		part := buf[:min(left, size)]
 		// Asking anew keeps a slow client from pinning a region that was freed.
 		r, err := v.s.memory.region(uid, m.GetRegionId(), position, left)

@@ -1,0 +1,63 @@
+package server_test
+
+import (
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	pb "github.com/warpcm/warpcm/api/warpcm/v1"
+	"github.com/warpcm/warpcm/cm/server"
+	"github.com/warpcm/warpcm/transport"
+)
+
+// These tests make the mistakes of somebody who is new to the API.
+
+func TestLoadWithoutALengthGivesTheRest(t *testing.T) {
+	u := connectTo(t, startDaemon(t, server.Config{}).Socket())
+	const length = 1<<20 + 5 // two parts
+	region := u.register(u.domain(), length).RegionId
+	must(u.Store(u.ctx, &pb.StoreRequest{RegionId: region, Position: length - 4, Data: []byte("tail")}))(t)
+	for _, position := range []uint64{0, 1, length - 4} {
+		got := must(u.load(&pb.LoadRequest{RegionId: region, Position: position}))(t)
+		if uint64(len(got)) != length-position || string(got[len(got)-4:]) != "tail" {
+			t.Errorf("from position %d, Load gives %d bytes", position, len(got))
+		}
+	}
+	wantStatus(t, errorOf(u.load(&pb.LoadRequest{RegionId: region, Position: length + 1})), codes.InvalidArgument, "which has 1048581")
+}
+
+func TestAnUnknownSTagComesWithAHint(t *testing.T) {
+	u, m := connectTo(t, startDaemon(t, server.Config{}).Socket()), embedded(t)
+	own, other := u.domain(), u.domain()
+	remote := transport.Remote{STag: u.register(own, 8).Stag, Length: 8}
+	accesses := map[string]transport.SendWR{
+		"Write":      {Op: transport.Write, Buf: make([]byte, 8), Remote: remote},
+		"Read":       {Op: transport.Read, Buf: make([]byte, 8), Remote: remote},
+		"atomic":     {Op: transport.FetchAdd, Remote: remote},
+		"invalidate": {Op: transport.SendInvalidate, STag: remote.STag},
+	}
+	for _, tt := range []struct {
+		access string
+		domain uint64
+		hint   string
+	}{
+		{"Write", 0, "Give domain_id in the first message"},
+		{"Read", 0, "Give domain_id in the first message"},
+		{"atomic", 0, "Give domain_id in the first message"},
+		{"invalidate", 0, "Give domain_id in the first message"},
+		{"Write", other, `domain_id \d+, which has no region with that STag and remote_write$`},
+		{"Read", other, `domain_id \d+, which has no region with that STag$`},
+		{"invalidate", own, "registered with this connection's connection_id"},
+	} {
+		t.Run(tt.access, func(t *testing.T) {
+			s, peer := u.pair(m, tt.domain)
+			_, _ = peer.QP().Do(u.ctx, accesses[tt.access]) // a Write may complete before it is refused
+			wantStatus(t, s.end(), codes.Aborted, "STag.*"+tt.hint)
+		})
+	}
+	t.Run("at the other end", func(t *testing.T) {
+		s, _ := u.pair(m, 0)
+		s.post(read(1, remote.STag, 0, 8))
+		wantStatus(t, s.end(), codes.Aborted, "invalid STag.*must give its region's domain_id")
+	})
+}

@@ -26,9 +26,13 @@ const (
 // The start of a hosted connection, or one operation on it.
 //
 // Operations may be sent without waiting, even before the connection is
-// established. They are done in order, and each gives one Completion. The first
-// that fails ends the call and resets the connection, and those after it are not
-// done. A message may hold up to 4 MiB of data.
+// established. Many are in flight at once, but they take effect in order, and
+// each gives one Completion, in order. The first that fails ends the call and
+// resets the connection, and those after it are not done. A message may hold up
+// to 4 MiB of data.
+//
+// A daemon ignores fields that it does not know. Before using one that names a
+// Feature, look for that in GetStatusResponse.features.
 type OpenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The client's name for the operation, repeated in its Completion.
@@ -44,14 +48,40 @@ type OpenRequest struct {
 	//	*OpenRequest_Read
 	//	*OpenRequest_FetchAdd
 	//	*OpenRequest_CompareSwap
+	//	*OpenRequest_Batch
+	//	*OpenRequest_Receive
+	//	*OpenRequest_CancelReceive
 	Operation isOpenRequest_Operation `protobuf_oneof:"operation"`
 	// In the first message: the domain whose regions the peer may reach, or 0 for none.
 	DomainId uint64 `protobuf:"varint,9,opt,name=domain_id,json=domainId,proto3" json:"domain_id,omitempty"`
 	// In the first message: the longest message to take from the peer. A longer
 	// one terminates the connection and fails the call. 0 means 16 MiB.
 	MaxMessageSize uint32 `protobuf:"varint,10,opt,name=max_message_size,json=maxMessageSize,proto3" json:"max_message_size,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// In the first message: the client understands OpenResponse.batch. Otherwise
+	// it is never sent one. FEATURE_PIPELINING.
+	BatchEvents bool `protobuf:"varint,14,opt,name=batch_events,json=batchEvents,proto3" json:"batch_events,omitempty"`
+	// In the first message: the peer's messages wait for Receives, so a client can
+	// read its completions without taking messages that it has no room for. Once
+	// the client has closed its side or the connection is ending, messages that
+	// find no Receive come without one. FEATURE_POSTED_RECEIVES.
+	PostedReceives bool `protobuf:"varint,15,opt,name=posted_receives,json=postedReceives,proto3" json:"posted_receives,omitempty"`
+	// In the first message: how many operations may await their completions, and
+	// how many Receives their messages. 0 means 64, and the most is 4096. Each
+	// beyond 64 counts as 1 KiB of hosted memory. FEATURE_PIPELINING.
+	//
+	// A Receive too many fails the call. An operation too many waits, and so does
+	// all that follows it on the stream, Receives included. The same goes for an
+	// operation whose bytes travel in gRPC messages, while earlier ones hold over 32 KiB.
+	QueueDepth uint32 `protobuf:"varint,16,opt,name=queue_depth,json=queueDepth,proto3" json:"queue_depth,omitempty"`
+	// Give no Completion. That of any later operation stands for it. It is not for
+	// a Read without a span, or an atomic operation. FEATURE_PIPELINING.
+	Unsignaled bool `protobuf:"varint,17,opt,name=unsignaled,proto3" json:"unsignaled,omitempty"`
+	// Start without waiting for earlier Reads and atomic operations to complete.
+	// A Send or Write otherwise waits for both, and an atomic operation for Reads,
+	// so that it cannot change what they fetch. FEATURE_PIPELINING.
+	Unfenced      bool `protobuf:"varint,18,opt,name=unfenced,proto3" json:"unfenced,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *OpenRequest) Reset() {
@@ -161,6 +191,33 @@ func (x *OpenRequest) GetCompareSwap() *CompareSwap {
 	return nil
 }
 
+func (x *OpenRequest) GetBatch() *Operations {
+	if x != nil {
+		if x, ok := x.Operation.(*OpenRequest_Batch); ok {
+			return x.Batch
+		}
+	}
+	return nil
+}
+
+func (x *OpenRequest) GetReceive() *Receive {
+	if x != nil {
+		if x, ok := x.Operation.(*OpenRequest_Receive); ok {
+			return x.Receive
+		}
+	}
+	return nil
+}
+
+func (x *OpenRequest) GetCancelReceive() *CancelReceive {
+	if x != nil {
+		if x, ok := x.Operation.(*OpenRequest_CancelReceive); ok {
+			return x.CancelReceive
+		}
+	}
+	return nil
+}
+
 func (x *OpenRequest) GetDomainId() uint64 {
 	if x != nil {
 		return x.DomainId
@@ -173,6 +230,41 @@ func (x *OpenRequest) GetMaxMessageSize() uint32 {
 		return x.MaxMessageSize
 	}
 	return 0
+}
+
+func (x *OpenRequest) GetBatchEvents() bool {
+	if x != nil {
+		return x.BatchEvents
+	}
+	return false
+}
+
+func (x *OpenRequest) GetPostedReceives() bool {
+	if x != nil {
+		return x.PostedReceives
+	}
+	return false
+}
+
+func (x *OpenRequest) GetQueueDepth() uint32 {
+	if x != nil {
+		return x.QueueDepth
+	}
+	return 0
+}
+
+func (x *OpenRequest) GetUnsignaled() bool {
+	if x != nil {
+		return x.Unsignaled
+	}
+	return false
+}
+
+func (x *OpenRequest) GetUnfenced() bool {
+	if x != nil {
+		return x.Unfenced
+	}
+	return false
 }
 
 type isOpenRequest_Operation interface {
@@ -214,6 +306,21 @@ type OpenRequest_CompareSwap struct {
 	CompareSwap *CompareSwap `protobuf:"bytes,8,opt,name=compare_swap,json=compareSwap,proto3,oneof"`
 }
 
+type OpenRequest_Batch struct {
+	// Several of the others. FEATURE_PIPELINING.
+	Batch *Operations `protobuf:"bytes,11,opt,name=batch,proto3,oneof"`
+}
+
+type OpenRequest_Receive struct {
+	// Take the peer's next message. FEATURE_POSTED_RECEIVES.
+	Receive *Receive `protobuf:"bytes,12,opt,name=receive,proto3,oneof"`
+}
+
+type OpenRequest_CancelReceive struct {
+	// End the Receive that has this request's id. FEATURE_POSTED_RECEIVES.
+	CancelReceive *CancelReceive `protobuf:"bytes,13,opt,name=cancel_receive,json=cancelReceive,proto3,oneof"`
+}
+
 func (*OpenRequest_Connect) isOpenRequest_Operation() {}
 
 func (*OpenRequest_Accept) isOpenRequest_Operation() {}
@@ -228,6 +335,224 @@ func (*OpenRequest_FetchAdd) isOpenRequest_Operation() {}
 
 func (*OpenRequest_CompareSwap) isOpenRequest_Operation() {}
 
+func (*OpenRequest_Batch) isOpenRequest_Operation() {}
+
+func (*OpenRequest_Receive) isOpenRequest_Operation() {}
+
+func (*OpenRequest_CancelReceive) isOpenRequest_Operation() {}
+
+// Requests that travel together. They act as if each had been sent by itself.
+type Operations struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Up to 1024, none of which is a connect, an accept or a batch.
+	Requests      []*OpenRequest `protobuf:"bytes,1,rep,name=requests,proto3" json:"requests,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Operations) Reset() {
+	*x = Operations{}
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Operations) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Operations) ProtoMessage() {}
+
+func (x *Operations) ProtoReflect() protoreflect.Message {
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Operations.ProtoReflect.Descriptor instead.
+func (*Operations) Descriptor() ([]byte, []int) {
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Operations) GetRequests() []*OpenRequest {
+	if x != nil {
+		return x.Requests
+	}
+	return nil
+}
+
+// Bytes of a region, which an operation uses in place of bytes in a message. The
+// region may be any of this user's, whatever its domain and its rights. Leave the
+// bytes alone until the operation has completed or the call has ended.
+// FEATURE_SHARED_REGIONS.
+type Span struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The region.
+	RegionId uint64 `protobuf:"varint,1,opt,name=region_id,json=regionId,proto3" json:"region_id,omitempty"`
+	// The position of the first byte, counted from 0.
+	Position uint64 `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
+	// How many bytes.
+	Length        uint64 `protobuf:"varint,3,opt,name=length,proto3" json:"length,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Span) Reset() {
+	*x = Span{}
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Span) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Span) ProtoMessage() {}
+
+func (x *Span) ProtoReflect() protoreflect.Message {
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Span.ProtoReflect.Descriptor instead.
+func (*Span) Descriptor() ([]byte, []int) {
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Span) GetRegionId() uint64 {
+	if x != nil {
+		return x.RegionId
+	}
+	return 0
+}
+
+func (x *Span) GetPosition() uint64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
+func (x *Span) GetLength() uint64 {
+	if x != nil {
+		return x.Length
+	}
+	return 0
+}
+
+// Takes one message from the peer, on a connection with posted_receives.
+// Receives are used in order. Each is answered by a Message with its id, not by
+// a Completion, and does not wait for other operations. One that is unused when
+// the connection ends gets no answer, and is no failure.
+type Receive struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where the bytes go. Without it they come in Message.data, in as many parts
+	// as it takes. max_message_size applies only to those.
+	Span *Span `protobuf:"bytes,1,opt,name=span,proto3" json:"span,omitempty"`
+	// What does not fit the span is left for the next Receive, and the Message has
+	// more set. Otherwise a longer message terminates the connection.
+	Partial       bool `protobuf:"varint,2,opt,name=partial,proto3" json:"partial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Receive) Reset() {
+	*x = Receive{}
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Receive) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Receive) ProtoMessage() {}
+
+func (x *Receive) ProtoReflect() protoreflect.Message {
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Receive.ProtoReflect.Descriptor instead.
+func (*Receive) Descriptor() ([]byte, []int) {
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Receive) GetSpan() *Span {
+	if x != nil {
+		return x.Span
+	}
+	return nil
+}
+
+func (x *Receive) GetPartial() bool {
+	if x != nil {
+		return x.Partial
+	}
+	return false
+}
+
+// Ends a Receive early, as after a timeout. No byte is lost: the Receive is
+// answered at once by a Message with canceled set. If it has been answered
+// already, nothing happens. So one answer comes in either case.
+type CancelReceive struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelReceive) Reset() {
+	*x = CancelReceive{}
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelReceive) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelReceive) ProtoMessage() {}
+
+func (x *CancelReceive) ProtoReflect() protoreflect.Message {
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelReceive.ProtoReflect.Descriptor instead.
+func (*CancelReceive) Descriptor() ([]byte, []int) {
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{4}
+}
+
 // A message for the peer, or a part of one.
 type Send struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -240,13 +565,15 @@ type Send struct {
 	Solicited bool `protobuf:"varint,3,opt,name=solicited,proto3" json:"solicited,omitempty"`
 	// An STag of the peer's to invalidate, or 0.
 	InvalidateStag uint32 `protobuf:"varint,4,opt,name=invalidate_stag,json=invalidateStag,proto3" json:"invalidate_stag,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The whole message, in place of data and more.
+	Span          *Span `protobuf:"bytes,5,opt,name=span,proto3" json:"span,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Send) Reset() {
 	*x = Send{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[1]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -258,7 +585,7 @@ func (x *Send) String() string {
 func (*Send) ProtoMessage() {}
 
 func (x *Send) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[1]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -271,7 +598,7 @@ func (x *Send) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Send.ProtoReflect.Descriptor instead.
 func (*Send) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{1}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Send) GetData() []byte {
@@ -302,7 +629,14 @@ func (x *Send) GetInvalidateStag() uint32 {
 	return 0
 }
 
-// An RDMA Write. For more than 4 MiB, use several at rising offsets.
+func (x *Send) GetSpan() *Span {
+	if x != nil {
+		return x.Span
+	}
+	return nil
+}
+
+// An RDMA Write. For more than 4 MiB, use a span, or several at rising offsets.
 type Write struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The peer's key for the region.
@@ -312,14 +646,16 @@ type Write struct {
 	// The bytes.
 	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
 	// If present, it is delivered to the peer after the bytes (RFC 7306).
-	Immediate     *Immediate `protobuf:"bytes,4,opt,name=immediate,proto3" json:"immediate,omitempty"`
+	Immediate *Immediate `protobuf:"bytes,4,opt,name=immediate,proto3" json:"immediate,omitempty"`
+	// The bytes, in place of data.
+	Span          *Span `protobuf:"bytes,5,opt,name=span,proto3" json:"span,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[2]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -331,7 +667,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[2]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -344,7 +680,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{2}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Write) GetStag() uint32 {
@@ -375,6 +711,13 @@ func (x *Write) GetImmediate() *Immediate {
 	return nil
 }
 
+func (x *Write) GetSpan() *Span {
+	if x != nil {
+		return x.Span
+	}
+	return nil
+}
+
 // Immediate data (RFC 7306, section 6).
 type Immediate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -386,7 +729,7 @@ type Immediate struct {
 
 func (x *Immediate) Reset() {
 	*x = Immediate{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[3]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -398,7 +741,7 @@ func (x *Immediate) String() string {
 func (*Immediate) ProtoMessage() {}
 
 func (x *Immediate) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[3]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -411,7 +754,7 @@ func (x *Immediate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Immediate.ProtoReflect.Descriptor instead.
 func (*Immediate) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{3}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Immediate) GetValue() uint64 {
@@ -428,15 +771,17 @@ type Read struct {
 	Stag uint32 `protobuf:"varint,1,opt,name=stag,proto3" json:"stag,omitempty"`
 	// Where the first byte is: the region's offset plus the position in it.
 	Offset uint64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
-	// How many bytes to read.
-	Length        uint64 `protobuf:"varint,3,opt,name=length,proto3" json:"length,omitempty"`
+	// How many bytes to read. With a span it is 0, or the span's length.
+	Length uint64 `protobuf:"varint,3,opt,name=length,proto3" json:"length,omitempty"`
+	// Where the bytes go, in place of Completion.data.
+	Span          *Span `protobuf:"bytes,4,opt,name=span,proto3" json:"span,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[4]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -448,7 +793,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[4]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -461,7 +806,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{4}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Read) GetStag() uint32 {
@@ -485,6 +830,13 @@ func (x *Read) GetLength() uint64 {
 	return 0
 }
 
+func (x *Read) GetSpan() *Span {
+	if x != nil {
+		return x.Span
+	}
+	return nil
+}
+
 // An atomic addition (RFC 7306, section 5.1.1).
 type FetchAdd struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -500,7 +852,7 @@ type FetchAdd struct {
 
 func (x *FetchAdd) Reset() {
 	*x = FetchAdd{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[5]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -512,7 +864,7 @@ func (x *FetchAdd) String() string {
 func (*FetchAdd) ProtoMessage() {}
 
 func (x *FetchAdd) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[5]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -525,7 +877,7 @@ func (x *FetchAdd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchAdd.ProtoReflect.Descriptor instead.
 func (*FetchAdd) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{5}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *FetchAdd) GetStag() uint32 {
@@ -566,7 +918,7 @@ type CompareSwap struct {
 
 func (x *CompareSwap) Reset() {
 	*x = CompareSwap{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[6]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -578,7 +930,7 @@ func (x *CompareSwap) String() string {
 func (*CompareSwap) ProtoMessage() {}
 
 func (x *CompareSwap) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[6]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -591,7 +943,7 @@ func (x *CompareSwap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompareSwap.ProtoReflect.Descriptor instead.
 func (*CompareSwap) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{6}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CompareSwap) GetStag() uint32 {
@@ -634,6 +986,7 @@ type OpenResponse struct {
 	//	*OpenResponse_Completion
 	//	*OpenResponse_Message
 	//	*OpenResponse_Disconnected
+	//	*OpenResponse_Batch
 	Event         isOpenResponse_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -641,7 +994,7 @@ type OpenResponse struct {
 
 func (x *OpenResponse) Reset() {
 	*x = OpenResponse{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[7]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -653,7 +1006,7 @@ func (x *OpenResponse) String() string {
 func (*OpenResponse) ProtoMessage() {}
 
 func (x *OpenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[7]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -666,7 +1019,7 @@ func (x *OpenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenResponse.ProtoReflect.Descriptor instead.
 func (*OpenResponse) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{7}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *OpenResponse) GetEvent() isOpenResponse_Event {
@@ -712,6 +1065,15 @@ func (x *OpenResponse) GetDisconnected() *Disconnected {
 	return nil
 }
 
+func (x *OpenResponse) GetBatch() *Events {
+	if x != nil {
+		if x, ok := x.Event.(*OpenResponse_Batch); ok {
+			return x.Batch
+		}
+	}
+	return nil
+}
+
 type isOpenResponse_Event interface {
 	isOpenResponse_Event()
 }
@@ -736,6 +1098,11 @@ type OpenResponse_Disconnected struct {
 	Disconnected *Disconnected `protobuf:"bytes,4,opt,name=disconnected,proto3,oneof"`
 }
 
+type OpenResponse_Batch struct {
+	// Several completions and messages, for a client that has set batch_events.
+	Batch *Events `protobuf:"bytes,5,opt,name=batch,proto3,oneof"`
+}
+
 func (*OpenResponse_Established) isOpenResponse_Event() {}
 
 func (*OpenResponse_Completion) isOpenResponse_Event() {}
@@ -743,6 +1110,54 @@ func (*OpenResponse_Completion) isOpenResponse_Event() {}
 func (*OpenResponse_Message) isOpenResponse_Event() {}
 
 func (*OpenResponse_Disconnected) isOpenResponse_Event() {}
+
+func (*OpenResponse_Batch) isOpenResponse_Event() {}
+
+// Events that travel together. They mean the same as if each had come by itself.
+type Events struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Completions and messages, in order, with up to 1 MiB of data in all.
+	Responses     []*OpenResponse `protobuf:"bytes,1,rep,name=responses,proto3" json:"responses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Events) Reset() {
+	*x = Events{}
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Events) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Events) ProtoMessage() {}
+
+func (x *Events) ProtoReflect() protoreflect.Message {
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Events.ProtoReflect.Descriptor instead.
+func (*Events) Descriptor() ([]byte, []int) {
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Events) GetResponses() []*OpenResponse {
+	if x != nil {
+		return x.Responses
+	}
+	return nil
+}
 
 // Reports that an operation is done, or gives a part of what a Read fetched.
 // A Send or Write is done once it is on its way; a later Read's completion
@@ -763,7 +1178,7 @@ type Completion struct {
 
 func (x *Completion) Reset() {
 	*x = Completion{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[8]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -775,7 +1190,7 @@ func (x *Completion) String() string {
 func (*Completion) ProtoMessage() {}
 
 func (x *Completion) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[8]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -788,7 +1203,7 @@ func (x *Completion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Completion.ProtoReflect.Descriptor instead.
 func (*Completion) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{8}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Completion) GetId() uint64 {
@@ -824,21 +1239,31 @@ type Message struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Up to 1 MiB of it.
 	Data []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
-	// The next Message goes on with this one. Only the last part has the fields below.
+	// The next Message with bytes goes on with this one. Only the last part has
+	// solicited, invalidated_stag and immediate. If the call ends first, the rest
+	// never arrived.
 	More bool `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
 	// The peer asked for a solicited event.
 	Solicited bool `protobuf:"varint,3,opt,name=solicited,proto3" json:"solicited,omitempty"`
 	// The STag that the peer invalidated, or 0.
 	InvalidatedStag uint32 `protobuf:"varint,4,opt,name=invalidated_stag,json=invalidatedStag,proto3" json:"invalidated_stag,omitempty"`
 	// If present, the peer sent this in place of data.
-	Immediate     *Immediate `protobuf:"bytes,5,opt,name=immediate,proto3" json:"immediate,omitempty"`
+	Immediate *Immediate `protobuf:"bytes,5,opt,name=immediate,proto3" json:"immediate,omitempty"`
+	// The id of the Receive that this answers, or 0.
+	ReceiveId uint64 `protobuf:"varint,6,opt,name=receive_id,json=receiveId,proto3" json:"receive_id,omitempty"`
+	// How many bytes were put at the start of that Receive's span.
+	Length uint64 `protobuf:"varint,7,opt,name=length,proto3" json:"length,omitempty"`
+	// CancelReceive has ended that Receive. If a message had begun to arrive, more
+	// is set, this is a part of it, and the next Receive takes the rest. Otherwise
+	// this is no message.
+	Canceled      bool `protobuf:"varint,8,opt,name=canceled,proto3" json:"canceled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[9]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -850,7 +1275,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[9]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -863,7 +1288,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{9}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Message) GetData() []byte {
@@ -901,6 +1326,27 @@ func (x *Message) GetImmediate() *Immediate {
 	return nil
 }
 
+func (x *Message) GetReceiveId() uint64 {
+	if x != nil {
+		return x.ReceiveId
+	}
+	return 0
+}
+
+func (x *Message) GetLength() uint64 {
+	if x != nil {
+		return x.Length
+	}
+	return 0
+}
+
+func (x *Message) GetCanceled() bool {
+	if x != nil {
+		return x.Canceled
+	}
+	return false
+}
+
 // The end of a connection.
 type Disconnected struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -913,7 +1359,7 @@ type Disconnected struct {
 
 func (x *Disconnected) Reset() {
 	*x = Disconnected{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[10]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -925,7 +1371,7 @@ func (x *Disconnected) String() string {
 func (*Disconnected) ProtoMessage() {}
 
 func (x *Disconnected) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[10]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -938,7 +1384,7 @@ func (x *Disconnected) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disconnected.ProtoReflect.Descriptor instead.
 func (*Disconnected) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{10}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Disconnected) GetError() *Error {
@@ -957,7 +1403,7 @@ type OpenDomainRequest struct {
 
 func (x *OpenDomainRequest) Reset() {
 	*x = OpenDomainRequest{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[11]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -969,7 +1415,7 @@ func (x *OpenDomainRequest) String() string {
 func (*OpenDomainRequest) ProtoMessage() {}
 
 func (x *OpenDomainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[11]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -982,7 +1428,7 @@ func (x *OpenDomainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenDomainRequest.ProtoReflect.Descriptor instead.
 func (*OpenDomainRequest) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{11}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{16}
 }
 
 // Names the new domain. It is the call's only message.
@@ -996,7 +1442,7 @@ type OpenDomainResponse struct {
 
 func (x *OpenDomainResponse) Reset() {
 	*x = OpenDomainResponse{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[12]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1008,7 +1454,7 @@ func (x *OpenDomainResponse) String() string {
 func (*OpenDomainResponse) ProtoMessage() {}
 
 func (x *OpenDomainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[12]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1021,7 +1467,7 @@ func (x *OpenDomainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenDomainResponse.ProtoReflect.Descriptor instead.
 func (*OpenDomainResponse) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{12}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *OpenDomainResponse) GetDomainId() uint64 {
@@ -1032,6 +1478,21 @@ func (x *OpenDomainResponse) GetDomainId() uint64 {
 }
 
 // Describes a region to make.
+//
+// The call Register makes one in the daemon's memory. A shared region
+// (FEATURE_SHARED_REGIONS) is memory that the client maps too. gRPC cannot carry
+// its descriptor, so it is made on a connection of its own:
+//
+//  1. Make a memfd with MFD_ALLOW_SEALING and without MFD_HUGETLB. Give it a size
+//     of at least length, and the seals F_SEAL_SHRINK and F_SEAL_GROW. The region
+//     is its first length bytes, but all of it counts as hosted memory.
+//  2. Connect to the daemon's socket. In one sendmsg, with the descriptor
+//     (SCM_RIGHTS), send the 8 bytes "WARPCMR\n", a big-endian 16-bit length, and
+//     a RegisterRequest of that many bytes.
+//  3. Read until the daemon closes. What it sent is a ShareResponse.
+//
+// The descriptor may then be closed. A shared region needs no remote rights, and
+// is otherwise like any other.
 type RegisterRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The domain that it belongs to, and whose connections may reach it.
@@ -1055,7 +1516,7 @@ type RegisterRequest struct {
 
 func (x *RegisterRequest) Reset() {
 	*x = RegisterRequest{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[13]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1067,7 +1528,7 @@ func (x *RegisterRequest) String() string {
 func (*RegisterRequest) ProtoMessage() {}
 
 func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[13]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1080,7 +1541,7 @@ func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterRequest.ProtoReflect.Descriptor instead.
 func (*RegisterRequest) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{13}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RegisterRequest) GetDomainId() uint64 {
@@ -1152,7 +1613,7 @@ type RegisterResponse struct {
 
 func (x *RegisterResponse) Reset() {
 	*x = RegisterResponse{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[14]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1164,7 +1625,7 @@ func (x *RegisterResponse) String() string {
 func (*RegisterResponse) ProtoMessage() {}
 
 func (x *RegisterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[14]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1177,7 +1638,7 @@ func (x *RegisterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterResponse.ProtoReflect.Descriptor instead.
 func (*RegisterResponse) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{14}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RegisterResponse) GetRegionId() uint64 {
@@ -1215,7 +1676,95 @@ func (x *RegisterResponse) GetPackedRegion() []byte {
 	return nil
 }
 
-// Names a region to free.
+// Answers a RegisterRequest that came with a descriptor.
+type ShareResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What happened.
+	//
+	// Types that are valid to be assigned to Result:
+	//
+	//	*ShareResponse_Region
+	//	*ShareResponse_Error
+	Result        isShareResponse_Result `protobuf_oneof:"result"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShareResponse) Reset() {
+	*x = ShareResponse{}
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShareResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShareResponse) ProtoMessage() {}
+
+func (x *ShareResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShareResponse.ProtoReflect.Descriptor instead.
+func (*ShareResponse) Descriptor() ([]byte, []int) {
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ShareResponse) GetResult() isShareResponse_Result {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+func (x *ShareResponse) GetRegion() *RegisterResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ShareResponse_Region); ok {
+			return x.Region
+		}
+	}
+	return nil
+}
+
+func (x *ShareResponse) GetError() *Error {
+	if x != nil {
+		if x, ok := x.Result.(*ShareResponse_Error); ok {
+			return x.Error
+		}
+	}
+	return nil
+}
+
+type isShareResponse_Result interface {
+	isShareResponse_Result()
+}
+
+type ShareResponse_Region struct {
+	// The region is made.
+	Region *RegisterResponse `protobuf:"bytes,1,opt,name=region,proto3,oneof"`
+}
+
+type ShareResponse_Error struct {
+	// Why it is not.
+	Error *Error `protobuf:"bytes,2,opt,name=error,proto3,oneof"`
+}
+
+func (*ShareResponse_Region) isShareResponse_Result() {}
+
+func (*ShareResponse_Error) isShareResponse_Result() {}
+
+// Names a region to free. Operations that the daemon has begun go on using its
+// bytes, which count as hosted memory until they are done.
 type DeregisterRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The region.
@@ -1226,7 +1775,7 @@ type DeregisterRequest struct {
 
 func (x *DeregisterRequest) Reset() {
 	*x = DeregisterRequest{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[15]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1238,7 +1787,7 @@ func (x *DeregisterRequest) String() string {
 func (*DeregisterRequest) ProtoMessage() {}
 
 func (x *DeregisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[15]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1251,7 +1800,7 @@ func (x *DeregisterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeregisterRequest.ProtoReflect.Descriptor instead.
 func (*DeregisterRequest) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{15}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DeregisterRequest) GetRegionId() uint64 {
@@ -1270,7 +1819,7 @@ type DeregisterResponse struct {
 
 func (x *DeregisterResponse) Reset() {
 	*x = DeregisterResponse{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[16]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1282,7 +1831,7 @@ func (x *DeregisterResponse) String() string {
 func (*DeregisterResponse) ProtoMessage() {}
 
 func (x *DeregisterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[16]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1295,7 +1844,7 @@ func (x *DeregisterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeregisterResponse.ProtoReflect.Descriptor instead.
 func (*DeregisterResponse) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{16}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{22}
 }
 
 // Names bytes of a region.
@@ -1313,7 +1862,7 @@ type LoadRequest struct {
 
 func (x *LoadRequest) Reset() {
 	*x = LoadRequest{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[17]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1325,7 +1874,7 @@ func (x *LoadRequest) String() string {
 func (*LoadRequest) ProtoMessage() {}
 
 func (x *LoadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[17]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1338,7 +1887,7 @@ func (x *LoadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadRequest.ProtoReflect.Descriptor instead.
 func (*LoadRequest) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{17}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *LoadRequest) GetRegionId() uint64 {
@@ -1373,7 +1922,7 @@ type LoadResponse struct {
 
 func (x *LoadResponse) Reset() {
 	*x = LoadResponse{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[18]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1385,7 +1934,7 @@ func (x *LoadResponse) String() string {
 func (*LoadResponse) ProtoMessage() {}
 
 func (x *LoadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[18]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1398,7 +1947,7 @@ func (x *LoadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadResponse.ProtoReflect.Descriptor instead.
 func (*LoadResponse) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{18}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *LoadResponse) GetData() []byte {
@@ -1423,7 +1972,7 @@ type StoreRequest struct {
 
 func (x *StoreRequest) Reset() {
 	*x = StoreRequest{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[19]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1435,7 +1984,7 @@ func (x *StoreRequest) String() string {
 func (*StoreRequest) ProtoMessage() {}
 
 func (x *StoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[19]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1448,7 +1997,7 @@ func (x *StoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoreRequest.ProtoReflect.Descriptor instead.
 func (*StoreRequest) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{19}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *StoreRequest) GetRegionId() uint64 {
@@ -1481,7 +2030,7 @@ type StoreResponse struct {
 
 func (x *StoreResponse) Reset() {
 	*x = StoreResponse{}
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[20]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1493,7 +2042,7 @@ func (x *StoreResponse) String() string {
 func (*StoreResponse) ProtoMessage() {}
 
 func (x *StoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_hosted_proto_msgTypes[20]
+	mi := &file_warpcm_v1_hosted_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1506,14 +2055,14 @@ func (x *StoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoreResponse.ProtoReflect.Descriptor instead.
 func (*StoreResponse) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{20}
+	return file_warpcm_v1_hosted_proto_rawDescGZIP(), []int{26}
 }
 
 var File_warpcm_v1_hosted_proto protoreflect.FileDescriptor
 
 const file_warpcm_v1_hosted_proto_rawDesc = "" +
 	"\n" +
-	"\x16warpcm/v1/hosted.proto\x12\twarpcm.v1\x1a\x15warpcm/v1/types.proto\"\xb7\x03\n" +
+	"\x16warpcm/v1/hosted.proto\x12\twarpcm.v1\x1a\x15warpcm/v1/types.proto\"\x82\x06\n" +
 	"\vOpenRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12.\n" +
 	"\aconnect\x18\x02 \x01(\v2\x12.warpcm.v1.ConnectH\x00R\aconnect\x12+\n" +
@@ -1522,27 +2071,52 @@ const file_warpcm_v1_hosted_proto_rawDesc = "" +
 	"\x05write\x18\x05 \x01(\v2\x10.warpcm.v1.WriteH\x00R\x05write\x12%\n" +
 	"\x04read\x18\x06 \x01(\v2\x0f.warpcm.v1.ReadH\x00R\x04read\x122\n" +
 	"\tfetch_add\x18\a \x01(\v2\x13.warpcm.v1.FetchAddH\x00R\bfetchAdd\x12;\n" +
-	"\fcompare_swap\x18\b \x01(\v2\x16.warpcm.v1.CompareSwapH\x00R\vcompareSwap\x12\x1b\n" +
+	"\fcompare_swap\x18\b \x01(\v2\x16.warpcm.v1.CompareSwapH\x00R\vcompareSwap\x12-\n" +
+	"\x05batch\x18\v \x01(\v2\x15.warpcm.v1.OperationsH\x00R\x05batch\x12.\n" +
+	"\areceive\x18\f \x01(\v2\x12.warpcm.v1.ReceiveH\x00R\areceive\x12A\n" +
+	"\x0ecancel_receive\x18\r \x01(\v2\x18.warpcm.v1.CancelReceiveH\x00R\rcancelReceive\x12\x1b\n" +
 	"\tdomain_id\x18\t \x01(\x04R\bdomainId\x12(\n" +
 	"\x10max_message_size\x18\n" +
-	" \x01(\rR\x0emaxMessageSizeB\v\n" +
-	"\toperation\"u\n" +
+	" \x01(\rR\x0emaxMessageSize\x12!\n" +
+	"\fbatch_events\x18\x0e \x01(\bR\vbatchEvents\x12'\n" +
+	"\x0fposted_receives\x18\x0f \x01(\bR\x0epostedReceives\x12\x1f\n" +
+	"\vqueue_depth\x18\x10 \x01(\rR\n" +
+	"queueDepth\x12\x1e\n" +
+	"\n" +
+	"unsignaled\x18\x11 \x01(\bR\n" +
+	"unsignaled\x12\x1a\n" +
+	"\bunfenced\x18\x12 \x01(\bR\bunfencedB\v\n" +
+	"\toperation\"@\n" +
+	"\n" +
+	"Operations\x122\n" +
+	"\brequests\x18\x01 \x03(\v2\x16.warpcm.v1.OpenRequestR\brequests\"W\n" +
+	"\x04Span\x12\x1b\n" +
+	"\tregion_id\x18\x01 \x01(\x04R\bregionId\x12\x1a\n" +
+	"\bposition\x18\x02 \x01(\x04R\bposition\x12\x16\n" +
+	"\x06length\x18\x03 \x01(\x04R\x06length\"H\n" +
+	"\aReceive\x12#\n" +
+	"\x04span\x18\x01 \x01(\v2\x0f.warpcm.v1.SpanR\x04span\x12\x18\n" +
+	"\apartial\x18\x02 \x01(\bR\apartial\"\x0f\n" +
+	"\rCancelReceive\"\x9a\x01\n" +
 	"\x04Send\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12\x1c\n" +
 	"\tsolicited\x18\x03 \x01(\bR\tsolicited\x12'\n" +
-	"\x0finvalidate_stag\x18\x04 \x01(\rR\x0einvalidateStag\"{\n" +
+	"\x0finvalidate_stag\x18\x04 \x01(\rR\x0einvalidateStag\x12#\n" +
+	"\x04span\x18\x05 \x01(\v2\x0f.warpcm.v1.SpanR\x04span\"\xa0\x01\n" +
 	"\x05Write\x12\x12\n" +
 	"\x04stag\x18\x01 \x01(\rR\x04stag\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x122\n" +
-	"\timmediate\x18\x04 \x01(\v2\x14.warpcm.v1.ImmediateR\timmediate\"!\n" +
+	"\timmediate\x18\x04 \x01(\v2\x14.warpcm.v1.ImmediateR\timmediate\x12#\n" +
+	"\x04span\x18\x05 \x01(\v2\x0f.warpcm.v1.SpanR\x04span\"!\n" +
 	"\tImmediate\x12\x14\n" +
-	"\x05value\x18\x01 \x01(\x04R\x05value\"J\n" +
+	"\x05value\x18\x01 \x01(\x04R\x05value\"o\n" +
 	"\x04Read\x12\x12\n" +
 	"\x04stag\x18\x01 \x01(\rR\x04stag\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x16\n" +
-	"\x06length\x18\x03 \x01(\x04R\x06length\"H\n" +
+	"\x06length\x18\x03 \x01(\x04R\x06length\x12#\n" +
+	"\x04span\x18\x04 \x01(\v2\x0f.warpcm.v1.SpanR\x04span\"H\n" +
 	"\bFetchAdd\x12\x12\n" +
 	"\x04stag\x18\x01 \x01(\rR\x04stag\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x10\n" +
@@ -1551,27 +2125,34 @@ const file_warpcm_v1_hosted_proto_rawDesc = "" +
 	"\x04stag\x18\x01 \x01(\rR\x04stag\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x18\n" +
 	"\acompare\x18\x03 \x01(\x04R\acompare\x12\x12\n" +
-	"\x04swap\x18\x04 \x01(\x04R\x04swap\"\xfa\x01\n" +
+	"\x04swap\x18\x04 \x01(\x04R\x04swap\"\xa5\x02\n" +
 	"\fOpenResponse\x129\n" +
 	"\vestablished\x18\x01 \x01(\v2\x15.warpcm.v1.ConnectionH\x00R\vestablished\x127\n" +
 	"\n" +
 	"completion\x18\x02 \x01(\v2\x15.warpcm.v1.CompletionH\x00R\n" +
 	"completion\x12.\n" +
 	"\amessage\x18\x03 \x01(\v2\x12.warpcm.v1.MessageH\x00R\amessage\x12=\n" +
-	"\fdisconnected\x18\x04 \x01(\v2\x17.warpcm.v1.DisconnectedH\x00R\fdisconnectedB\a\n" +
-	"\x05event\"`\n" +
+	"\fdisconnected\x18\x04 \x01(\v2\x17.warpcm.v1.DisconnectedH\x00R\fdisconnected\x12)\n" +
+	"\x05batch\x18\x05 \x01(\v2\x11.warpcm.v1.EventsH\x00R\x05batchB\a\n" +
+	"\x05event\"?\n" +
+	"\x06Events\x125\n" +
+	"\tresponses\x18\x01 \x03(\v2\x17.warpcm.v1.OpenResponseR\tresponses\"`\n" +
 	"\n" +
 	"Completion\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x12\n" +
 	"\x04more\x18\x03 \x01(\bR\x04more\x12\x1a\n" +
-	"\boriginal\x18\x04 \x01(\x04R\boriginal\"\xae\x01\n" +
+	"\boriginal\x18\x04 \x01(\x04R\boriginal\"\x81\x02\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12\x1c\n" +
 	"\tsolicited\x18\x03 \x01(\bR\tsolicited\x12)\n" +
 	"\x10invalidated_stag\x18\x04 \x01(\rR\x0finvalidatedStag\x122\n" +
-	"\timmediate\x18\x05 \x01(\v2\x14.warpcm.v1.ImmediateR\timmediate\"6\n" +
+	"\timmediate\x18\x05 \x01(\v2\x14.warpcm.v1.ImmediateR\timmediate\x12\x1d\n" +
+	"\n" +
+	"receive_id\x18\x06 \x01(\x04R\treceiveId\x12\x16\n" +
+	"\x06length\x18\a \x01(\x04R\x06length\x12\x1a\n" +
+	"\bcanceled\x18\b \x01(\bR\bcanceled\"6\n" +
 	"\fDisconnected\x12&\n" +
 	"\x05error\x18\x01 \x01(\v2\x10.warpcm.v1.ErrorR\x05error\"\x13\n" +
 	"\x11OpenDomainRequest\"1\n" +
@@ -1591,7 +2172,11 @@ const file_warpcm_v1_hosted_proto_rawDesc = "" +
 	"\x04stag\x18\x02 \x01(\rR\x04stag\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x04R\x06offset\x12\x16\n" +
 	"\x06length\x18\x04 \x01(\x04R\x06length\x12#\n" +
-	"\rpacked_region\x18\x05 \x01(\fR\fpackedRegion\"0\n" +
+	"\rpacked_region\x18\x05 \x01(\fR\fpackedRegion\"z\n" +
+	"\rShareResponse\x125\n" +
+	"\x06region\x18\x01 \x01(\v2\x1b.warpcm.v1.RegisterResponseH\x00R\x06region\x12(\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.warpcm.v1.ErrorH\x00R\x05errorB\b\n" +
+	"\x06result\"0\n" +
 	"\x11DeregisterRequest\x12\x1b\n" +
 	"\tregion_id\x18\x01 \x01(\x04R\bregionId\"\x14\n" +
 	"\x12DeregisterResponse\"^\n" +
@@ -1619,54 +2204,72 @@ func file_warpcm_v1_hosted_proto_rawDescGZIP() []byte {
 	return file_warpcm_v1_hosted_proto_rawDescData
 }
 
-var file_warpcm_v1_hosted_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_warpcm_v1_hosted_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_warpcm_v1_hosted_proto_goTypes = []any{
 	(*OpenRequest)(nil),        // 0: warpcm.v1.OpenRequest
-	(*Send)(nil),               // 1: warpcm.v1.Send
-	(*Write)(nil),              // 2: warpcm.v1.Write
-	(*Immediate)(nil),          // 3: warpcm.v1.Immediate
-	(*Read)(nil),               // 4: warpcm.v1.Read
-	(*FetchAdd)(nil),           // 5: warpcm.v1.FetchAdd
-	(*CompareSwap)(nil),        // 6: warpcm.v1.CompareSwap
-	(*OpenResponse)(nil),       // 7: warpcm.v1.OpenResponse
-	(*Completion)(nil),         // 8: warpcm.v1.Completion
-	(*Message)(nil),            // 9: warpcm.v1.Message
-	(*Disconnected)(nil),       // 10: warpcm.v1.Disconnected
-	(*OpenDomainRequest)(nil),  // 11: warpcm.v1.OpenDomainRequest
-	(*OpenDomainResponse)(nil), // 12: warpcm.v1.OpenDomainResponse
-	(*RegisterRequest)(nil),    // 13: warpcm.v1.RegisterRequest
-	(*RegisterResponse)(nil),   // 14: warpcm.v1.RegisterResponse
-	(*DeregisterRequest)(nil),  // 15: warpcm.v1.DeregisterRequest
-	(*DeregisterResponse)(nil), // 16: warpcm.v1.DeregisterResponse
-	(*LoadRequest)(nil),        // 17: warpcm.v1.LoadRequest
-	(*LoadResponse)(nil),       // 18: warpcm.v1.LoadResponse
-	(*StoreRequest)(nil),       // 19: warpcm.v1.StoreRequest
-	(*StoreResponse)(nil),      // 20: warpcm.v1.StoreResponse
-	(*Connect)(nil),            // 21: warpcm.v1.Connect
-	(*Accept)(nil),             // 22: warpcm.v1.Accept
-	(*Connection)(nil),         // 23: warpcm.v1.Connection
-	(*Error)(nil),              // 24: warpcm.v1.Error
+	(*Operations)(nil),         // 1: warpcm.v1.Operations
+	(*Span)(nil),               // 2: warpcm.v1.Span
+	(*Receive)(nil),            // 3: warpcm.v1.Receive
+	(*CancelReceive)(nil),      // 4: warpcm.v1.CancelReceive
+	(*Send)(nil),               // 5: warpcm.v1.Send
+	(*Write)(nil),              // 6: warpcm.v1.Write
+	(*Immediate)(nil),          // 7: warpcm.v1.Immediate
+	(*Read)(nil),               // 8: warpcm.v1.Read
+	(*FetchAdd)(nil),           // 9: warpcm.v1.FetchAdd
+	(*CompareSwap)(nil),        // 10: warpcm.v1.CompareSwap
+	(*OpenResponse)(nil),       // 11: warpcm.v1.OpenResponse
+	(*Events)(nil),             // 12: warpcm.v1.Events
+	(*Completion)(nil),         // 13: warpcm.v1.Completion
+	(*Message)(nil),            // 14: warpcm.v1.Message
+	(*Disconnected)(nil),       // 15: warpcm.v1.Disconnected
+	(*OpenDomainRequest)(nil),  // 16: warpcm.v1.OpenDomainRequest
+	(*OpenDomainResponse)(nil), // 17: warpcm.v1.OpenDomainResponse
+	(*RegisterRequest)(nil),    // 18: warpcm.v1.RegisterRequest
+	(*RegisterResponse)(nil),   // 19: warpcm.v1.RegisterResponse
+	(*ShareResponse)(nil),      // 20: warpcm.v1.ShareResponse
+	(*DeregisterRequest)(nil),  // 21: warpcm.v1.DeregisterRequest
+	(*DeregisterResponse)(nil), // 22: warpcm.v1.DeregisterResponse
+	(*LoadRequest)(nil),        // 23: warpcm.v1.LoadRequest
+	(*LoadResponse)(nil),       // 24: warpcm.v1.LoadResponse
+	(*StoreRequest)(nil),       // 25: warpcm.v1.StoreRequest
+	(*StoreResponse)(nil),      // 26: warpcm.v1.StoreResponse
+	(*Connect)(nil),            // 27: warpcm.v1.Connect
+	(*Accept)(nil),             // 28: warpcm.v1.Accept
+	(*Connection)(nil),         // 29: warpcm.v1.Connection
+	(*Error)(nil),              // 30: warpcm.v1.Error
 }
 var file_warpcm_v1_hosted_proto_depIdxs = []int32{
-	21, // 0: warpcm.v1.OpenRequest.connect:type_name -> warpcm.v1.Connect
-	22, // 1: warpcm.v1.OpenRequest.accept:type_name -> warpcm.v1.Accept
-	1,  // 2: warpcm.v1.OpenRequest.send:type_name -> warpcm.v1.Send
-	2,  // 3: warpcm.v1.OpenRequest.write:type_name -> warpcm.v1.Write
-	4,  // 4: warpcm.v1.OpenRequest.read:type_name -> warpcm.v1.Read
-	5,  // 5: warpcm.v1.OpenRequest.fetch_add:type_name -> warpcm.v1.FetchAdd
-	6,  // 6: warpcm.v1.OpenRequest.compare_swap:type_name -> warpcm.v1.CompareSwap
-	3,  // 7: warpcm.v1.Write.immediate:type_name -> warpcm.v1.Immediate
-	23, // 8: warpcm.v1.OpenResponse.established:type_name -> warpcm.v1.Connection
-	8,  // 9: warpcm.v1.OpenResponse.completion:type_name -> warpcm.v1.Completion
-	9,  // 10: warpcm.v1.OpenResponse.message:type_name -> warpcm.v1.Message
-	10, // 11: warpcm.v1.OpenResponse.disconnected:type_name -> warpcm.v1.Disconnected
-	3,  // 12: warpcm.v1.Message.immediate:type_name -> warpcm.v1.Immediate
-	24, // 13: warpcm.v1.Disconnected.error:type_name -> warpcm.v1.Error
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	27, // 0: warpcm.v1.OpenRequest.connect:type_name -> warpcm.v1.Connect
+	28, // 1: warpcm.v1.OpenRequest.accept:type_name -> warpcm.v1.Accept
+	5,  // 2: warpcm.v1.OpenRequest.send:type_name -> warpcm.v1.Send
+	6,  // 3: warpcm.v1.OpenRequest.write:type_name -> warpcm.v1.Write
+	8,  // 4: warpcm.v1.OpenRequest.read:type_name -> warpcm.v1.Read
+	9,  // 5: warpcm.v1.OpenRequest.fetch_add:type_name -> warpcm.v1.FetchAdd
+	10, // 6: warpcm.v1.OpenRequest.compare_swap:type_name -> warpcm.v1.CompareSwap
+	1,  // 7: warpcm.v1.OpenRequest.batch:type_name -> warpcm.v1.Operations
+	3,  // 8: warpcm.v1.OpenRequest.receive:type_name -> warpcm.v1.Receive
+	4,  // 9: warpcm.v1.OpenRequest.cancel_receive:type_name -> warpcm.v1.CancelReceive
+	0,  // 10: warpcm.v1.Operations.requests:type_name -> warpcm.v1.OpenRequest
+	2,  // 11: warpcm.v1.Receive.span:type_name -> warpcm.v1.Span
+	2,  // 12: warpcm.v1.Send.span:type_name -> warpcm.v1.Span
+	7,  // 13: warpcm.v1.Write.immediate:type_name -> warpcm.v1.Immediate
+	2,  // 14: warpcm.v1.Write.span:type_name -> warpcm.v1.Span
+	2,  // 15: warpcm.v1.Read.span:type_name -> warpcm.v1.Span
+	29, // 16: warpcm.v1.OpenResponse.established:type_name -> warpcm.v1.Connection
+	13, // 17: warpcm.v1.OpenResponse.completion:type_name -> warpcm.v1.Completion
+	14, // 18: warpcm.v1.OpenResponse.message:type_name -> warpcm.v1.Message
+	15, // 19: warpcm.v1.OpenResponse.disconnected:type_name -> warpcm.v1.Disconnected
+	12, // 20: warpcm.v1.OpenResponse.batch:type_name -> warpcm.v1.Events
+	11, // 21: warpcm.v1.Events.responses:type_name -> warpcm.v1.OpenResponse
+	7,  // 22: warpcm.v1.Message.immediate:type_name -> warpcm.v1.Immediate
+	30, // 23: warpcm.v1.Disconnected.error:type_name -> warpcm.v1.Error
+	19, // 24: warpcm.v1.ShareResponse.region:type_name -> warpcm.v1.RegisterResponse
+	30, // 25: warpcm.v1.ShareResponse.error:type_name -> warpcm.v1.Error
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_warpcm_v1_hosted_proto_init() }
@@ -1683,12 +2286,20 @@ func file_warpcm_v1_hosted_proto_init() {
 		(*OpenRequest_Read)(nil),
 		(*OpenRequest_FetchAdd)(nil),
 		(*OpenRequest_CompareSwap)(nil),
+		(*OpenRequest_Batch)(nil),
+		(*OpenRequest_Receive)(nil),
+		(*OpenRequest_CancelReceive)(nil),
 	}
-	file_warpcm_v1_hosted_proto_msgTypes[7].OneofWrappers = []any{
+	file_warpcm_v1_hosted_proto_msgTypes[11].OneofWrappers = []any{
 		(*OpenResponse_Established)(nil),
 		(*OpenResponse_Completion)(nil),
 		(*OpenResponse_Message)(nil),
 		(*OpenResponse_Disconnected)(nil),
+		(*OpenResponse_Batch)(nil),
+	}
+	file_warpcm_v1_hosted_proto_msgTypes[20].OneofWrappers = []any{
+		(*ShareResponse_Region)(nil),
+		(*ShareResponse_Error)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1696,7 +2307,7 @@ func file_warpcm_v1_hosted_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_warpcm_v1_hosted_proto_rawDesc), len(file_warpcm_v1_hosted_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -112,6 +112,63 @@ func (EventType) EnumDescriptor() ([]byte, []int) {
 	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{0}
 }
 
+// A part of the API that not every daemon has.
+type Feature int32
+
+const (
+	// Never sent.
+	Feature_FEATURE_UNSPECIFIED Feature = 0
+	// Regions that the client maps too, and Span.
+	Feature_FEATURE_SHARED_REGIONS Feature = 1
+	// Batches in both directions, queue_depth, unsignaled and unfenced.
+	Feature_FEATURE_PIPELINING Feature = 2
+	// posted_receives, Receive and CancelReceive.
+	Feature_FEATURE_POSTED_RECEIVES Feature = 3
+)
+
+// Enum value maps for Feature.
+var (
+	Feature_name = map[int32]string{
+		0: "FEATURE_UNSPECIFIED",
+		1: "FEATURE_SHARED_REGIONS",
+		2: "FEATURE_PIPELINING",
+		3: "FEATURE_POSTED_RECEIVES",
+	}
+	Feature_value = map[string]int32{
+		"FEATURE_UNSPECIFIED":     0,
+		"FEATURE_SHARED_REGIONS":  1,
+		"FEATURE_PIPELINING":      2,
+		"FEATURE_POSTED_RECEIVES": 3,
+	}
+)
+
+func (x Feature) Enum() *Feature {
+	p := new(Feature)
+	*p = x
+	return p
+}
+
+func (x Feature) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Feature) Descriptor() protoreflect.EnumDescriptor {
+	return file_warpcm_v1_service_proto_enumTypes[1].Descriptor()
+}
+
+func (Feature) Type() protoreflect.EnumType {
+	return &file_warpcm_v1_service_proto_enumTypes[1]
+}
+
+func (x Feature) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Feature.Descriptor instead.
+func (Feature) EnumDescriptor() ([]byte, []int) {
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{1}
+}
+
 // Something of which each user may hold only so much.
 type Resource int32
 
@@ -122,7 +179,7 @@ const (
 	Resource_RESOURCE_CONNECTIONS Resource = 1
 	// Listeners.
 	Resource_RESOURCE_LISTENERS Resource = 2
-	// Bytes of regions, and of the buffers of hosted connections.
+	// Bytes of regions, and of the buffers of calls and hosted connections.
 	Resource_RESOURCE_HOSTED_MEMORY Resource = 3
 	// gRPC connections to the daemon's socket.
 	Resource_RESOURCE_CLIENTS Resource = 4
@@ -161,11 +218,11 @@ func (x Resource) String() string {
 }
 
 func (Resource) Descriptor() protoreflect.EnumDescriptor {
-	return file_warpcm_v1_service_proto_enumTypes[1].Descriptor()
+	return file_warpcm_v1_service_proto_enumTypes[2].Descriptor()
 }
 
 func (Resource) Type() protoreflect.EnumType {
-	return &file_warpcm_v1_service_proto_enumTypes[1]
+	return &file_warpcm_v1_service_proto_enumTypes[2]
 }
 
 func (x Resource) Number() protoreflect.EnumNumber {
@@ -174,7 +231,7 @@ func (x Resource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Resource.Descriptor instead.
 func (Resource) EnumDescriptor() ([]byte, []int) {
-	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{1}
+	return file_warpcm_v1_service_proto_rawDescGZIP(), []int{2}
 }
 
 // Asks for the path to a destination.
@@ -1575,7 +1632,9 @@ type GetStatusResponse struct {
 	// It has CAP_CHOWN, and so gives each socket to the user who asked for it.
 	CapChown bool `protobuf:"varint,5,opt,name=cap_chown,json=capChown,proto3" json:"cap_chown,omitempty"`
 	// The per-user limits.
-	Quotas        []*Quota `protobuf:"bytes,6,rep,name=quotas,proto3" json:"quotas,omitempty"`
+	Quotas []*Quota `protobuf:"bytes,6,rep,name=quotas,proto3" json:"quotas,omitempty"`
+	// What it supports beyond the first release of this API, whose daemons list nothing.
+	Features      []Feature `protobuf:"varint,7,rep,packed,name=features,proto3,enum=warpcm.v1.Feature" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1648,6 +1707,13 @@ func (x *GetStatusResponse) GetCapChown() bool {
 func (x *GetStatusResponse) GetQuotas() []*Quota {
 	if x != nil {
 		return x.Quotas
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetFeatures() []Feature {
+	if x != nil {
+		return x.Features
 	}
 	return nil
 }
@@ -1816,14 +1882,15 @@ const file_warpcm_v1_service_proto_rawDesc = "" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\"2\n" +
 	"\x16FlushNeighborsResponse\x12\x18\n" +
 	"\aflushed\x18\x01 \x01(\x05R\aflushed\"\x12\n" +
-	"\x10GetStatusRequest\"\xc2\x01\n" +
+	"\x10GetStatusRequest\"\xf2\x01\n" +
 	"\x11GetStatusResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\rR\x03uid\x12\x1e\n" +
 	"\vcap_net_raw\x18\x03 \x01(\bR\tcapNetRaw\x12\"\n" +
 	"\rcap_net_admin\x18\x04 \x01(\bR\vcapNetAdmin\x12\x1b\n" +
 	"\tcap_chown\x18\x05 \x01(\bR\bcapChown\x12(\n" +
-	"\x06quotas\x18\x06 \x03(\v2\x10.warpcm.v1.QuotaR\x06quotas\"v\n" +
+	"\x06quotas\x18\x06 \x03(\v2\x10.warpcm.v1.QuotaR\x06quotas\x12.\n" +
+	"\bfeatures\x18\a \x03(\x0e2\x12.warpcm.v1.FeatureR\bfeatures\"v\n" +
 	"\x05Quota\x12/\n" +
 	"\bresource\x18\x04 \x01(\x0e2\x13.warpcm.v1.ResourceR\bresource\x12\x12\n" +
 	"\x04flag\x18\x01 \x01(\tR\x04flag\x12\x14\n" +
@@ -1842,7 +1909,12 @@ const file_warpcm_v1_service_proto_rawDesc = "" +
 	"\x15EVENT_TYPE_PORT_ADDED\x10\t\x12\x1b\n" +
 	"\x17EVENT_TYPE_PORT_REMOVED\x10\n" +
 	"\x12\x1b\n" +
-	"\x17EVENT_TYPE_PORT_CHANGED\x10\v*\x9c\x01\n" +
+	"\x17EVENT_TYPE_PORT_CHANGED\x10\v*s\n" +
+	"\aFeature\x12\x17\n" +
+	"\x13FEATURE_UNSPECIFIED\x10\x00\x12\x1a\n" +
+	"\x16FEATURE_SHARED_REGIONS\x10\x01\x12\x16\n" +
+	"\x12FEATURE_PIPELINING\x10\x02\x12\x1b\n" +
+	"\x17FEATURE_POSTED_RECEIVES\x10\x03*\x9c\x01\n" +
 	"\bResource\x12\x18\n" +
 	"\x14RESOURCE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14RESOURCE_CONNECTIONS\x10\x01\x12\x16\n" +
@@ -1883,113 +1955,115 @@ func file_warpcm_v1_service_proto_rawDescGZIP() []byte {
 	return file_warpcm_v1_service_proto_rawDescData
 }
 
-var file_warpcm_v1_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_warpcm_v1_service_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
 var file_warpcm_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_warpcm_v1_service_proto_goTypes = []any{
 	(EventType)(0),                  // 0: warpcm.v1.EventType
-	(Resource)(0),                   // 1: warpcm.v1.Resource
-	(*ResolveRequest)(nil),          // 2: warpcm.v1.ResolveRequest
-	(*ResolveResponse)(nil),         // 3: warpcm.v1.ResolveResponse
-	(*ListenRequest)(nil),           // 4: warpcm.v1.ListenRequest
-	(*ListenResponse)(nil),          // 5: warpcm.v1.ListenResponse
-	(*Expired)(nil),                 // 6: warpcm.v1.Expired
-	(*Dropped)(nil),                 // 7: warpcm.v1.Dropped
-	(*Listening)(nil),               // 8: warpcm.v1.Listening
-	(*RejectRequest)(nil),           // 9: warpcm.v1.RejectRequest
-	(*RejectResponse)(nil),          // 10: warpcm.v1.RejectResponse
-	(*DisconnectRequest)(nil),       // 11: warpcm.v1.DisconnectRequest
-	(*DisconnectResponse)(nil),      // 12: warpcm.v1.DisconnectResponse
-	(*ListConnectionsRequest)(nil),  // 13: warpcm.v1.ListConnectionsRequest
-	(*ListConnectionsResponse)(nil), // 14: warpcm.v1.ListConnectionsResponse
-	(*WatchEventsRequest)(nil),      // 15: warpcm.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),     // 16: warpcm.v1.WatchEventsResponse
-	(*ListPortsRequest)(nil),        // 17: warpcm.v1.ListPortsRequest
-	(*ListPortsResponse)(nil),       // 18: warpcm.v1.ListPortsResponse
-	(*ListNeighborsRequest)(nil),    // 19: warpcm.v1.ListNeighborsRequest
-	(*ListNeighborsResponse)(nil),   // 20: warpcm.v1.ListNeighborsResponse
-	(*Neighbor)(nil),                // 21: warpcm.v1.Neighbor
-	(*FlushNeighborsRequest)(nil),   // 22: warpcm.v1.FlushNeighborsRequest
-	(*FlushNeighborsResponse)(nil),  // 23: warpcm.v1.FlushNeighborsResponse
-	(*GetStatusRequest)(nil),        // 24: warpcm.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),       // 25: warpcm.v1.GetStatusResponse
-	(*Quota)(nil),                   // 26: warpcm.v1.Quota
-	(*SocketOptions)(nil),           // 27: warpcm.v1.SocketOptions
-	(*Path)(nil),                    // 28: warpcm.v1.Path
-	(*Connection)(nil),              // 29: warpcm.v1.Connection
-	(*Error)(nil),                   // 30: warpcm.v1.Error
-	(*Offer)(nil),                   // 31: warpcm.v1.Offer
-	(*Port)(nil),                    // 32: warpcm.v1.Port
-	(*OpenRequest)(nil),             // 33: warpcm.v1.OpenRequest
-	(*OpenDomainRequest)(nil),       // 34: warpcm.v1.OpenDomainRequest
-	(*RegisterRequest)(nil),         // 35: warpcm.v1.RegisterRequest
-	(*DeregisterRequest)(nil),       // 36: warpcm.v1.DeregisterRequest
-	(*LoadRequest)(nil),             // 37: warpcm.v1.LoadRequest
-	(*StoreRequest)(nil),            // 38: warpcm.v1.StoreRequest
-	(*OpenResponse)(nil),            // 39: warpcm.v1.OpenResponse
-	(*OpenDomainResponse)(nil),      // 40: warpcm.v1.OpenDomainResponse
-	(*RegisterResponse)(nil),        // 41: warpcm.v1.RegisterResponse
-	(*DeregisterResponse)(nil),      // 42: warpcm.v1.DeregisterResponse
-	(*LoadResponse)(nil),            // 43: warpcm.v1.LoadResponse
-	(*StoreResponse)(nil),           // 44: warpcm.v1.StoreResponse
+	(Feature)(0),                    // 1: warpcm.v1.Feature
+	(Resource)(0),                   // 2: warpcm.v1.Resource
+	(*ResolveRequest)(nil),          // 3: warpcm.v1.ResolveRequest
+	(*ResolveResponse)(nil),         // 4: warpcm.v1.ResolveResponse
+	(*ListenRequest)(nil),           // 5: warpcm.v1.ListenRequest
+	(*ListenResponse)(nil),          // 6: warpcm.v1.ListenResponse
+	(*Expired)(nil),                 // 7: warpcm.v1.Expired
+	(*Dropped)(nil),                 // 8: warpcm.v1.Dropped
+	(*Listening)(nil),               // 9: warpcm.v1.Listening
+	(*RejectRequest)(nil),           // 10: warpcm.v1.RejectRequest
+	(*RejectResponse)(nil),          // 11: warpcm.v1.RejectResponse
+	(*DisconnectRequest)(nil),       // 12: warpcm.v1.DisconnectRequest
+	(*DisconnectResponse)(nil),      // 13: warpcm.v1.DisconnectResponse
+	(*ListConnectionsRequest)(nil),  // 14: warpcm.v1.ListConnectionsRequest
+	(*ListConnectionsResponse)(nil), // 15: warpcm.v1.ListConnectionsResponse
+	(*WatchEventsRequest)(nil),      // 16: warpcm.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),     // 17: warpcm.v1.WatchEventsResponse
+	(*ListPortsRequest)(nil),        // 18: warpcm.v1.ListPortsRequest
+	(*ListPortsResponse)(nil),       // 19: warpcm.v1.ListPortsResponse
+	(*ListNeighborsRequest)(nil),    // 20: warpcm.v1.ListNeighborsRequest
+	(*ListNeighborsResponse)(nil),   // 21: warpcm.v1.ListNeighborsResponse
+	(*Neighbor)(nil),                // 22: warpcm.v1.Neighbor
+	(*FlushNeighborsRequest)(nil),   // 23: warpcm.v1.FlushNeighborsRequest
+	(*FlushNeighborsResponse)(nil),  // 24: warpcm.v1.FlushNeighborsResponse
+	(*GetStatusRequest)(nil),        // 25: warpcm.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),       // 26: warpcm.v1.GetStatusResponse
+	(*Quota)(nil),                   // 27: warpcm.v1.Quota
+	(*SocketOptions)(nil),           // 28: warpcm.v1.SocketOptions
+	(*Path)(nil),                    // 29: warpcm.v1.Path
+	(*Connection)(nil),              // 30: warpcm.v1.Connection
+	(*Error)(nil),                   // 31: warpcm.v1.Error
+	(*Offer)(nil),                   // 32: warpcm.v1.Offer
+	(*Port)(nil),                    // 33: warpcm.v1.Port
+	(*OpenRequest)(nil),             // 34: warpcm.v1.OpenRequest
+	(*OpenDomainRequest)(nil),       // 35: warpcm.v1.OpenDomainRequest
+	(*RegisterRequest)(nil),         // 36: warpcm.v1.RegisterRequest
+	(*DeregisterRequest)(nil),       // 37: warpcm.v1.DeregisterRequest
+	(*LoadRequest)(nil),             // 38: warpcm.v1.LoadRequest
+	(*StoreRequest)(nil),            // 39: warpcm.v1.StoreRequest
+	(*OpenResponse)(nil),            // 40: warpcm.v1.OpenResponse
+	(*OpenDomainResponse)(nil),      // 41: warpcm.v1.OpenDomainResponse
+	(*RegisterResponse)(nil),        // 42: warpcm.v1.RegisterResponse
+	(*DeregisterResponse)(nil),      // 43: warpcm.v1.DeregisterResponse
+	(*LoadResponse)(nil),            // 44: warpcm.v1.LoadResponse
+	(*StoreResponse)(nil),           // 45: warpcm.v1.StoreResponse
 }
 var file_warpcm_v1_service_proto_depIdxs = []int32{
-	27, // 0: warpcm.v1.ResolveRequest.options:type_name -> warpcm.v1.SocketOptions
-	28, // 1: warpcm.v1.ResolveResponse.path:type_name -> warpcm.v1.Path
-	27, // 2: warpcm.v1.ListenRequest.options:type_name -> warpcm.v1.SocketOptions
-	8,  // 3: warpcm.v1.ListenResponse.listening:type_name -> warpcm.v1.Listening
-	29, // 4: warpcm.v1.ListenResponse.request:type_name -> warpcm.v1.Connection
-	6,  // 5: warpcm.v1.ListenResponse.expired:type_name -> warpcm.v1.Expired
-	7,  // 6: warpcm.v1.ListenResponse.dropped:type_name -> warpcm.v1.Dropped
-	30, // 7: warpcm.v1.Expired.error:type_name -> warpcm.v1.Error
-	30, // 8: warpcm.v1.Dropped.error:type_name -> warpcm.v1.Error
-	31, // 9: warpcm.v1.RejectRequest.offer:type_name -> warpcm.v1.Offer
-	29, // 10: warpcm.v1.ListConnectionsResponse.connections:type_name -> warpcm.v1.Connection
+	28, // 0: warpcm.v1.ResolveRequest.options:type_name -> warpcm.v1.SocketOptions
+	29, // 1: warpcm.v1.ResolveResponse.path:type_name -> warpcm.v1.Path
+	28, // 2: warpcm.v1.ListenRequest.options:type_name -> warpcm.v1.SocketOptions
+	9,  // 3: warpcm.v1.ListenResponse.listening:type_name -> warpcm.v1.Listening
+	30, // 4: warpcm.v1.ListenResponse.request:type_name -> warpcm.v1.Connection
+	7,  // 5: warpcm.v1.ListenResponse.expired:type_name -> warpcm.v1.Expired
+	8,  // 6: warpcm.v1.ListenResponse.dropped:type_name -> warpcm.v1.Dropped
+	31, // 7: warpcm.v1.Expired.error:type_name -> warpcm.v1.Error
+	31, // 8: warpcm.v1.Dropped.error:type_name -> warpcm.v1.Error
+	32, // 9: warpcm.v1.RejectRequest.offer:type_name -> warpcm.v1.Offer
+	30, // 10: warpcm.v1.ListConnectionsResponse.connections:type_name -> warpcm.v1.Connection
 	0,  // 11: warpcm.v1.WatchEventsResponse.event:type_name -> warpcm.v1.EventType
-	29, // 12: warpcm.v1.WatchEventsResponse.connection:type_name -> warpcm.v1.Connection
-	30, // 13: warpcm.v1.WatchEventsResponse.error:type_name -> warpcm.v1.Error
-	32, // 14: warpcm.v1.WatchEventsResponse.port:type_name -> warpcm.v1.Port
-	32, // 15: warpcm.v1.WatchEventsResponse.old_port:type_name -> warpcm.v1.Port
-	32, // 16: warpcm.v1.ListPortsResponse.ports:type_name -> warpcm.v1.Port
-	21, // 17: warpcm.v1.ListNeighborsResponse.neighbors:type_name -> warpcm.v1.Neighbor
-	26, // 18: warpcm.v1.GetStatusResponse.quotas:type_name -> warpcm.v1.Quota
-	1,  // 19: warpcm.v1.Quota.resource:type_name -> warpcm.v1.Resource
-	2,  // 20: warpcm.v1.ConnectionManagerService.Resolve:input_type -> warpcm.v1.ResolveRequest
-	4,  // 21: warpcm.v1.ConnectionManagerService.Listen:input_type -> warpcm.v1.ListenRequest
-	9,  // 22: warpcm.v1.ConnectionManagerService.Reject:input_type -> warpcm.v1.RejectRequest
-	33, // 23: warpcm.v1.ConnectionManagerService.Open:input_type -> warpcm.v1.OpenRequest
-	34, // 24: warpcm.v1.ConnectionManagerService.OpenDomain:input_type -> warpcm.v1.OpenDomainRequest
-	35, // 25: warpcm.v1.ConnectionManagerService.Register:input_type -> warpcm.v1.RegisterRequest
-	36, // 26: warpcm.v1.ConnectionManagerService.Deregister:input_type -> warpcm.v1.DeregisterRequest
-	37, // 27: warpcm.v1.ConnectionManagerService.Load:input_type -> warpcm.v1.LoadRequest
-	38, // 28: warpcm.v1.ConnectionManagerService.Store:input_type -> warpcm.v1.StoreRequest
-	11, // 29: warpcm.v1.ConnectionManagerService.Disconnect:input_type -> warpcm.v1.DisconnectRequest
-	13, // 30: warpcm.v1.ConnectionManagerService.ListConnections:input_type -> warpcm.v1.ListConnectionsRequest
-	15, // 31: warpcm.v1.ConnectionManagerService.WatchEvents:input_type -> warpcm.v1.WatchEventsRequest
-	17, // 32: warpcm.v1.ConnectionManagerService.ListPorts:input_type -> warpcm.v1.ListPortsRequest
-	19, // 33: warpcm.v1.ConnectionManagerService.ListNeighbors:input_type -> warpcm.v1.ListNeighborsRequest
-	22, // 34: warpcm.v1.ConnectionManagerService.FlushNeighbors:input_type -> warpcm.v1.FlushNeighborsRequest
-	24, // 35: warpcm.v1.ConnectionManagerService.GetStatus:input_type -> warpcm.v1.GetStatusRequest
-	3,  // 36: warpcm.v1.ConnectionManagerService.Resolve:output_type -> warpcm.v1.ResolveResponse
-	5,  // 37: warpcm.v1.ConnectionManagerService.Listen:output_type -> warpcm.v1.ListenResponse
-	10, // 38: warpcm.v1.ConnectionManagerService.Reject:output_type -> warpcm.v1.RejectResponse
-	39, // 39: warpcm.v1.ConnectionManagerService.Open:output_type -> warpcm.v1.OpenResponse
-	40, // 40: warpcm.v1.ConnectionManagerService.OpenDomain:output_type -> warpcm.v1.OpenDomainResponse
-	41, // 41: warpcm.v1.ConnectionManagerService.Register:output_type -> warpcm.v1.RegisterResponse
-	42, // 42: warpcm.v1.ConnectionManagerService.Deregister:output_type -> warpcm.v1.DeregisterResponse
-	43, // 43: warpcm.v1.ConnectionManagerService.Load:output_type -> warpcm.v1.LoadResponse
-	44, // 44: warpcm.v1.ConnectionManagerService.Store:output_type -> warpcm.v1.StoreResponse
-	12, // 45: warpcm.v1.ConnectionManagerService.Disconnect:output_type -> warpcm.v1.DisconnectResponse
-	14, // 46: warpcm.v1.ConnectionManagerService.ListConnections:output_type -> warpcm.v1.ListConnectionsResponse
-	16, // 47: warpcm.v1.ConnectionManagerService.WatchEvents:output_type -> warpcm.v1.WatchEventsResponse
-	18, // 48: warpcm.v1.ConnectionManagerService.ListPorts:output_type -> warpcm.v1.ListPortsResponse
-	20, // 49: warpcm.v1.ConnectionManagerService.ListNeighbors:output_type -> warpcm.v1.ListNeighborsResponse
-	23, // 50: warpcm.v1.ConnectionManagerService.FlushNeighbors:output_type -> warpcm.v1.FlushNeighborsResponse
-	25, // 51: warpcm.v1.ConnectionManagerService.GetStatus:output_type -> warpcm.v1.GetStatusResponse
-	36, // [36:52] is the sub-list for method output_type
-	20, // [20:36] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	30, // 12: warpcm.v1.WatchEventsResponse.connection:type_name -> warpcm.v1.Connection
+	31, // 13: warpcm.v1.WatchEventsResponse.error:type_name -> warpcm.v1.Error
+	33, // 14: warpcm.v1.WatchEventsResponse.port:type_name -> warpcm.v1.Port
+	33, // 15: warpcm.v1.WatchEventsResponse.old_port:type_name -> warpcm.v1.Port
+	33, // 16: warpcm.v1.ListPortsResponse.ports:type_name -> warpcm.v1.Port
+	22, // 17: warpcm.v1.ListNeighborsResponse.neighbors:type_name -> warpcm.v1.Neighbor
+	27, // 18: warpcm.v1.GetStatusResponse.quotas:type_name -> warpcm.v1.Quota
+	1,  // 19: warpcm.v1.GetStatusResponse.features:type_name -> warpcm.v1.Feature
+	2,  // 20: warpcm.v1.Quota.resource:type_name -> warpcm.v1.Resource
+	3,  // 21: warpcm.v1.ConnectionManagerService.Resolve:input_type -> warpcm.v1.ResolveRequest
+	5,  // 22: warpcm.v1.ConnectionManagerService.Listen:input_type -> warpcm.v1.ListenRequest
+	10, // 23: warpcm.v1.ConnectionManagerService.Reject:input_type -> warpcm.v1.RejectRequest
+	34, // 24: warpcm.v1.ConnectionManagerService.Open:input_type -> warpcm.v1.OpenRequest
+	35, // 25: warpcm.v1.ConnectionManagerService.OpenDomain:input_type -> warpcm.v1.OpenDomainRequest
+	36, // 26: warpcm.v1.ConnectionManagerService.Register:input_type -> warpcm.v1.RegisterRequest
+	37, // 27: warpcm.v1.ConnectionManagerService.Deregister:input_type -> warpcm.v1.DeregisterRequest
+	38, // 28: warpcm.v1.ConnectionManagerService.Load:input_type -> warpcm.v1.LoadRequest
+	39, // 29: warpcm.v1.ConnectionManagerService.Store:input_type -> warpcm.v1.StoreRequest
+	12, // 30: warpcm.v1.ConnectionManagerService.Disconnect:input_type -> warpcm.v1.DisconnectRequest
+	14, // 31: warpcm.v1.ConnectionManagerService.ListConnections:input_type -> warpcm.v1.ListConnectionsRequest
+	16, // 32: warpcm.v1.ConnectionManagerService.WatchEvents:input_type -> warpcm.v1.WatchEventsRequest
+	18, // 33: warpcm.v1.ConnectionManagerService.ListPorts:input_type -> warpcm.v1.ListPortsRequest
+	20, // 34: warpcm.v1.ConnectionManagerService.ListNeighbors:input_type -> warpcm.v1.ListNeighborsRequest
+	23, // 35: warpcm.v1.ConnectionManagerService.FlushNeighbors:input_type -> warpcm.v1.FlushNeighborsRequest
+	25, // 36: warpcm.v1.ConnectionManagerService.GetStatus:input_type -> warpcm.v1.GetStatusRequest
+	4,  // 37: warpcm.v1.ConnectionManagerService.Resolve:output_type -> warpcm.v1.ResolveResponse
+	6,  // 38: warpcm.v1.ConnectionManagerService.Listen:output_type -> warpcm.v1.ListenResponse
+	11, // 39: warpcm.v1.ConnectionManagerService.Reject:output_type -> warpcm.v1.RejectResponse
+	40, // 40: warpcm.v1.ConnectionManagerService.Open:output_type -> warpcm.v1.OpenResponse
+	41, // 41: warpcm.v1.ConnectionManagerService.OpenDomain:output_type -> warpcm.v1.OpenDomainResponse
+	42, // 42: warpcm.v1.ConnectionManagerService.Register:output_type -> warpcm.v1.RegisterResponse
+	43, // 43: warpcm.v1.ConnectionManagerService.Deregister:output_type -> warpcm.v1.DeregisterResponse
+	44, // 44: warpcm.v1.ConnectionManagerService.Load:output_type -> warpcm.v1.LoadResponse
+	45, // 45: warpcm.v1.ConnectionManagerService.Store:output_type -> warpcm.v1.StoreResponse
+	13, // 46: warpcm.v1.ConnectionManagerService.Disconnect:output_type -> warpcm.v1.DisconnectResponse
+	15, // 47: warpcm.v1.ConnectionManagerService.ListConnections:output_type -> warpcm.v1.ListConnectionsResponse
+	17, // 48: warpcm.v1.ConnectionManagerService.WatchEvents:output_type -> warpcm.v1.WatchEventsResponse
+	19, // 49: warpcm.v1.ConnectionManagerService.ListPorts:output_type -> warpcm.v1.ListPortsResponse
+	21, // 50: warpcm.v1.ConnectionManagerService.ListNeighbors:output_type -> warpcm.v1.ListNeighborsResponse
+	24, // 51: warpcm.v1.ConnectionManagerService.FlushNeighbors:output_type -> warpcm.v1.FlushNeighborsResponse
+	26, // 52: warpcm.v1.ConnectionManagerService.GetStatus:output_type -> warpcm.v1.GetStatusResponse
+	37, // [37:53] is the sub-list for method output_type
+	21, // [21:37] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_warpcm_v1_service_proto_init() }
@@ -2010,7 +2084,7 @@ func file_warpcm_v1_service_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_warpcm_v1_service_proto_rawDesc), len(file_warpcm_v1_service_proto_rawDesc)),
-			NumEnums:      2,
+			NumEnums:      3,
 			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,

@@ -79,9 +79,12 @@ type OpenRequest struct {
 	// Start without waiting for earlier Reads and atomic operations to complete.
 	// A Send or Write otherwise waits for both, and an atomic operation for Reads,
 	// so that it cannot change what they fetch. FEATURE_PIPELINING.
-	Unfenced      bool `protobuf:"varint,18,opt,name=unfenced,proto3" json:"unfenced,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Unfenced bool `protobuf:"varint,18,opt,name=unfenced,proto3" json:"unfenced,omitempty"`
+	// In the first message: microseconds that each wait for the peer may take while
+	// the connection closes. 0 means 5 s. Disconnect and a stop keep their own limits.
+	CloseTimeoutUs int64 `protobuf:"varint,19,opt,name=close_timeout_us,json=closeTimeoutUs,proto3" json:"close_timeout_us,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *OpenRequest) Reset() {
@@ -265,6 +268,13 @@ func (x *OpenRequest) GetUnfenced() bool {
 		return x.Unfenced
 	}
 	return false
+}
+
+func (x *OpenRequest) GetCloseTimeoutUs() int64 {
+	if x != nil {
+		return x.CloseTimeoutUs
+	}
+	return 0
 }
 
 type isOpenRequest_Operation interface {
@@ -1854,7 +1864,7 @@ type LoadRequest struct {
 	RegionId uint64 `protobuf:"varint,1,opt,name=region_id,json=regionId,proto3" json:"region_id,omitempty"`
 	// The position of the first byte, counted from 0.
 	Position uint64 `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
-	// How many bytes to fetch.
+	// How many bytes to fetch. 0 means all from position to the region's end.
 	Length        uint64 `protobuf:"varint,3,opt,name=length,proto3" json:"length,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2062,7 +2072,7 @@ var File_warpcm_v1_hosted_proto protoreflect.FileDescriptor
 
 const file_warpcm_v1_hosted_proto_rawDesc = "" +
 	"\n" +
-	"\x16warpcm/v1/hosted.proto\x12\twarpcm.v1\x1a\x15warpcm/v1/types.proto\"\x82\x06\n" +
+	"\x16warpcm/v1/hosted.proto\x12\twarpcm.v1\x1a\x15warpcm/v1/types.proto\"\xac\x06\n" +
 	"\vOpenRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12.\n" +
 	"\aconnect\x18\x02 \x01(\v2\x12.warpcm.v1.ConnectH\x00R\aconnect\x12+\n" +
@@ -2085,7 +2095,8 @@ const file_warpcm_v1_hosted_proto_rawDesc = "" +
 	"\n" +
 	"unsignaled\x18\x11 \x01(\bR\n" +
 	"unsignaled\x12\x1a\n" +
-	"\bunfenced\x18\x12 \x01(\bR\bunfencedB\v\n" +
+	"\bunfenced\x18\x12 \x01(\bR\bunfenced\x12(\n" +
+	"\x10close_timeout_us\x18\x13 \x01(\x03R\x0ecloseTimeoutUsB\v\n" +
 	"\toperation\"@\n" +
 	"\n" +
 	"Operations\x122\n" +

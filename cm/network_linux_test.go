@@ -262,7 +262,7 @@ func TestDeadPeer(t *testing.T) {
 		cut := time.Now()
 		sent := background(func() (int, error) { return 0, writing.Send(r.ctx, make([]byte, 16<<20)) })
 		for _, c := range []*cm.Conn{idle, passive, writing} {
-			r.fails(r.endsWithin(c, cut, 5*time.Second), cmerr.Timeout, cmerr.PhaseData, "")
+			r.fails(r.endsWithin(c, cut, 5*time.Second), cmerr.Timeout, cmerr.PhaseData, "the peer stopped answering")
 		}
 		r.fails(errOf(sent()), cmerr.Timeout, "", "")
 		r.ok(unlimited.Err())

@@ -31,6 +31,7 @@ func init() {
 		"AcceptAfterTheClientGaveUp",
 		"AnAcceptedSocketsOwnMarkDecidesItsPort",
 		"DeadPeer",
+		"APausedPeerIsNotReading",
 		"IdleConnectionsAreCheap",
 		"PortRemovedBetweenBindAndListen",
 		"PortsWithOddNames",

@@ -128,7 +128,8 @@ func (s *socket) setLowWater(n int) {
 // unacknowledged. Its MSS is 0 if the socket is not TCP.
 type tcpState struct {
 	wire.Sender
-	state uint8
+	state  uint8
+	probes uint8 // window or keepalive probes since the peer's last acknowledgement
 }
 
 func (t tcpState) sending() bool {
@@ -136,16 +137,22 @@ func (t tcpState) sending() bool {
 }
 
 func (s *socket) tcpState() tcpState {
-	// Places in struct tcp_info. The window is there since Linux 5.4.
-	const scalesAt, mssAt, windowAt = 6, 16, 228
-	var info [windowAt + 4]byte
-	size := uint32(len(info))
-	_, _, _ = syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(s.FD()), unix.IPPROTO_TCP, unix.TCP_INFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
-
-	t := tcpState{state: info[0], Sender: wire.Sender{MSS: int(binary.NativeEndian.Uint32(info[mssAt:])), Window: math.MaxInt32 - 1}}
+	t := tcpStateOf(s.FD())
 	if t.MSS > 0 {
 		s.lastMSS.Store(int32(t.MSS))
 	}
+	t.WordAligned = t.WordAligned && s.written%4 == 0
+	return t
+}
+
+func tcpStateOf(fd int) tcpState {
+	// Places in struct tcp_info. The window is there since Linux 5.4.
+	const probesAt, scalesAt, mssAt, windowAt = 3, 6, 16, 228
+	var info [windowAt + 4]byte
+	size := uint32(len(info))
+	_, _, _ = syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.IPPROTO_TCP, unix.TCP_INFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+
+	t := tcpState{state: info[0], probes: info[probesAt], Sender: wire.Sender{MSS: int(binary.NativeEndian.Uint32(info[mssAt:])), Window: math.MaxInt32 - 1}}
 	if int(size) == len(info) {
 		t.Window = int(binary.NativeEndian.Uint32(info[windowAt:]))
 	}
@@ -153,6 +160,6 @@ func (s *socket) tcpState() tcpState {
 	if cpu.IsBigEndian {
 		scale = info[scalesAt] >> 4
 	}
-	t.WordAligned = t.MSS%4 == 0 && scale >= 2 && s.written%4 == 0
+	t.WordAligned = t.MSS%4 == 0 && scale >= 2
 	return t
 }

@@ -8,3 +8,6 @@ import "io"
 func attach(conn io.ReadWriteCloser, qp *QP) (link, error) {
 	return newPump(conn, (*handler)(qp)), nil
 }
+
+// streamPeerNotReading is false, since only Linux shows the peer's window.
+func streamPeerNotReading(io.ReadWriteCloser) bool { return false }

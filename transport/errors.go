@@ -19,6 +19,12 @@ var ErrFlushed = errors.New("work request flushed")
 // unless it is a Write and an earlier Write has completed without confirmation.
 var ErrFlushedFirst = errors.New("work request flushed from the head of the send queue")
 
+// ErrNotReading matches, under [errors.Is], a cmerr.Timeout error whose cause is a
+// peer that is there but does not read: its TCP answers, with a closed window. It
+// can come from the dead-peer limit, from a close, or from a blocking call's
+// deadline. Only Linux 5.4 and later can tell.
+var ErrNotReading = rdmap.ErrNotReading
+
 // A PostError reports the first work request of a chain that could not be
 // posted. Those before it were posted and will complete; it and those after it
 // were not.

@@ -19,6 +19,8 @@ func (h *host) MSS() int { return h.io.link.mss() }
 
 func (h *host) Unacked() (int, bool) { return h.io.link.unacked() }
 
+func (h *host) PeerNotReading() bool { return h.io.link.peerNotReading() }
+
 func (*host) SinkSTag() uint32 { return rand.Uint32N(math.MaxUint32) + 1 }
 
 func (h *host) SharedReceive() *rdmap.Work { return h.config.SRQ.take((*QP)(h)) }

@@ -33,4 +33,6 @@ type link interface {
 	mss() int
 	// unacked implements rdmap.Host.Unacked.
 	unacked() (n int, exact bool)
+	// peerNotReading implements rdmap.Host.PeerNotReading.
+	peerNotReading() bool
 }

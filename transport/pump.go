@@ -215,6 +215,8 @@ func (p *pump) unacked() (int, bool) {
 	return p.assumed, false
 }
 
+func (p *pump) peerNotReading() bool { return streamPeerNotReading(p.conn) }
+
 func (p *pump) closeWrite() {
 	p.mu.Lock()
 	defer p.mu.Unlock()

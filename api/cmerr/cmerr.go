@@ -28,7 +28,7 @@ const (
 	Unreachable Code = "unreachable"  // no neighbour answered
 	Refused     Code = "refused"      // nothing listens on the TCP port
 	Rejected    Code = "rejected"     // the peer read the request and declined it
-	Timeout     Code = "timeout"      // a deadline passed, or the peer stopped answering
+	Timeout     Code = "timeout"      // a deadline passed, or the peer stopped answering or is not reading
 	Protocol    Code = "protocol"     // the peer's start-up frames are not usable MPA
 	Terminated  Code = "terminated"   // one side ended the connection with a Terminate message
 	Reset       Code = "reset"        // the TCP connection broke

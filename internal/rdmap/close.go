@@ -167,7 +167,7 @@ func (c *Conn) boundClose() {
 
 // GiveUp stops a Close from waiting for the peer any longer.
 func (c *Conn) GiveUp(cause *cmerr.Error) {
-	c.on(timedOut, cause)
+	c.on(timedOut, c.explainWait(cause))
 	c.advance()
 }
 
@@ -317,7 +317,7 @@ func (c *Conn) finOverdue() {
 }
 
 func (c *Conn) closeTimeout() *cmerr.Error {
-	return c.failure(cmerr.Timeout, "closing: the peer did not take all that was sent within %v", c.config.CloseTimeout)
+	return c.explainWait(c.failure(cmerr.Timeout, "closing: the peer did not take all that was sent within %v", c.config.CloseTimeout))
 }
 
 // beginClosing starts to let go of the stream, with a hold if the responder needs one.

@@ -14,6 +14,7 @@ type bareHost struct{ Memory }
 func (bareHost) Now() time.Duration   { return time.Second }
 func (bareHost) MSS() int             { return 1448 }
 func (bareHost) Unacked() (int, bool) { return 0, true }
+func (bareHost) PeerNotReading() bool { return false }
 func (bareHost) SinkSTag() uint32     { return 1 }
 func (bareHost) SharedReceive() *Work { return nil }
 func (bareHost) Release()             {}

@@ -20,6 +20,9 @@ type Host interface {
 	// A FIN counts as one. If the stream cannot tell, exact is false and n is a
 	// lower bound.
 	Unacked() (n int, exact bool)
+	// PeerNotReading reports whether the peer's TCP answers, but has no room for
+	// what waits to be sent. It is false if the stream cannot tell.
+	PeerNotReading() bool
 	// SinkSTag returns a number, not 0, that a peer cannot guess.
 	SinkSTag() uint32
 	// SharedReceive returns a receive from a shared queue, or nil. After nil, the

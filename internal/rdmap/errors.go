@@ -19,6 +19,9 @@ var (
 // ErrCut ends a connection that is reset on purpose, to imitate its loss.
 var ErrCut = cmerr.New(cmerr.Reset, cmerr.PhaseData, "the connection was cut")
 
+// ErrNotReading is in the chain of a timeout that a live peer has caused.
+var ErrNotReading = errors.New("the peer is not reading")
+
 // Invalid returns the error for a caller's mistake.
 func Invalid(format string, args ...any) *cmerr.Error {
 	return cmerr.New(cmerr.Invalid, cmerr.PhaseData, format, args...)
@@ -41,8 +44,31 @@ func (c *Conn) explain(err error) *cmerr.Error {
 	}
 	switch cmerr.CodeOf(err) {
 	case cmerr.Timeout, cmerr.Unreachable, cmerr.NoRoute: // TCP reports an ICMP error only when it gives up
+		if c.peerNotReading() {
+			return blameReader(c.failure(cmerr.Timeout, "the dead-peer limit has passed (%w)", err))
+		}
 		return c.failure(cmerr.Timeout, "the peer stopped answering: %w", err)
 	default:
 		return c.failure(cmerr.Reset, "the connection broke: %w", err)
 	}
+}
+
+func (c *Conn) peerNotReading() bool {
+	return c.Started() && c.closing.state != closed && c.host.PeerNotReading()
+}
+
+// explainWait adds to the error that ends a wait for the peer, if that is a timeout and
+// the peer is not reading.
+func (c *Conn) explainWait(err *cmerr.Error) *cmerr.Error {
+	if err.Code == cmerr.Timeout && c.peerNotReading() {
+		return blameReader(err)
+	}
+	return err
+}
+
+func blameReader(timeout *cmerr.Error) *cmerr.Error {
+	e := *timeout
+	e.Message += ": " + ErrNotReading.Error()
+	e.Err = errors.Join(timeout, ErrNotReading)
+	return &e
 }

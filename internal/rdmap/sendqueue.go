@@ -64,7 +64,7 @@ func (c *Conn) RefusesReads() bool { return c.closing.state == open && c.sq.ord 
 // CancelSend completes w now, which must be in the send queue. It fails with err,
 // unless its whole message is sure to be sent.
 func (c *Conn) CancelSend(w *Work, err *cmerr.Error) {
-	sq := &c.sq
+	sq, err := &c.sq, c.explainWait(err)
 	if w == sq.unsent.first && c.tx.midMessage && !c.tx.responding { // iWARP cannot abandon a message
 		c.Abort(cmerr.Wrap(err, cmerr.PhaseData, "the connection was aborted in the middle of a message"))
 		return

@@ -36,6 +36,7 @@ type host struct {
 func (h *host) Now() time.Duration   { return *h.now }
 func (h *host) MSS() int             { return h.mss }
 func (h *host) Unacked() (int, bool) { return h.socket.outstanding(), true }
+func (h *host) PeerNotReading() bool { return false }
 func (h *host) SinkSTag() uint32     { h.tags++; return 0x5100 + h.tags }
 func (h *host) Release()             { h.acquired = false }
 

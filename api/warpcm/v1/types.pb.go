@@ -42,7 +42,7 @@ const (
 	Code_CODE_REFUSED Code = 5
 	// FAILED_PRECONDITION: the peer read the request and declined it.
 	Code_CODE_REJECTED Code = 6
-	// DEADLINE_EXCEEDED: time ran out, or the peer stopped answering.
+	// DEADLINE_EXCEEDED: time ran out, or the peer stopped answering or is not reading.
 	Code_CODE_TIMEOUT Code = 7
 	// FAILED_PRECONDITION: the peer's start-up frames are not usable MPA.
 	Code_CODE_PROTOCOL Code = 8
@@ -1039,8 +1039,8 @@ type Offer struct {
 	SendFirstDelayUs int64 `protobuf:"varint,11,opt,name=send_first_delay_us,json=sendFirstDelayUs,proto3" json:"send_first_delay_us,omitempty"`
 	// Never send the zero-length Writes that wake a silent Linux responder.
 	NoNudge bool `protobuf:"varint,12,opt,name=no_nudge,json=noNudge,proto3" json:"no_nudge,omitempty"`
-	// Microseconds until a peer that does not answer counts as dead: at least a
-	// second, 0 for 60 s, or negative for never.
+	// Microseconds until a peer is given up that does not answer, or does not read
+	// what waits for it: at least a second, 0 for 60 s, or negative for never.
 	DeadPeerTimeoutUs int64 `protobuf:"varint,13,opt,name=dead_peer_timeout_us,json=deadPeerTimeoutUs,proto3" json:"dead_peer_timeout_us,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache

@@ -273,6 +273,9 @@ func (b blockingStream) SetLinger(seconds int) error {
 	return nil
 }
 
+// NetConn lets the engine ask the socket, if there is one, whether the peer is reading.
+func (b blockingStream) NetConn() net.Conn { return b.s.lowest() }
+
 // Close returns when the connection is closed.
 func (b blockingStream) Close() error {
 	b.s.close()

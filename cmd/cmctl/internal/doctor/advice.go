@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/transport"
 )
 
 func phaseOf(err error) cmerr.Phase {
@@ -44,6 +45,8 @@ func Advice(err error) string {
 		return "'cmctl conns' shows what the daemon holds, and its log may say more."
 	case phase == cmerr.PhaseName && code == cmerr.Timeout:
 		return slowAdvice[phase]
+	case errors.Is(err, transport.ErrNotReading):
+		return "The far host answers, but its program takes no data. Check whether that is stopped, or waits for its own output to be read."
 	case phase == cmerr.PhaseData && code == cmerr.Timeout:
 		return "Check that the far end is running and has something to send, or raise --timeout."
 	case phase == cmerr.PhaseData && code == cmerr.Invalid:

@@ -18,22 +18,18 @@ import (
 // An Admin lists, watches and closes a daemon's connections. It sees those of
 // its own user; root and the daemon's own user see everyone's. It is safe for
 // concurrent use.
-type Admin struct {
-	channel *channel
-	api     pb.ConnectionManagerServiceClient
-}
+//
+// While the daemon is away, calls fail with cmerr.NoDaemon. They work again as
+// soon as its socket is back.
+type Admin struct{ daemon *redialer }
 
 // OpenAdmin finds the daemon as [Open] does, with the same errors. The caller
 // must close the result.
 func OpenAdmin(ctx context.Context, cfg Config) (*Admin, error) {
 	return search(ctx, cfg, func(ctx context.Context, socket string) (*Admin, error) {
-		ch, err := openChannel(ctx, socket)
-		if err != nil {
-			return nil, err
-		}
-		a := &Admin{channel: ch, api: pb.NewConnectionManagerServiceClient(ch)}
+		a := &Admin{newRedialer(socket)}
 		if _, err := a.Status(ctx); err != nil {
-			ch.close()
+			a.daemon.close()
 			return nil, err
 		}
 		return a, nil
@@ -41,11 +37,11 @@ func OpenAdmin(ctx context.Context, cfg Config) (*Admin, error) {
 }
 
 // Socket returns the path of the daemon's socket.
-func (a *Admin) Socket() string { return a.channel.socket }
+func (a *Admin) Socket() string { return a.daemon.socket }
 
 // Close ends the Admin's calls and watchers with cmerr.Closed.
 func (a *Admin) Close() error {
-	a.channel.close()
+	a.daemon.close()
 	return nil
 }
 
@@ -78,16 +74,15 @@ type Quota struct {
 
 // Status describes the daemon.
 func (a *Admin) Status(ctx context.Context) (Status, error) {
-	m, err := a.api.GetStatus(ctx, &pb.GetStatusRequest{})
-	if err != nil {
-		return Status{}, a.channel.explain(ctx, err)
-	}
-	return Status{
-		PID:          int(m.GetPid()),
-		UID:          m.GetUid(),
-		Capabilities: resolver.Capabilities{NetRaw: m.GetCapNetRaw(), NetAdmin: m.GetCapNetAdmin(), Chown: m.GetCapChown()},
-		Quotas:       rpc.Map(m.GetQuotas(), quotaOf),
-	}, nil
+	return invoke(ctx, a.daemon, func(ch *channel, _ *rpc.Decoder) (Status, error) {
+		m, err := ch.api.GetStatus(ctx, &pb.GetStatusRequest{})
+		return Status{
+			PID:          int(m.GetPid()),
+			UID:          m.GetUid(),
+			Capabilities: resolver.Capabilities{NetRaw: m.GetCapNetRaw(), NetAdmin: m.GetCapNetAdmin(), Chown: m.GetCapChown()},
+			Quotas:       rpc.Map(m.GetQuotas(), quotaOf),
+		}, err
+	})
 }
 
 func quotaOf(m *pb.Quota) Quota {
@@ -152,21 +147,19 @@ func connectionOf(d *rpc.Decoder, m *pb.Connection) Connection {
 
 // Connections lists the listeners, requests and connections, in order of id.
 func (a *Admin) Connections(ctx context.Context) ([]Connection, error) {
-	var (
-		d    rpc.Decoder
-		list []Connection
-	)
-	for after, more := uint64(0), true; more; {
-		page, err := a.api.ListConnections(ctx, &pb.ListConnectionsRequest{AfterId: after})
-		if err != nil {
-			return nil, a.channel.explain(ctx, err)
+	return invoke(ctx, a.daemon, func(ch *channel, d *rpc.Decoder) (list []Connection, _ error) {
+		for after, more := uint64(0), true; more; {
+			page, err := ch.api.ListConnections(ctx, &pb.ListConnectionsRequest{AfterId: after})
+			if err != nil {
+				return nil, err
+			}
+			for _, m := range page.GetConnections() {
+				list, after = append(list, connectionOf(d, m)), m.GetId()
+			}
+			more = page.GetMore()
 		}
-		for _, m := range page.GetConnections() {
-			list, after = append(list, connectionOf(&d, m)), m.GetId()
-		}
-		more = page.GetMore()
-	}
-	return decoded(a.channel, &d, list)
+		return list, nil
+	})
 }
 
 // Disconnect closes a listener, request or connection in order, and waits until
@@ -174,10 +167,10 @@ func (a *Admin) Connections(ctx context.Context) ([]Connection, error) {
 // happened within 8 seconds, the error is cmerr.Timeout. An id that the caller
 // cannot see gives cmerr.Invalid.
 func (a *Admin) Disconnect(ctx context.Context, id uint64) error {
-	if _, err := a.api.Disconnect(ctx, &pb.DisconnectRequest{Id: id}); err != nil {
-		return a.channel.explain(ctx, err)
-	}
-	return nil
+	_, err := invoke(ctx, a.daemon, func(ch *channel, _ *rpc.Decoder) (*pb.DisconnectResponse, error) {
+		return ch.api.Disconnect(ctx, &pb.DisconnectRequest{Id: id})
+	})
+	return err
 }
 
 // An EventType says what happened. Its value is the name that JSON output uses.
@@ -218,18 +211,26 @@ type Watcher struct {
 // Watch returns a watcher that gets everything from now on. It lasts until ctx
 // ends or the Admin is closed.
 func (a *Admin) Watch(ctx context.Context) (*Watcher, error) {
-	stream, err := a.api.WatchEvents(ctx, &pb.WatchEventsRequest{})
+	ch, release, err := a.daemon.acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// gRPC calls it once the stream has ended, for whatever reason, and perhaps during Close.
+	finished := grpc.OnFinish(func(error) { go release() })
+	stream, err := ch.api.WatchEvents(ctx, &pb.WatchEventsRequest{}, finished)
 	if err == nil {
 		_, err = stream.Recv() // which says that the watch is in place
 	}
 	if err != nil {
-		return nil, a.channel.explain(ctx, err)
+		release()
+		return nil, ch.explain(ctx, err)
 	}
-	return &Watcher{ctx: ctx, channel: a.channel, stream: stream}, nil
+	return &Watcher{ctx: ctx, channel: ch, stream: stream}, nil
 }
 
 // Next waits for an event. Its errors are final; if the daemon has gone, the
-// error is cmerr.NoDaemon. Only one goroutine may call it at a time.
+// error is cmerr.NoDaemon, and a new Watch follows the next daemon. Only one
+// goroutine may call it at a time.
 func (w *Watcher) Next() (Event, error) {
 	m, err := w.stream.Recv()
 	if err != nil {

@@ -28,6 +28,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
 )
@@ -129,6 +130,7 @@ func dialSocket(ctx context.Context, socket string) (*net.UnixConn, error) {
 // A channel is a gRPC connection to the daemon.
 type channel struct {
 	*grpc.ClientConn
+	api    pb.ConnectionManagerServiceClient
 	socket string
 	first  atomic.Pointer[net.UnixConn] // until gRPC takes it
 }
@@ -153,6 +155,7 @@ func openChannel(ctx context.Context, socket string) (*channel, error) {
 		conn.Close()
 		return nil, cmerr.Wrap(err, cmerr.PhaseDaemon, "cannot start gRPC")
 	}
+	c.api = pb.NewConnectionManagerServiceClient(c)
 	return c, nil
 }
 
@@ -185,13 +188,17 @@ func (c *channel) explain(ctx context.Context, err error) error {
 	case s.Code() == codes.DeadlineExceeded: // the daemon's timer was the quicker
 		return c.gaveUp(context.DeadlineExceeded)
 	case s.Code() == codes.Canceled:
-		return cmerr.New(cmerr.Closed, cmerr.PhaseDaemon, "the connection to the daemon at %s is closed", c.socket)
+		return closedError(c.socket)
 	case s.Code() == codes.Unimplemented:
 		return cmerr.New(cmerr.Invalid, cmerr.PhaseDaemon, "the server at %s is not warpcmd, or is too old: %q", c.socket, s.Message())
 	case s.Code() == codes.ResourceExhausted:
 		return cmerr.New(cmerr.Limit, cmerr.PhaseDaemon, "the call is too large for the daemon at %s: %q", c.socket, s.Message())
 	}
 	return c.lost(err)
+}
+
+func closedError(socket string) error {
+	return cmerr.New(cmerr.Closed, cmerr.PhaseDaemon, "the connection to the daemon at %s is closed", socket)
 }
 
 func (c *channel) gaveUp(cause error) error {

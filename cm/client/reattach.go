@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -65,12 +64,8 @@ func (b *daemonBackend) current(ctx context.Context) (*session, error) {
 		s     *session
 		ports []*pb.Port
 	)
-	// The daemon serves only callers in its own namespace.
-	err := b.netns.Do(func() (err error) { s, ports, err = attach(ctx, b.socket, b.registry); return err })
+	err := dialFrom(b.netns, b.socket, func() (err error) { s, ports, err = attach(ctx, b.socket, b.registry); return err })
 	if err != nil {
-		if _, ok := errors.AsType[*cmerr.Error](err); !ok {
-			err = cmerr.Wrap(err, cmerr.PhaseDaemon, "cannot reach the daemon at %s", b.socket)
-		}
 		if b.alive.Err() != nil {
 			err = backend.ManagerClosed(cmerr.PhaseDaemon)
 		}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net/netip"
+	"os"
 	"sync"
 	"syscall"
 	"testing"
@@ -155,4 +156,57 @@ func TestRestartsUnderLoadLeaveNothingBehind(t *testing.T) {
 	r.awaitKinds(map[client.Kind]int{client.KindListener: 1})
 	l.Close()
 	working.Wait()
+}
+
+func TestTheFirstCallAfterARestartWorks(t *testing.T) {
+	labtest.CheckLeaks(t)
+	r := newRig(t)
+	a, m := r.admin(), r.manager()
+	calls := map[string]func() error{
+		"Status":      func() error { return errorOf(a.Status(r.ctx)) },
+		"Connections": func() error { return errorOf(a.Connections(r.ctx)) },
+		"Watch":       func() error { return errorOf(a.Watch(r.ctx)) },
+		"Ports":       func() error { return errorOf(m.Ports(r.ctx)) },
+		"Disconnect": func() error {
+			if err := a.Disconnect(r.ctx, 1); !errors.Is(err, cmerr.Invalid) { // which only a daemon can say
+				return err
+			}
+			return nil
+		},
+	}
+	for name, call := range calls {
+		for i, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM, syscall.SIGKILL} {
+			w := must(a.Watch(r.ctx))(t)
+			labtest.Check(t, r.daemon.Signal(signal))
+			<-r.daemon.Done()
+			wantError(t, errorOf(w.Next()), cmerr.NoDaemon)
+			for range 3 * i { // each failure would lengthen a back-off
+				wantError(t, call(), cmerr.NoDaemon)
+			}
+			r.start()
+			if err := call(); err != nil {
+				t.Errorf("%s after %v: %v", name, signal, err)
+			}
+		}
+	}
+	labtest.Check(t, a.Close())
+	wantError(t, errorOf(a.Status(r.ctx)), cmerr.Closed)
+}
+
+// A daemon gives up its socket as it begins to stop, and the next one may start at once.
+func TestAnAdminFollowsTheSocket(t *testing.T) {
+	labtest.CheckLeaks(t)
+	r := newRig(t)
+	a, first := r.admin(), r.daemon
+	w := must(a.Watch(r.ctx))(t)
+	labtest.Check(t, os.Remove(r.cfg.Socket))
+	if pid := must(a.Status(r.ctx))(t).PID; pid != first.Pid() {
+		t.Errorf("without a socket, the answer is from process %d", pid)
+	}
+	r.start()
+	if pid := must(a.Status(r.ctx))(t).PID; pid != r.daemon.Pid() {
+		t.Errorf("the answer is from process %d, not from the new daemon", pid)
+	}
+	first.Kill()
+	wantError(t, errorOf(w.Next()), cmerr.NoDaemon) // not Closed: the watcher stayed with its daemon
 }

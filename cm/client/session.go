@@ -37,7 +37,6 @@ type answer struct {
 // reads the stream, and one reads the connection for descriptors.
 type session struct {
 	*channel
-	api      pb.ConnectionManagerServiceClient
 	stream   grpc.BidiStreamingClient[pb.AttachRequest, pb.AttachResponse]
 	passer   *rpc.Passer
 	registry *backend.Registry // holds the sockets of discarded hand-offs
@@ -73,7 +72,6 @@ func attach(ctx context.Context, socket string, registry *backend.Registry) (*se
 	s := &session{
 		channel:  ch,
 		registry: registry,
-		api:      pb.NewConnectionManagerServiceClient(ch),
 		wake:     make(chan struct{}, 1),
 		done:     make(chan struct{}),
 		calls:    map[uint64]func(answer){},

@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"net/netip"
 	"os"
 	"runtime"
@@ -23,6 +24,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
 	"github.com/warpcm/warpcm/api/cmerr"
@@ -155,6 +157,11 @@ func (s *Server) serve(cfg *Config) {
 		grpc.MaxConcurrentStreams(uint32(min(2*s.quotas.limits[calls], 1<<30))),
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(rpc.ConnWindow),
+		// A ping costs less than a call, which nothing limits either, and the
+		// GOAWAY for too many would end all of the client's connections.
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Nanosecond, PermitWithoutStream: true}),
+		// The kernel tells of a client's death. A ping could only drop one that is paused.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: math.MaxInt64}),
 		grpc.WaitForHandlers(true),
 	)
 	pb.RegisterConnectionManagerServiceServer(s.grpc, &service{s: s})

@@ -61,3 +61,32 @@ func TestAnUnknownSTagComesWithAHint(t *testing.T) {
 		wantStatus(t, s.end(), codes.Aborted, "invalid STag.*must give its region's domain_id")
 	})
 }
+
+func TestABadAddressComesWithAHint(t *testing.T) {
+	u := connectTo(t, startDaemon(t, server.Config{}).Socket())
+	for address, hint := range map[string]string{
+		"localhost:7174":        "call Resolve",
+		"node-2.example.:7174":  "call Resolve",
+		"node2":                 "call Resolve",
+		"node2:http":            "a number up to 65535.*call Resolve",
+		"127.0.0.1":             "the port is missing$",
+		"::1":                   "in brackets",
+		"[::1]":                 "a port after it",
+		"2001:db8::1:7174":      "in brackets",
+		"7174":                  "needs a colon",
+		"127.0.0.1:71740":       "a number up to 65535$",
+		"127.0.0.256:7174":      "or :7174$",
+		"tcp://127.0.0.1:7174/": "or :7174$",
+	} {
+		t.Run(address, func(t *testing.T) {
+			wantStatus(t, u.open(connect(address)).end(), codes.InvalidArgument, "^remote is.*"+hint)
+			wantStatus(t, errorOf(u.tryListen(&pb.ListenRequest{Local: address})), codes.InvalidArgument, "^local is.*"+hint)
+		})
+	}
+	resolve := func(m *pb.ResolveRequest) error { return errorOf(u.Resolve(u.ctx, m)) }
+	for _, destination := range []string{"localhost:7174", "127.0.0.1:7174", "[::1]:7174"} {
+		wantStatus(t, resolve(&pb.ResolveRequest{Destination: destination}), codes.InvalidArgument, `"7174" as destination_port`)
+	}
+	wantStatus(t, resolve(&pb.ResolveRequest{Destination: "127.0.0.1", Source: "localhost"}), codes.InvalidArgument, "^source is.*call Resolve")
+	wantStatus(t, resolve(&pb.ResolveRequest{Destination: "127.0.0.1", Source: "127.0.0.1:1"}), codes.InvalidArgument, "leave out the port")
+}

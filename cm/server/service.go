@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"net"
 	"os"
 	"time"
 
@@ -39,6 +40,9 @@ func (v *service) Resolve(ctx context.Context, m *pb.ResolveRequest) (*pb.Resolv
 	const maxName = 253 // RFC 1035, section 2.3.4
 	if n := len(m.GetDestination()); n == 0 || n > maxName {
 		return nil, invalid("destination has %d bytes, and must be an IP address or a host name", n)
+	}
+	if host, port, err := net.SplitHostPort(m.GetDestination()); err == nil {
+		return nil, invalid("destination is %q, and must have no port: give %q, and %q as destination_port", m.GetDestination(), host, port)
 	}
 	if uid := callerOf(ctx).otherUser(); uid != nil {
 		q.UID, q.HasUID = *uid, true

@@ -104,7 +104,7 @@ func (d *Decoder) Addr(field, s string) netip.Addr {
 	}
 	a, err := netip.ParseAddr(UnescapeName(s))
 	if err != nil || len(s) > maxAddrLen {
-		d.fail("%s is %.80q, which is not an IP address", field, s)
+		d.fail("%s is %.80q, which is not an IP address%s", field, s, hostHint(s))
 	}
 	return a
 }
@@ -121,7 +121,7 @@ func (d *Decoder) AddrPort(field, s string) netip.AddrPort {
 	}
 	a, err := netip.ParseAddrPort(UnescapeName(s))
 	if err != nil || len(s) > maxAddrLen {
-		d.fail("%s is %.80q, which is not an address such as 192.0.2.1:7174, [2001:db8::1]:7174 or :7174", field, s)
+		d.fail("%s is %.80q, which is not an address such as 192.0.2.1:7174, [2001:db8::1]:7174 or :7174%s", field, s, addressHint(s))
 	}
 	return netip.AddrPortFrom(a.Addr().Unmap(), a.Port())
 }

@@ -15,9 +15,24 @@ func outOfOrder(format string, args ...any) error {
 	return e
 }
 
+// idSources says, for each kind of id, where a client gets one.
+var idSources = map[string]string{
+	"domain":            "domain_id comes from OpenDomain, and lasts only while that call stays open",
+	"region":            "region_id comes from Register and is not the stag; it lasts until Deregister or the end of its OpenDomain call",
+	"request":           "request_id is the id of a request event of Listen, and takes one answer before it expires",
+	"hosted connection": "connection_id is the id of an established event of Open",
+}
+
 // notFound is the same for an id that does not exist and for another user's.
 func notFound(what string, id uint64) error {
-	e := cmerr.New(cmerr.Invalid, cmerr.PhaseDaemon, "this user has no %s with id %d: it has ended, or never existed", what, id)
+	why := "it has ended, or never existed"
+	if id == 0 {
+		why = "the id was left out"
+	}
+	if source := idSources[what]; source != "" {
+		why += "; " + source
+	}
+	e := cmerr.New(cmerr.Invalid, cmerr.PhaseDaemon, "this user has no %s with id %d: %s", what, id, why)
 	e.Err = rpc.ErrNotFound
 	return e
 }

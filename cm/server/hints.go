@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm/internal/rpc"
 	"github.com/warpcm/warpcm/internal/wire"
 )
 
@@ -32,11 +33,16 @@ func explainSTag(err error, domain uint64) error {
 	case cause == wire.CannotInvalidate:
 		hint = "a peer may invalidate only a region that was registered with this connection's connection_id"
 	case cause == wire.TaggedSTag:
-		hint = fmt.Sprintf("this connection was opened with domain_id %d, which has no region with that STag and remote_write", domain)
+		hint = fmt.Sprintf("this connection was opened with domain_id %d, which has no region with that STag and remote_write, or whose OpenDomain call has ended", domain)
 	default:
-		hint = fmt.Sprintf("this connection was opened with domain_id %d, which has no region with that STag", domain)
+		hint = fmt.Sprintf("this connection was opened with domain_id %d, which has no region with that STag, or whose OpenDomain call has ended", domain)
 	}
-	hinted := *e
+	return withHint(err, hint)
+}
+
+// withHint adds to the end of err's message.
+func withHint(err error, hint string) error {
+	hinted := *rpc.AsError(err)
 	hinted.Message += "; " + hint
 	return &hinted
 }

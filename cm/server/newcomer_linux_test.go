@@ -45,8 +45,8 @@ func TestAnUnknownSTagComesWithAHint(t *testing.T) {
 		{"Read", 0, "Give domain_id in the first message"},
 		{"atomic", 0, "Give domain_id in the first message"},
 		{"invalidate", 0, "Give domain_id in the first message"},
-		{"Write", other, `domain_id \d+, which has no region with that STag and remote_write$`},
-		{"Read", other, `domain_id \d+, which has no region with that STag$`},
+		{"Write", other, `domain_id \d+, which has no region with that STag and remote_write, or`},
+		{"Read", other, `domain_id \d+, which has no region with that STag, or`},
 		{"invalidate", own, "registered with this connection's connection_id"},
 	} {
 		t.Run(tt.access, func(t *testing.T) {
@@ -85,8 +85,21 @@ func TestABadAddressComesWithAHint(t *testing.T) {
 	}
 	resolve := func(m *pb.ResolveRequest) error { return errorOf(u.Resolve(u.ctx, m)) }
 	for _, destination := range []string{"localhost:7174", "127.0.0.1:7174", "[::1]:7174"} {
-		wantStatus(t, resolve(&pb.ResolveRequest{Destination: destination}), codes.InvalidArgument, `"7174" as destination_port`)
+		wantStatus(t, resolve(&pb.ResolveRequest{Destination: destination}), codes.InvalidArgument, "goes in destination_port")
 	}
 	wantStatus(t, resolve(&pb.ResolveRequest{Destination: "127.0.0.1", Source: "localhost"}), codes.InvalidArgument, "^source is.*call Resolve")
 	wantStatus(t, resolve(&pb.ResolveRequest{Destination: "127.0.0.1", Source: "127.0.0.1:1"}), codes.InvalidArgument, "leave out the port")
+}
+
+func TestAMissingIDComesWithItsSource(t *testing.T) {
+	u := connectTo(t, startDaemon(t, server.Config{}).Socket())
+	domain := u.domain()
+	register := func(domain, connection uint64) error {
+		return errorOf(u.Register(u.ctx, &pb.RegisterRequest{DomainId: domain, ConnectionId: connection, Length: 1, RemoteRead: true}))
+	}
+	wantStatus(t, register(0, 0), codes.NotFound, "left out; domain_id comes from OpenDomain")
+	wantStatus(t, register(domain+1000, 0), codes.NotFound, "has ended.*only while that call stays open")
+	wantStatus(t, register(domain, domain), codes.NotFound, "established event of Open")
+	wantStatus(t, errorOf(u.load(&pb.LoadRequest{RegionId: uint64(u.register(domain, 1).Stag)})), codes.NotFound, "is not the stag")
+	wantStatus(t, u.open(accept(0)).end(), codes.NotFound, "left out; request_id is the id of a request event")
 }

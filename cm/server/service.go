@@ -41,9 +41,6 @@ func (v *service) Resolve(ctx context.Context, m *pb.ResolveRequest) (*pb.Resolv
 	if n := len(m.GetDestination()); n == 0 || n > maxName {
 		return nil, invalid("destination has %d bytes, and must be an IP address or a host name", n)
 	}
-	if host, port, err := net.SplitHostPort(m.GetDestination()); err == nil {
-		return nil, invalid("destination is %q, and must have no port: give %q, and %q as destination_port", m.GetDestination(), host, port)
-	}
 	if uid := callerOf(ctx).otherUser(); uid != nil {
 		q.UID, q.HasUID = *uid, true
 	}
@@ -51,6 +48,9 @@ func (v *service) Resolve(ctx context.Context, m *pb.ResolveRequest) (*pb.Resolv
 	defer cancel()
 	addrs, err := cm.LookupHost(ctx, rpc.UnescapeName(m.GetDestination()))
 	if err != nil {
+		if _, _, noPort := net.SplitHostPort(m.GetDestination()); noPort == nil {
+			err = withHint(err, "destination takes no port, which goes in destination_port")
+		}
 		return nil, err
 	}
 	var first error

@@ -122,7 +122,7 @@ func (r *Resolver) askKernel(dst netip.Addr, q question, rules *routing.Rules) (
 	if errors.Is(err, cmerr.NoRoute) && q.anySource() && dst.Unmap().Is6() && !dst.IsLinkLocalUnicast() {
 		// Where only routes for particular sources lead to dst, an IPv6 connect
 		// picks a source and tries again. Netlink cannot say which it picks.
-		if source, rehearsalErr := r.rehearseConnect(dst, q.Query); rehearsalErr == nil && !source.IsLinkLocalUnicast() {
+		if source, rehearsalErr := r.rehearseConnect(dst, q.Query); rehearsalErr == nil && source.IsGlobalUnicast() {
 			flow.Source = source
 			answer, err = r.system.Route(flow)
 		}

@@ -36,6 +36,16 @@ func TestSourceThatIsNotUsableYet(t *testing.T) {
 	}
 }
 
+func TestOnlyAddressIsTentative(t *testing.T) {
+	t.Parallel()
+	host, _ := pair(t)
+	host.Sysctl("net.ipv6.conf.eth0.accept_dad", "1")
+	host.Sysctl("net.ipv6.conf.eth0.dad_transmits", "1000")
+	batch(t, host, "address flush dev eth0", "address add 2001:db8::7/64 dev eth0")
+	_, err := open(t, host, Config{}).Route(peer6, Query{})
+	wantError(t, err, cmerr.NoRoute, cmerr.PhaseRoute, "no source address for it")
+}
+
 // The source is in a range that a local route gives the host (AnyIP).
 func TestSourceThatNoPortHas(t *testing.T) {
 	eachFamily(t, func(t *testing.T, dst netip.Addr) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -114,7 +115,8 @@ func (k *Kernel) chooseSource(l lookup, device Port) (lookup, error) {
 	if err != nil {
 		return l, explain(err, l, device)
 	}
-	if !a.source.IsValid() || a.source.IsUnspecified() {
+	// For lack of any other, IPv6 offers loopback's address.
+	if !a.source.IsValid() || a.source.IsUnspecified() || a.source == netip.IPv6Loopback() && a.kind == unix.RTN_UNICAST {
 		return l, routeError(cmerr.NoRoute, unix.EADDRNOTAVAIL,
 			"there is a route to %v, but no source address for it: its port has none, or is still checking one for duplicates", l.Destination)
 	}

@@ -2,25 +2,40 @@
 
 #include "textflag.h"
 
-// func checksumInThirds(b []byte, words int, shiftOne, shiftTwo uint32) uint32
-TEXT ·checksumInThirds(SB), NOSPLIT, $0-44
+// func hasVPCLMULQDQ() bool
+TEXT ·hasVPCLMULQDQ(SB), NOSPLIT, $0-1
+	MOVL  $7, AX
+	XORL  CX, CX
+	CPUID
+	BTL   $10, CX
+	SETCS ret+0(FP)
+	RET
+
+// func sumInThirds(b []byte, words int, shiftOne, shiftTwo uint32, src, dst *byte) uint32
+TEXT ·sumInThirds(SB), NOSPLIT, $0-60
 	MOVQ b_base+0(FP), SI
 	MOVQ b_len+8(FP), DI
 	ADDQ SI, DI           // the end of b
 	MOVQ words+24(FP), DX
 	SHLQ $3, DX           // the size of a third
 	LEAQ (SI)(DX*1), R8   // the end of the first
+	MOVQ src+40(FP), R9
+	MOVQ dst+48(FP), R10
+	SUBQ R9, R10          // from src to dst
 	MOVL $0xffffffff, AX
 	XORL BX, BX
 	XORL CX, CX
 
 thirds:
-	CRC32Q (SI), AX
-	CRC32Q (SI)(DX*1), BX
-	CRC32Q (SI)(DX*2), CX
-	ADDQ   $8, SI
-	CMPQ   SI, R8
-	JB     thirds
+	CRC32Q     (SI), AX
+	CRC32Q     (SI)(DX*1), BX
+	CRC32Q     (SI)(DX*2), CX
+	PREFETCHT0 (R9)
+	PREFETCHT0 (R9)(R10*1)
+	ADDQ       $24, R9
+	ADDQ       $8, SI
+	CMPQ       SI, R8
+	JB         thirds
 
 	// Move the first sum across two thirds and the second across one.
 	MOVQ      AX, X0
@@ -45,5 +60,5 @@ rest:
 
 done:
 	NOTL AX
-	MOVL AX, ret+40(FP)
+	MOVL AX, ret+56(FP)
 	RET

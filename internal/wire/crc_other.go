@@ -4,5 +4,10 @@ package wire
 
 import "hash/crc32"
 
-// checksum returns the CRC-32C of b.
-func checksum(b []byte) uint32 { return crc32.Update(0, castagnoli, b) }
+const bestCRC = crcLibrary
+
+// sumAndCopy returns the CRC-32C of b, and copies src to dst.
+func (crcForm) sumAndCopy(b, dst, src []byte) uint32 {
+	copy(dst, src)
+	return crc32.Update(0, castagnoli, b)
+}

@@ -83,7 +83,7 @@ func TestMaxFPDUHoldsAtEveryOffset(t *testing.T) {
 func TestAppendRunEqualsOneAtATime(t *testing.T) {
 	payload := bytes.Repeat([]byte("abcdefg"), 1000)
 	for _, opcode := range []Opcode{OpWrite, OpSend} {
-		for size := 108; size < 116; size++ {
+		for size := 108; size < 276; size++ {
 			for _, crc := range []bool{true, false} {
 				quick, slow := Stream{CRC: crc, Offset: 8}, Stream{CRC: crc, Offset: 8}
 				h := Header{Opcode: opcode, STag: 1, MSN: 2, Offset: 3}
@@ -92,7 +92,7 @@ func TestAppendRunEqualsOneAtATime(t *testing.T) {
 					want = slow.Append(want, append(each.Append(nil), payload[i*size:][:size]...))
 					each.Offset += uint64(size)
 				}
-				dirty := bytes.Repeat([]byte("xy"), 500)[:2]
+				dirty := bytes.Repeat([]byte("xy"), 1000)[:2]
 				if got := quick.AppendRun(dirty, &h, payload[:5*size], size); !bytes.Equal(got, want) || h != each || quick != slow {
 					t.Fatalf("opcode %d, size %d, CRC %v:\n got %x\nwant %x", opcode, size, crc, got, want)
 				}
@@ -137,8 +137,8 @@ func FuzzStream(f *testing.F) {
 // Whichever bit of the third FPDU is changed, OpenRun stops before it, unless that
 // is a bit of data or padding and there is no CRC.
 func TestOpenRunTakesOnlyWhatContinuesTheRun(t *testing.T) {
-	const size, count = 109, 4
-	payload := bytes.Repeat([]byte("abcdefg"), 100)[:size*count]
+	const size, count = 269, 4
+	payload := bytes.Repeat([]byte("abcdefg"), 200)[:size*count]
 	for _, opcode := range []Opcode{OpWrite, OpSend} {
 		for _, crc := range []bool{true, false} {
 			first := Header{Opcode: opcode, STag: 1, MSN: 2, Offset: 3}

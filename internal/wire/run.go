@@ -31,6 +31,9 @@ func (s *Stream) AppendRun(b []byte, h *Header, payload []byte, size int) []byte
 	r.init(h, size)
 	start, total := len(b), len(payload)/size*(r.body+crcLen)
 	b = slices.Grow(b, total)[:start+total]
+	// Each FPDU is summed while the payload of the next is copied. The sum is of the
+	// copy, so it is right even if the payload changes meanwhile.
+	var before []byte
 	for fpdu := b[start:]; len(payload) > 0; fpdu, payload = fpdu[r.body+crcLen:], payload[size:] {
 		*(*[len(r.head)]byte)(fpdu) = r.head
 		if r.tagged() {
@@ -40,10 +43,17 @@ func (s *Stream) AppendRun(b []byte, h *Header, payload []byte, size int) []byte
 		}
 		h.Offset += uint64(size)
 		binary.BigEndian.PutUint64(fpdu[r.body-4:], 0) // the padding, and the CRC if there is none
-		copy(fpdu[r.headLen:], payload[:size])
-		if s.CRC {
-			binary.LittleEndian.PutUint32(fpdu[r.body:], checksum(fpdu[:r.body]))
+		if before == nil {
+			copy(fpdu[r.headLen:], payload[:size])
+		} else {
+			binary.LittleEndian.PutUint32(before[r.body:], bestCRC.sumAndCopy(before[:r.body], fpdu[r.headLen:], payload[:size]))
 		}
+		if s.CRC {
+			before = fpdu
+		}
+	}
+	if before != nil {
+		binary.LittleEndian.PutUint32(before[r.body:], checksum(before[:r.body]))
 	}
 	s.Offset += uint32(total)
 	return b
@@ -59,6 +69,8 @@ func (s *Stream) OpenRun(dst, b []byte, h *Header, size int) (count, taken int) 
 	}
 	var r run
 	r.init(h, size)
+	// Each payload is copied while the next FPDU is summed, and so only once it is known to be sound.
+	var to, from []byte
 	for fpdu := b; len(fpdu) >= r.body+crcLen && len(dst) >= size; fpdu, dst = fpdu[r.body+crcLen:], dst[size:] {
 		var same bool
 		if r.tagged() {
@@ -66,13 +78,20 @@ func (s *Stream) OpenRun(dst, b []byte, h *Header, size int) (count, taken int) 
 		} else {
 			same = [16]byte(fpdu) == [16]byte(r.head[:]) && uint64(binary.BigEndian.Uint32(fpdu[16:])) == h.Offset
 		}
-		if !same || s.CRC && checksum(fpdu[:r.body]) != binary.LittleEndian.Uint32(fpdu[r.body:]) {
+		if !same {
 			break
 		}
-		copy(dst, fpdu[r.headLen:][:size])
+		if !s.CRC {
+			copy(to, from)
+		} else if bestCRC.sumAndCopy(fpdu[:r.body], to, from) != binary.LittleEndian.Uint32(fpdu[r.body:]) {
+			from = nil
+			break
+		}
+		to, from = dst, fpdu[r.headLen:][:size]
 		h.Offset += uint64(size)
 		count++
 	}
+	copy(to, from)
 	taken = count * (r.body + crcLen)
 	s.Offset += uint32(taken)
 	return count, taken

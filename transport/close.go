@@ -125,7 +125,9 @@ func (qp *QP) awaitClosed(ctx context.Context) bool {
 	if s := &qp.end.closed; !s.fired.IsSet() {
 		closed := s.channel()
 		qp.mu.Unlock()
-		lead(ctx, &qp.end.closed.fired, qp, 0, nil, qp.config.busy())
+		if !qp.config.Netpoll {
+			lead(ctx, &qp.end.closed.fired, qp, 0, nil, qp.config.busy())
+		}
 		sleep(ctx, closed)
 		qp.mu.Lock()
 	}

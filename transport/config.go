@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/warpcm/warpcm/internal/poll"
 	"github.com/warpcm/warpcm/internal/rdmap"
 )
 
@@ -67,6 +68,13 @@ type QPConfig struct {
 	// with the costs that [NewBusyCQ] describes.
 	BusyPoll time.Duration
 
+	// Netpoll has Go's netpoller watch the socket, as it does a net.Conn's, and callers
+	// never wait in the kernel themselves. That is quicker where each message passes through
+	// several goroutines, as in net/http, and slower where one goroutine waits and answers.
+	// While the application keeps every core busy, input can wait for 10 ms. It rules out
+	// busy polling.
+	Netpoll bool
+
 	// CloseTimeout bounds Close. It also bounds the wait for the peer's FIN after a
 	// Terminate, and in Shutdown once the peer has everything. Zero means 5 s.
 	CloseTimeout time.Duration
@@ -92,6 +100,8 @@ func (c *QPConfig) resolve(pd *PD) error {
 		return invalid("ReportEnd needs a RecvCQ or a SendCQ")
 	case c.EarlyBytes < 0 || c.MaxMessage < 0 || c.BusyPoll < 0 || c.CloseTimeout < 0:
 		return invalid("EarlyBytes, MaxMessage, BusyPoll and CloseTimeout must not be negative")
+	case c.Netpoll && c.busy():
+		return invalid("Netpoll and busy polling rule each other out")
 	case c.WaitForRecv && c.RecvWait < 0:
 		return invalid("WaitForRecv and a negative RecvWait rule each other out")
 	}
@@ -116,6 +126,17 @@ func (c *QPConfig) core() rdmap.Config {
 
 // homeCQ returns the CQ that hears of the QP's end, or nil.
 func (c *QPConfig) homeCQ() *CQ { return cmp.Or(c.RecvCQ, c.SendCQ) }
+
+func (c *QPConfig) mode() poll.Mode {
+	switch {
+	case c.Netpoll:
+		return poll.Netpoll
+	case c.busy():
+		return poll.Busy
+	default:
+		return poll.Default
+	}
+}
 
 // busy reports whether any caller spins for the QP's work.
 func (c *QPConfig) busy() bool {

@@ -15,10 +15,11 @@ import (
 // never overflows. What bounds it is that a work request keeps its place in its
 // own queue until its completion has been polled.
 type CQ struct {
-	spin      time.Duration
-	hasBusyQP atomic.Bool   // a caller may spin on one of its QPs
-	polls     atomic.Uint32 // counts calls of Poll and Wait; see QP.PostSend
-	filled    poll.Flag     // it has entries, or is closed
+	spin         time.Duration
+	hasBusyQP    atomic.Bool   // a caller may spin on one of its QPs
+	hasNetpollQP atomic.Bool   // so Wait does no socket work
+	polls        atomic.Uint32 // counts calls of Poll and Wait; see QP.PostSend
+	filled       poll.Flag     // it has entries, or is closed
 
 	mu      sync.Mutex // guards the fields below
 	entries fifo.Queue[Completion]
@@ -94,7 +95,7 @@ func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
 	}
 	cq.polls.Add(1)
 	for {
-		if !cq.filled.IsSet() {
+		if !cq.filled.IsSet() && !cq.hasNetpollQP.Load() {
 			lead(ctx, &cq.filled, cq, cq.spin, cq.likeliest(), cq.hasBusyQP.Load())
 		}
 		if n := cq.take(out); n > 0 {

@@ -71,6 +71,9 @@ func TestReadCompletesAfterTheTargetStopsWaiting(t *testing.T) {
 		"busy Wait":    {QPConfig{RecvCQ: busy}, wait},
 		"Poll":         {QPConfig{RecvCQ: cq}, poll},
 		"busy Poll":    {QPConfig{RecvCQ: busy}, poll},
+		"netpoll Recv": {QPConfig{Netpoll: true}, recv},
+		"netpoll Wait": {QPConfig{RecvCQ: NewCQ(0), Netpoll: true}, wait},
+		"netpoll Poll": {QPConfig{RecvCQ: NewCQ(0), Netpoll: true}, poll},
 	} {
 		t.Run(name, func(t *testing.T) {
 			ctx := patient(t)
@@ -144,6 +147,7 @@ func TestBadArguments(t *testing.T) {
 	labtest.Check(t, err)
 	for _, config := range []QPConfig{
 		{SendDepth: -1}, {RecvDepth: maxDepth + 1}, {ReportEnd: true}, {MaxMessage: -1}, {SRQ: foreign, RecvCQ: cq},
+		{Netpoll: true, BusyPoll: 1}, {Netpoll: true, SendCQ: NewBusyCQ(0, 1)},
 	} {
 		if _, err := pd.NewQP(config); err == nil {
 			t.Errorf("NewQP took %+v", config)

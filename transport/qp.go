@@ -104,6 +104,9 @@ func (pd *PD) NewQP(config QPConfig) (*QP, error) {
 		if cq != nil && config.busy() {
 			cq.hasBusyQP.Store(true)
 		}
+		if cq != nil && config.Netpoll {
+			cq.hasNetpollQP.Store(true)
+		}
 	}
 	qp.core.Init((*host)(qp), config.core())
 	return qp, nil

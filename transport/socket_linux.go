@@ -40,7 +40,7 @@ func attach(conn io.ReadWriteCloser, qp *QP) (_ link, err error) {
 		return nil, err
 	}
 	s.lastMSS.Store(wire.MinMULPDU)
-	if err := s.Serve(s.handler, qp.config.busy()); err != nil {
+	if err := s.Serve(s.handler, qp.config.mode()); err != nil {
 		_ = s.Close()
 		return nil, err
 	}

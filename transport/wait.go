@@ -33,7 +33,7 @@ func (c *call) finish() {
 
 // await releases qp.mu until c is done or ctx ends.
 func (qp *QP) await(ctx context.Context, c *call) {
-	if !c.done.IsSet() {
+	if !c.done.IsSet() && !qp.config.Netpoll {
 		qp.mu.Unlock()
 		lead(ctx, &c.done, qp, qp.config.BusyPoll, qp, qp.config.busy())
 		qp.mu.Lock()

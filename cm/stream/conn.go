@@ -53,7 +53,7 @@ func newConn(cfg *Config) (*Conn, cm.Params, error) {
 	var err error
 	c.qp, err = transport.NewPD().NewQP(transport.QPConfig{
 		SendCQ: c.sender.cq, SendDepth: sendDepth,
-		RecvCQ: c.cq, RecvDepth: receives, WaitForRecv: true, ReportEnd: true,
+		RecvCQ: c.cq, RecvDepth: receives, WaitForRecv: true, ReportEnd: true, Netpoll: true,
 	})
 	if err != nil {
 		return nil, p, err

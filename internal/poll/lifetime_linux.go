@@ -57,12 +57,13 @@ func stopIfIdle() {
 		current.Store(nil)
 		p.wake()
 		p.dispatcher.timer.set(1) // a leader may take that wake-up
+		p.netpoll.stop()
 		p.release()
 	}
 }
 
 // acquire keeps the poller's descriptors open until release, and reports false if
-// it is too late. Being current counts as one user, and so does the dispatcher.
+// it is too late. Being current counts as one user, and so does each dispatcher.
 func (p *poller) acquire() bool {
 	for p != nil {
 		if n := p.users.Load(); n == 0 {

@@ -9,8 +9,8 @@
 //	epoll ─▶ ready queue ─ short turn ─▶ backlog ─ long turn ─┐
 //	Schedule ──▲                            ▲─────────────────┘
 //
-// Busy polling is the one other mode; see [Spin]. No lock of this package is held
-// during a turn. Only Linux has sockets.
+// A socket's owner may choose another [Mode] of watching it. No lock of this package
+// is held during a turn. Only Linux has sockets.
 package poll
 
 import "errors"
@@ -23,6 +23,16 @@ const (
 	Readable Readiness = 1 << iota
 	Writable
 	Hangup // the peer has closed, or the connection has failed
+)
+
+// A Mode says who watches a socket.
+type Mode uint8
+
+// The modes.
+const (
+	Default Mode = iota // the dispatcher, or a caller of Lead
+	Busy                // callers of Spin, and otherwise as for Default
+	Netpoll             // Go's netpoller; Lead is of no use
 )
 
 // A Turn bounds the work that a handler does at once.

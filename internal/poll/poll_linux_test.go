@@ -54,9 +54,9 @@ func socketPair(t *testing.T) (s *Socket, peer int) {
 	return s, fds[1]
 }
 
-func serve(t *testing.T, r *reader, busy bool) *reader {
+func serve(t *testing.T, r *reader, mode Mode) *reader {
 	r.socket, r.peer = socketPair(t)
-	labtest.Check(t, r.socket.Serve(r, busy))
+	labtest.Check(t, r.socket.Serve(r, mode))
 	t.Cleanup(func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -109,7 +109,7 @@ func TestWhatEndsALead(t *testing.T) {
 		"its context":      func(_, _ *reader, cancel func()) { cancel() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			own, other := serve(t, new(reader), false), serve(t, new(reader), false)
+			own, other := serve(t, new(reader), Default), serve(t, new(reader), Default)
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			done := lead(ctx, t, &own.got, own)
@@ -126,14 +126,15 @@ func TestWhatEndsALead(t *testing.T) {
 }
 
 func TestEndlessWorkHoldsUpNoOtherSocket(t *testing.T) {
-	for _, led := range []bool{false, true} {
-		quiet, first := serve(t, new(reader), false), serve(t, new(reader), false)
+	for i := range 4 {
+		led := i%2 == 1
+		quiet, first := serve(t, new(reader), []Mode{Default, Netpoll}[i/2]), serve(t, new(reader), Default)
 		all := []*reader{first}
 		if led { // the leader gives its own socket turn after turn
 			lead(t.Context(), t, new(Flag), first)
 		}
 		for len(all) < 3*runtime.GOMAXPROCS(0) && !led {
-			all = append(all, serve(t, new(reader), false))
+			all = append(all, serve(t, new(reader), Default))
 		}
 		for _, r := range all {
 			r.endless.Store(true)
@@ -162,7 +163,7 @@ func TestLongTurnsRunInParallel(t *testing.T) {
 					time.Sleep(time.Millisecond)
 				}
 			}
-		}}, false)
+		}}, Default)
 		r.endless.Store(true)
 		r.send(t)
 	}
@@ -170,12 +171,29 @@ func TestLongTurnsRunInParallel(t *testing.T) {
 }
 
 func TestBusySocketReturnsToTheDispatcher(t *testing.T) {
-	r := serve(t, new(reader), true)
+	r := serve(t, new(reader), Busy)
 	for _, stop := range []func(){StopSpinning, func() {}} { // or the lease runs out
 		Spin()
 		stop()
 		r.send(t)
 		eventually(t, "a turn", r.got.IsSet)
+	}
+}
+
+// The netpoller reports the set once, however many of its sockets are ready.
+func TestEveryNetpollSocketGetsItsTurn(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	var all []*reader
+	for range 2*len(eventBatch{}) + 1 {
+		all = append(all, serve(t, new(reader), Netpoll))
+	}
+	for range 3 {
+		for _, r := range all {
+			r.send(t)
+		}
+		for _, r := range all {
+			eventually(t, "a turn", r.got.IsSet)
+		}
 	}
 }
 
@@ -207,7 +225,8 @@ func TestPollerEndsAfterTheLastSocket(t *testing.T) {
 	var done <-chan struct{}
 	outer := t.Context()
 	t.Run("with a socket", func(t *testing.T) {
-		r := serve(t, new(reader), true)
+		serve(t, new(reader), Netpoll)
+		r := serve(t, new(reader), Busy)
 		p, done = r.socket.poller, lead(outer, t, &r.got, r)
 	})
 	eventually(t, "its descriptors to close", func() bool { return p.users.Load() == 0 })

@@ -28,6 +28,7 @@ const (
 //	a leader sleeps on ───────▶ the main set ◀───────────┘
 //	                            sockets, wakeFD, the leader's and the lease's timers, and ─┐
 //	a spinner polls ──────────▶ the busy set ◀─────────────────(muted during the lease) ───┘
+//	Go's netpoller watches ───▶ the netpoll set
 type poller struct {
 	fds        descriptors
 	set        epoll   // the main set
@@ -35,6 +36,7 @@ type poller struct {
 	dispatcher sleeper // its set holds the main set, which a leader mutes there
 	leadership leadership
 	busy       busySet
+	netpoll    netpollSet
 
 	worker, waker func() // work and wake, kept so that using them allocates nothing
 
@@ -70,6 +72,7 @@ func startPoller() (*poller, error) {
 func (p *poller) close() {
 	p.fds.close()
 	p.busy.fds.close()
+	p.netpoll.close()
 	p.leadership.unfollow()
 }
 
@@ -89,10 +92,15 @@ func (p *poller) dispatch() {
 				l.mu.Unlock()
 			}
 		}
-		p.startWorkers()
-		p.runReady()
-		p.startWorkers()
+		p.serveReady()
 	}
+}
+
+// serveReady is a dispatcher's share of the work.
+func (p *poller) serveReady() {
+	p.startWorkers()
+	p.runReady()
+	p.startWorkers()
 }
 
 func (p *poller) endKeeping(s *sleeper) {

@@ -89,18 +89,23 @@ func (s *Socket) Join() (err error) {
 	return err
 }
 
-// Serve gives the socket, which must not be set to linger, to h for good. Callers
-// may [Spin] on it if it is busy. h is to take it for readable and writable at
-// first. After a failure the socket can only be closed.
-func (s *Socket) Serve(h Handler, busy bool) (err error) {
+// Serve gives the socket, which must not be set to linger, to h for good. h is to
+// take it for readable and writable at first. After a failure the socket can only be closed.
+func (s *Socket) Serve(h Handler, mode Mode) (err error) {
 	if err := s.Join(); err != nil {
 		return err
 	}
 	p, set := s.poller, s.poller.set
-	if busy {
-		if set, err = p.openBusySet(); err != nil {
-			return err
-		}
+	switch mode {
+	case Busy:
+		set, err = p.openBusySet()
+	case Netpoll:
+		set, err = p.openNetpollSet()
+	}
+	if err != nil {
+		return err
+	}
+	if set != p.set {
 		s.unwatch()
 	}
 	p.mu.Lock()

@@ -10,6 +10,7 @@ const shortPerWorker = 4
 func Help() {
 	if p := current.Load(); p.acquire() {
 		p.collect(p.set)
+		p.collectNetpoll()
 		p.help()
 		p.release()
 	}
@@ -121,6 +122,7 @@ func (p *poller) work() {
 		p.runReady()
 		if p.run(p.pop(&p.backlog), Long) {
 			p.collect(p.set)
+			p.collectNetpoll()
 		}
 		p.mu.Lock()
 		if more = p.queued.Load() > 0 && p.workers < int(p.cores.Load()); !more {

@@ -12,7 +12,7 @@ import (
 type Config struct {
 	// ReadBuffer is the most memory for bytes that have arrived and are not read
 	// yet. A stream starts with 48 KiB of it, and takes more as bytes arrive. It also
-	// bounds what the peer can send in one round trip. Zero means 2 MiB.
+	// bounds what the peer can send in one round trip. Zero means 4 MiB.
 	ReadBuffer int
 	// WriteBuffer is the most bytes that Write has accepted and the kernel has yet
 	// to take. They need memory only while the network is the bottleneck. Zero means 512 KiB.
@@ -27,7 +27,7 @@ type Config struct {
 }
 
 const (
-	defaultReadBuffer  = 2 << 20
+	defaultReadBuffer  = 4 << 20
 	defaultWriteBuffer = 512 << 10
 	minBuffer          = 4 << 10
 	maxBuffer          = 1 << 30

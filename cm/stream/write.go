@@ -5,7 +5,7 @@ import "github.com/warpcm/warpcm/transport"
 const (
 	// maxPiece is the most bytes for one data message. The reader learns of bytes only
 	// from that message, so a longer one would keep it idle.
-	maxPiece = 256 << 10
+	maxPiece = 512 << 10
 
 	// maxQueuedPieces bounds the send queue, where each takes two requests. The rest of
 	// the queue is for grants, of which few are due before the peer has had the first.
@@ -13,7 +13,7 @@ const (
 	sendDepth       = 2*maxQueuedPieces + 64
 
 	// largePiece is the size from which a piece is worth a system call of its own.
-	largePiece = 16 << 10
+	largePiece = 64 << 10
 )
 
 // A sender counts the pieces of Writes that are in the QP's send queue.

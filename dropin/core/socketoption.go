@@ -34,7 +34,7 @@ const leastBuffer, mostBuffer = 4 << 10, 1 << 30
 var defaultOptions = map[option]int{
 	reuseAddr:     0,
 	ipv6Only:      0,
-	receiveBuffer: 2 << 20,
+	receiveBuffer: 4 << 20,
 	sendBuffer:    512 << 10,
 
 	{syscall.SOL_SOCKET, syscall.SO_KEEPALIVE}:   0,

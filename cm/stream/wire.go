@@ -116,7 +116,7 @@ const (
 	kindIOMap   message = 6 << 29 // the peer has called riomap
 	kindControl message = 7 << 29
 
-	disconnect = kindControl     // the sender neither writes nor reads any more
+	disconnect = kindControl // the sender neither writes nor reads any more
 	keepAlive  = kindControl | 1
 	halfClose  = kindControl | 2 // the sender writes no more
 )

@@ -95,6 +95,24 @@ func TestCRCAndMarkers(t *testing.T) {
 	})
 }
 
+func TestLargeSegmentsNeedBothSides(t *testing.T) {
+	suite(t, func(r *rig) {
+		l := r.listen(cm.ListenConfig{})
+		long := string(bytes.Repeat([]byte("0123456789"), 30_000))
+		for bits := range 8 {
+			active, passive := cm.Params{LargeSegments: bits&1 != 0, MaxRevision: 1 + bits/4}, cm.Params{LargeSegments: bits&2 != 0}
+			client, server := r.connect(l, active, passive)
+			if c, s, want := client.Info().LargeSegments, server.Info().LargeSegments, bits&3 == 3; c != want || s != want {
+				r.Errorf("case %d: the client has %v and the server %v", bits, c, s)
+			}
+			r.ok(client.Send(r.ctx, []byte(long)))
+			r.hear(server, long)
+			r.ok(server.Send(r.ctx, []byte(long)))
+			r.hear(client, long)
+		}
+	})
+}
+
 type depths struct{ IRD, ORD int }
 
 func (d depths) word() *scriptpeer.Enhanced {

@@ -28,6 +28,8 @@ type Info struct {
 	MarkersOut bool // this side sends markers
 	IRD, ORD   int  // this side's depths; here 0 means no Reads
 
+	LargeSegments bool // both sides asked for them
+
 	SYNRetries int // how often Dial's SYN had to be sent again
 	Steps      Steps
 }
@@ -88,6 +90,8 @@ func infoOf(link *backend.Link) Info {
 		ORD:        h.ORD,
 		SYNRetries: in.SYNRetries,
 		Steps:      Steps(in.Steps),
+
+		LargeSegments: h.LargeSegments,
 	}
 }
 

@@ -58,6 +58,10 @@ type Params struct {
 	NoCRC bool
 	// Markers asks the peer to send markers. Linux refuses to.
 	Markers bool
+	// LargeSegments lets FPDUs be up to 64 KiB long, whatever TCP's MSS, if the peer asks
+	// for the same. Sends and Writes then leave straight from their buffers. So a buffer that
+	// changes before its request completes can end the connection with a bad CRC.
+	LargeSegments bool
 
 	// DeadPeerTimeout ends the connection with cmerr.Timeout when the peer has
 	// not answered, or has accepted no data that waits for it, for this long.
@@ -110,6 +114,7 @@ func (p *Params) offer() backend.Offer {
 		RequireNop:      p.RequireNop,
 		NoCRC:           p.NoCRC,
 		Markers:         p.Markers,
+		LargeSegments:   p.LargeSegments,
 		DeadPeerTimeout: p.DeadPeerTimeout,
 	}
 }

@@ -3,6 +3,7 @@ package transport
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"math"
 	"slices"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warpcm/warpcm/internal/poll"
+	"github.com/warpcm/warpcm/internal/rdmap"
 	"github.com/warpcm/warpcm/internal/wire"
 )
 
@@ -50,6 +52,20 @@ func (s *socket) write(b wire.Batch) (n int, blocked bool, err error) {
 	}
 	s.written += int64(n)
 	return n, blocked, err
+}
+
+// writeWithGaps leaves to write a batch that needs records, and one with memory that cannot be read.
+func (s *socket) writeWithGaps(b wire.Batch) (n int, blocked bool, err error) {
+	s.endWindowWait()
+	if b.NeedsRecords(s.tcpState().Sender) {
+		return 0, false, nil
+	}
+	var room [poll.MaxPieces][]byte
+	n, err = s.WritePieces(slices.AppendSeq(room[:0], b.Pieces))
+	if s.written += int64(n); errors.Is(err, unix.EFAULT) {
+		return 0, false, nil
+	}
+	return n, n < len(b.FPDUs), err
 }
 
 func (s *socket) writeRecords(b *wire.Batch) (n int, blocked bool, err error) {
@@ -163,3 +179,5 @@ func tcpStateOf(fd int) tcpState {
 	t.WordAligned = t.MSS%4 == 0 && scale >= 2
 	return t
 }
+
+var _ [poll.MaxPieces - (2*rdmap.MaxGaps + 1)]struct{} // every batch fits one WritePieces

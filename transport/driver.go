@@ -183,20 +183,27 @@ func (qp *QP) read(tries int) int {
 	return n
 }
 
-func (qp *QP) write(size int) int {
+func (qp *QP) write(size int) (n int) {
 	d := &qp.io
 	link, batch := d.link, qp.core.Output(size)
-	qp.publish()
 	if len(batch.Rest()) == 0 {
+		qp.publish()
 		return 0
 	}
 	d.muteFor(len(batch.Rest()))
-	qp.mu.Unlock()
-	n, blocked, err := link.write(batch)
-	qp.mu.Lock()
+	var blocked bool
+	var err error
+	if len(batch.Gaps) > 0 { // the lock keeps a cancelled call from taking its buffer back
+		n, blocked, err = link.writeWithGaps(batch)
+	} else {
+		qp.publish()
+		qp.mu.Unlock()
+		n, blocked, err = link.write(batch)
+		qp.mu.Lock()
+	}
 
 	d.writable, d.blocked = !blocked, blocked
-	if n > 0 {
+	if n > 0 || len(batch.Gaps) > 0 {
 		qp.core.Wrote(n)
 	}
 	if err != nil {

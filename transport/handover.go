@@ -18,6 +18,11 @@ type Handover struct {
 	MarkersIn  bool // the peer sends markers
 	MarkersOut bool // this side sends markers
 
+	// LargeSegments says that both sides asked for FPDUs that are longer than TCP's
+	// MSS. Long Sends and Writes then leave from their own buffers, which must not
+	// change until they complete: the peer would find a bad CRC.
+	LargeSegments bool
+
 	IRD int // Reads and atomics that the peer may have outstanding
 	ORD int // Reads and atomics that this side may have outstanding
 
@@ -78,6 +83,7 @@ func (h *Handover) terms() rdmap.Terms {
 		Peer:           h.Peer,
 		Out:            h.Sent.direction(h.CRC, h.MarkersOut),
 		In:             h.Received.direction(h.CRC, h.MarkersIn),
+		LargeSegments:  h.LargeSegments,
 		IRD:            h.IRD,
 		ORD:            h.ORD,
 		ReadNopDue:     h.ReadNopDue,

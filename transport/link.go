@@ -20,6 +20,9 @@ type link interface {
 	// write takes some of the batch's rest. If it is blocked, nothing is to be
 	// written until the link is reported writable.
 	write(b wire.Batch) (n int, blocked bool, err error)
+	// writeWithGaps is write for a batch that has gaps. It may take nothing although
+	// it is not blocked, and is then given the same bytes by write.
+	writeWithGaps(b wire.Batch) (n int, blocked bool, err error)
 	// Mute and Watch are as for a poll.Socket. Watch follows each blocked write.
 	Mute()
 	Watch(writable bool)

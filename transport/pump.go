@@ -235,3 +235,5 @@ func (p *pump) close(reset bool) {
 	p.closed = true
 	p.changed.Broadcast()
 }
+
+func (*pump) writeWithGaps(wire.Batch) (n int, blocked bool, err error) { return 0, false, nil }

@@ -140,7 +140,7 @@ func connectionOf(d *rpc.Decoder, m *pb.Connection) Connection {
 			},
 			Revision: int(m.MpaRevision), FellBack: in.FellBack, Nop: cm.Nop(in.Nop),
 			CRC: h.CRC, MarkersIn: h.MarkersIn, MarkersOut: h.MarkersOut, IRD: h.IRD, ORD: h.ORD,
-			SYNRetries: in.SYNRetries, Steps: cm.Steps(in.Steps),
+			LargeSegments: h.LargeSegments, SYNRetries: in.SYNRetries, Steps: cm.Steps(in.Steps),
 		},
 	}
 }

@@ -32,6 +32,7 @@ func addConnFlags(cmd *cobra.Command) *connFlags {
 	f.Var(parsedFlag(&p.Nop, "LIST", parseNop), "nop", "the nops to offer: any of write,read,send, or none (default: all three)")
 	f.BoolVar(&p.NoCRC, "no-crc", false, "turn CRCs off, if the peer does too")
 	f.BoolVar(&p.Markers, "markers", false, "ask the peer to send markers")
+	f.BoolVar(&p.LargeSegments, "large-segments", false, "send FPDUs of up to 64 KiB, if the peer asks for them too")
 	f.Var(numberFlag(&c.ird, defaultReads, 0, cm.MaxReads), "ird", "how many Reads the peer may have outstanding; 0 for none")
 	f.Var(numberFlag(&c.ord, defaultReads, 0, cm.MaxReads), "ord", "how many Reads this side may have outstanding; 0 for none")
 	f.BoolVar(&p.SendFirst, "send-first", false, "as the passive side without a nop, send without waiting for the peer")

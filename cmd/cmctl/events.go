@@ -56,6 +56,7 @@ type terms struct {
 	CRC        bool                  `json:"crc"`
 	MarkersIn  bool                  `json:"markers_in"`
 	MarkersOut bool                  `json:"markers_out"`
+	Large      bool                  `json:"large_segments"`
 	IRD        int                   `json:"ird"`
 	ORD        int                   `json:"ord"`
 	MULPDU     int                   `json:"mulpdu,omitempty"`
@@ -66,7 +67,7 @@ type terms struct {
 
 func termsOf(info cm.Info) *terms {
 	t := &terms{
-		Revision: info.Revision, Nop: info.Nop, CRC: info.CRC, MarkersIn: info.MarkersIn, MarkersOut: info.MarkersOut,
+		Revision: info.Revision, Nop: info.Nop, CRC: info.CRC, MarkersIn: info.MarkersIn, MarkersOut: info.MarkersOut, Large: info.LargeSegments,
 		IRD: info.IRD, ORD: info.ORD, Port: info.Path.Port, FellBack: info.FellBack, Steps: map[cmerr.Phase]int64{},
 	}
 	for step, d := range info.Steps.All() {

@@ -35,7 +35,7 @@ func offeredNops(o *Offer) Nop {
 // requestFor makes the request: enhanced unless o is held to revision 1 (RFC
 // 6581, sections 6 and 9).
 func requestFor(o *Offer) wire.MPAFrame {
-	f := wire.MPAFrame{Revision: 1, CRC: !o.NoCRC, Markers: o.Markers, PrivateData: o.PrivateData}
+	f := wire.MPAFrame{Revision: 1, CRC: !o.NoCRC, Markers: o.Markers, LargeSegments: o.LargeSegments, PrivateData: o.PrivateData}
 	if !o.Enhanced() {
 		return f
 	}
@@ -55,11 +55,12 @@ func requestFor(o *Offer) wire.MPAFrame {
 // was (RFC 6581, section 10).
 func replyTo(request *wire.MPAFrame, o *Offer, nop Nop, ird, ord int) wire.MPAFrame {
 	f := wire.MPAFrame{
-		Reply:       true,
-		Revision:    request.Revision,
-		CRC:         !o.NoCRC || request.CRC, // Linux gives up unless its wish is repeated
-		Markers:     o.Markers,
-		PrivateData: o.PrivateData,
+		Reply:         true,
+		Revision:      request.Revision,
+		CRC:           !o.NoCRC || request.CRC, // Linux gives up unless its wish is repeated
+		Markers:       o.Markers,
+		LargeSegments: o.LargeSegments && request.LargeSegments,
+		PrivateData:   o.PrivateData,
 	}
 	if !request.Enhanced {
 		return f
@@ -99,10 +100,11 @@ func rejection(remote Remote, reply *wire.MPAFrame) error {
 }
 
 // agreeOnFraming turns CRCs on if either side asks, and markers towards each
-// side that asks (RFC 5044, section 7.1.1).
+// side that asks (RFC 5044, section 7.1.1). Large segments need both sides.
 func (m *Machine) agreeOnFraming() {
 	t := &m.terms
 	t.CRC, t.MarkersIn, t.MarkersOut = !m.offer.NoCRC || m.peer.CRC, m.offer.Markers, m.peer.Markers
+	t.LargeSegments = m.offer.LargeSegments && m.peer.LargeSegments
 	m.tx = wire.Stream{CRC: t.CRC, Markers: t.MarkersOut}
 	m.rx = wire.Stream{CRC: t.CRC, Markers: t.MarkersIn}
 }

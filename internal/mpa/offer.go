@@ -70,6 +70,7 @@ type Offer struct {
 	RequireNop      bool
 	NoCRC           bool
 	Markers         bool
+	LargeSegments   bool
 	SendFirst       bool
 	SendFirstDelay  time.Duration
 	NoNudge         bool

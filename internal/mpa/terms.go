@@ -14,6 +14,7 @@ type Terms struct {
 	Passive               bool
 	CRC                   bool
 	MarkersIn, MarkersOut bool
+	LargeSegments         bool
 	IRD, ORD              int
 	Sent, Received        Position
 	ReadNopDue            bool

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// MaxRecords is the most that one WriteRecords takes.
-const MaxRecords = 128
+// These are the most that one WriteRecords and one WritePieces take.
+const MaxRecords, MaxPieces = 128, 129
 
 // MSG_EOR keeps TCP from adding later bytes to the segments of a write.
 const sendFlags = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL | unix.MSG_EOR
@@ -35,6 +35,20 @@ func (s *Socket) Write(b []byte) (int, error) {
 	}
 	beforeWrite()
 	n, errno := s.call(unix.SYS_SENDTO, unsafe.Pointer(&b[0]), len(b), sendFlags)
+	return n, failure(errno)
+}
+
+// WritePieces is a Write of some slices, none of them empty, as if they were one.
+func (s *Socket) WritePieces(pieces [][]byte) (int, error) {
+	var buffers [MaxPieces]unix.Iovec
+	for i, piece := range pieces {
+		buffers[i].Base = &piece[0]
+		buffers[i].SetLen(len(piece))
+	}
+	message := unix.Msghdr{Iov: &buffers[0]}
+	message.SetIovlen(len(pieces))
+	beforeWrite()
+	n, errno := s.call(unix.SYS_SENDMSG, unsafe.Pointer(&message), sendFlags, 0) // it has its flags where the others have a length
 	return n, failure(errno)
 }
 

@@ -86,6 +86,7 @@ type Config struct {
 type Terms struct {
 	Peer           netip.AddrPort
 	Out, In        Direction
+	LargeSegments  bool
 	IRD, ORD       int
 	ReadNopDue     bool
 	AwaitFirstFPDU bool
@@ -129,6 +130,7 @@ func (c *Conn) Init(host Host, config Config) {
 func (c *Conn) Start(t *Terms) {
 	c.closing.state, c.peer = open, t.Peer
 	c.tx.Direction, c.rx.Direction = t.Out, t.In
+	c.tx.large, c.rx.large = t.LargeSegments, t.LargeSegments
 	c.sq.ord, c.sq.confirm.atClose = t.ORD, t.ConfirmClose && t.ORD > 0
 	if t.IRD > 0 {
 		// Linux rounds its ORD up to a power of two, and uses all of it.
@@ -138,7 +140,7 @@ func (c *Conn) Start(t *Terms) {
 }
 
 // MULPDU returns the largest segment that the Conn would send now.
-func (c *Conn) MULPDU() int { return wire.MULPDU(c.host.MSS(), c.tx.Markers) }
+func (c *Conn) MULPDU() int { return wire.MULPDU(c.fpduSize(), c.tx.Markers) }
 
 // SetRecvWait bounds the wait for a receive, whatever WaitForRecv was.
 func (c *Conn) SetRecvWait(d time.Duration) {

@@ -39,6 +39,7 @@ func (tx *transmitter) position() uint64 {
 func (tx *transmitter) full() bool { return len(tx.staging.B) > tx.limit }
 
 func (tx *transmitter) dropStaging() {
+	tx.dropGaps()
 	tx.staging.Free()
 	tx.staging, tx.batch = nil, wire.Batch{}
 }
@@ -65,12 +66,20 @@ func (c *Conn) stageSegments(h *wire.Header, data *vector, left int) (moved int)
 	size := wire.MinMULPDU - h.Len()
 	if left > size {
 		if tx.mulpdu == 0 {
-			tx.fit(c.host.MSS())
+			tx.fit(c.fpduSize())
 		}
 		size = tx.mulpdu - h.Len()
 	}
 	h.MSN = tx.nextMSN(h)
 	for !h.Last && !tx.full() {
+		if n := min(left-moved, size); tx.leavesGap(n, data) {
+			h.Last = moved+n == left
+			tx.stageAround(h, data.take(n))
+			c.staged(h, n, 1)
+			h.Offset += uint64(n)
+			moved += n
+			continue
+		}
 		// Full segments from one buffer, short of the last, have a quicker way.
 		room := (tx.limit-len(tx.staging.B))/(h.Len()+size+wire.FramingLen) + 1
 		if count := min((len(data.head)-1)/size, room); count > 0 && !tx.Markers {

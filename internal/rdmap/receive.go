@@ -20,6 +20,7 @@ type receiver struct {
 	consumed int            // bytes of input that have been split off
 	midWrite bool           // a Write has more segments
 	writeLen uint32         // of the latest Write, until a Send or an Immediate follows it
+	large    bool           // both sides asked for large segments
 	heard    bool           // a valid FPDU has come
 	nopBytes int            // of the input, those that the counters leave out
 

@@ -25,6 +25,8 @@ type transmitter struct {
 
 	staging *buffer.Buffer // nil when all is written
 	batch   wire.Batch     // describes staging
+	gaps    []wire.Gap     // in staging, from Output until Wrote
+	large   bool           // both sides asked for large segments
 	mulpdu  int            // for this batch; 0 until a segment needs it
 	limit   int            // no FPDU starts beyond this much staging
 
@@ -63,6 +65,9 @@ func (c *Conn) messageDue() bool {
 // Output returns the FPDUs that are to be written next, which may be none. If it
 // has to frame new ones, it stops at about size bytes. The driver calls it only
 // if HasOutput, and reports with Wrote or OutputFailed.
+//
+// If the batch has gaps, it refers to the buffers of work requests. The driver then
+// calls Wrote next, even with 0, before it acts on any event or makes any other call.
 func (c *Conn) Output(size int) wire.Batch {
 	tx := &c.tx
 	if tx.staging == nil {
@@ -70,7 +75,7 @@ func (c *Conn) Output(size int) wire.Batch {
 		if err := buffer.Guard(c.stage); err != nil {
 			c.terminateForFault(c.faultError("sending", err))
 		}
-		if tx.batch.FPDUs = tx.staging.B; len(tx.staging.B) == 0 {
+		if tx.batch.FPDUs, tx.batch.Gaps = tx.staging.B, tx.gaps; len(tx.staging.B) == 0 {
 			tx.dropStaging()
 		}
 		c.retire() // some requests send nothing
@@ -83,7 +88,10 @@ func (c *Conn) Output(size int) wire.Batch {
 func (c *Conn) Wrote(n int) {
 	tx := &c.tx
 	tx.written += uint64(n)
-	if tx.batch.Written += n; len(tx.batch.Rest()) == 0 {
+	if tx.batch.Written += n; len(tx.gaps) > 0 {
+		c.fillGaps()
+	}
+	if len(tx.batch.Rest()) == 0 {
 		tx.dropStaging()
 	}
 	c.emit(Event{Kind: bytesSent, N: int32(n)})

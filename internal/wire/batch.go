@@ -8,6 +8,34 @@ type Batch struct {
 	Written int    // how many of those bytes the socket has taken
 	Stream  Stream // as it was before the first FPDU
 	Padded  bool   // some FPDU has padding
+	Gaps    []Gap  // in order; none once any byte is written
+}
+
+// A Gap is a part of a batch's FPDUs that is not filled in, because its bytes are elsewhere.
+type Gap struct {
+	At    int
+	Bytes []byte
+}
+
+// Pieces yields the bytes of a batch of which none is written, with each gap's in its place.
+func (b *Batch) Pieces(yield func([]byte) bool) {
+	at := 0
+	for _, gap := range b.Gaps {
+		if !yield(b.FPDUs[at:gap.At]) || !yield(gap.Bytes) {
+			return
+		}
+		at = gap.At + len(gap.Bytes)
+	}
+	yield(b.FPDUs[at:])
+}
+
+// FillGaps copies in the bytes of the gaps, as far as they are not written.
+func (b *Batch) FillGaps() {
+	for _, gap := range b.Gaps {
+		if done := max(b.Written-gap.At, 0); done < len(gap.Bytes) {
+			copy(b.FPDUs[gap.At+done:], gap.Bytes[done:])
+		}
+	}
 }
 
 // Rest returns the bytes that are still to be written.

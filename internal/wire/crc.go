@@ -22,4 +22,4 @@ func (f crcForm) String() string {
 }
 
 // checksum returns the CRC-32C of b.
-func checksum(b []byte) uint32 { return bestCRC.sumAndCopy(b, nil, nil) }
+func checksum(b []byte) uint32 { return bestCRC.sumAndCopy(0, b, nil, nil) }

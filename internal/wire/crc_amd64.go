@@ -25,10 +25,10 @@ var bestCRC = func() crcForm {
 // hasVPCLMULQDQ asks CPUID, since x/sys/cpu reports that only together with AVX-512.
 func hasVPCLMULQDQ() bool
 
-// sumAndCopy returns the CRC-32C of b, and copies src to dst, which has room for it. None
+// sumAndCopy adds b to the CRC-32C sum, and copies src to dst, which has room for it. None
 // of the three overlap. A sum leaves the processor's memory units idle and a copy its
 // multipliers, so where the form can do both in one loop, the copy is nearly free.
-func (f crcForm) sumAndCopy(b, dst, src []byte) uint32 {
+func (f crcForm) sumAndCopy(sum uint32, b, dst, src []byte) uint32 {
 	dst = dst[:len(src)]
 	words := len(b)%4 == 0
 	if f >= crcFold256 && words && len(b) > foldSize {
@@ -38,20 +38,19 @@ func (f crcForm) sumAndCopy(b, dst, src []byte) uint32 {
 		}
 		last := &folds.byWords[(len(b)-1)%foldSize/4+1]
 		if f == crcFold512 {
-			return fold512(b, unsafe.SliceData(dst), src, last)
+			return fold512(b, unsafe.SliceData(dst), src, last, sum)
 		}
-		return fold256(b, unsafe.SliceData(dst), src, last)
+		return fold256(b, unsafe.SliceData(dst), src, last, sum)
 	}
 
-	var sum uint32
 	if third := len(b) / 24; f >= crcThirds && words && third > 0 && third <= maxThird {
 		to, from := dst, src
 		if len(src) == 0 {
 			to, from = b, b // fetching from nil is slow
 		}
-		sum = sumInThirds(b, third, powers[2*third], powers[4*third], &from[0], &to[0])
+		sum = sumInThirds(b, third, powers[2*third], powers[4*third], &from[0], &to[0], sum)
 	} else {
-		sum = crc32.Update(0, castagnoli, b)
+		sum = crc32.Update(sum, castagnoli, b)
 	}
 	copy(dst, src)
 	return sum
@@ -87,7 +86,7 @@ const maxThird = 384
 // into the cache. It does not touch those, so they may be fewer or not mapped.
 //
 //go:noescape
-func sumInThirds(b []byte, words int, shiftOne, shiftTwo uint32, src, dst *byte) uint32
+func sumInThirds(b []byte, words int, shiftOne, shiftTwo uint32, src, dst *byte, sum uint32) uint32
 
 // Folding keeps foldSize bytes that have the same CRC as all the bytes so far. Each step
 // moves them on by a multiplication, 16 bytes to a lane, and adds the next bytes of b.
@@ -121,7 +120,7 @@ var folds = func() (t foldTables) {
 // takes what is left of b: from one word to foldSize bytes.
 //
 //go:noescape
-func fold256(b []byte, dst *byte, src []byte, last *multiplier) uint32
+func fold256(b []byte, dst *byte, src []byte, last *multiplier, sum uint32) uint32
 
 //go:noescape
-func fold512(b []byte, dst *byte, src []byte, last *multiplier) uint32
+func fold512(b []byte, dst *byte, src []byte, last *multiplier, sum uint32) uint32

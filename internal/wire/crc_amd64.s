@@ -11,8 +11,8 @@ TEXT ·hasVPCLMULQDQ(SB), NOSPLIT, $0-1
 	SETCS ret+0(FP)
 	RET
 
-// func sumInThirds(b []byte, words int, shiftOne, shiftTwo uint32, src, dst *byte) uint32
-TEXT ·sumInThirds(SB), NOSPLIT, $0-60
+// func sumInThirds(b []byte, words int, shiftOne, shiftTwo uint32, src, dst *byte, sum uint32) uint32
+TEXT ·sumInThirds(SB), NOSPLIT, $0-68
 	MOVQ b_base+0(FP), SI
 	MOVQ b_len+8(FP), DI
 	ADDQ SI, DI           // the end of b
@@ -22,7 +22,8 @@ TEXT ·sumInThirds(SB), NOSPLIT, $0-60
 	MOVQ src+40(FP), R9
 	MOVQ dst+48(FP), R10
 	SUBQ R9, R10          // from src to dst
-	MOVL $0xffffffff, AX
+	MOVL sum+56(FP), AX
+	NOTL AX
 	XORL BX, BX
 	XORL CX, CX
 
@@ -60,5 +61,5 @@ rest:
 
 done:
 	NOTL AX
-	MOVL AX, ret+56(FP)
+	MOVL AX, ret+64(FP)
 	RET

@@ -38,7 +38,7 @@ func TestSumAndCopyBetweenGuardPages(t *testing.T) {
 			} {
 				b, at := sums[start(n, gap):][:n], start(copied, gap*5%64)
 				dst, src := to[at:][:copied], from[start(copied, gap*3%64):][:copied]
-				if got, want := form.sumAndCopy(b, to[at:], src), crc32.Checksum(b, castagnoli); got != want || !bytes.Equal(dst, src) {
+				if got, want := form.sumAndCopy(uint32(gap), b, to[at:], src), crc32.Update(uint32(gap), castagnoli, b); got != want || !bytes.Equal(dst, src) {
 					t.Fatalf("summing %d bytes and copying %d, %d from a guard: got %#x, want %#x and an equal copy", n, copied, gap, got, want)
 				}
 				if clear(dst); !bytes.Equal(to, zeros) {

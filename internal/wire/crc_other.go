@@ -6,8 +6,8 @@ import "hash/crc32"
 
 const bestCRC = crcLibrary
 
-// sumAndCopy returns the CRC-32C of b, and copies src to dst.
-func (crcForm) sumAndCopy(b, dst, src []byte) uint32 {
+// sumAndCopy adds b to the CRC-32C sum, and copies src to dst.
+func (crcForm) sumAndCopy(sum uint32, b, dst, src []byte) uint32 {
 	copy(dst, src)
-	return crc32.Update(0, castagnoli, b)
+	return crc32.Update(sum, castagnoli, b)
 }

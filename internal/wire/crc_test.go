@@ -27,7 +27,7 @@ func TestChecksumAtEveryLength(t *testing.T) {
 			want := uint32(0)
 			for n := range MaxFPDU {
 				if b := data[at:][:n]; n < 10000 || n%4 == 0 && at == 1 {
-					if got := form.sumAndCopy(b, nil, nil); got != want {
+					if got := form.sumAndCopy(0, b, nil, nil); got != want {
 						t.Fatalf("%d bytes at %d: got %#x, want %#x", n, at, got, want)
 					}
 				}
@@ -44,7 +44,7 @@ func BenchmarkChecksum(b *testing.B) {
 				p := make([]byte, n)
 				b.SetBytes(int64(n))
 				for b.Loop() {
-					form.sumAndCopy(p, nil, nil)
+					form.sumAndCopy(0, p, nil, nil)
 				}
 			})
 		}

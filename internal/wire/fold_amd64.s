@@ -14,11 +14,12 @@
 #define BY_STEP ·folds+(foldTables_byWords+const_foldSize/4*16)(SB)
 #define TO_END(n) ·folds+(foldTables_toEnd+n)(SB)
 
+// BEGIN puts the starting value of the CRC, from the sum in BX, into X8.
 #define BEGIN \
 	SUBQ  $128, R9 \
 	SUBQ  $128, R10 \
 	XORL  AX, AX \
-	MOVL  $0xffffffff, BX \
+	NOTL  BX \
 	VMOVD BX, X8
 
 // COPY_AT sets BX to the offset for this step's copy, or jumps if there is none.
@@ -71,14 +72,15 @@ none:
 	VPAND   n(SI)(R10*1), Y8, Y8 \
 	FOLD256(Y9, Y8, sum)
 
-// func fold256(b []byte, dst *byte, src []byte, last *multiplier) uint32
-TEXT ·fold256(SB), NOSPLIT, $0-68
+// func fold256(b []byte, dst *byte, src []byte, last *multiplier, sum uint32) uint32
+TEXT ·fold256(SB), NOSPLIT, $0-76
 	MOVQ b_base+0(FP), SI
 	MOVQ b_len+8(FP), R10
 	MOVQ dst+24(FP), DI
 	MOVQ src_base+32(FP), R8
 	MOVQ src_len+40(FP), R9
 	MOVQ last+56(FP), CX
+	MOVL sum+64(FP), BX
 	BEGIN
 	VPXOR          (SI), Y8, Y0
 	VMOVDQU        32(SI), Y1
@@ -113,7 +115,7 @@ copy:
 	FOLD256(TO_END(32), Y2, Y1)
 	FOLD256(TO_END(0), Y1, Y0)
 	END
-	MOVL AX, ret+64(FP)
+	MOVL AX, ret+72(FP)
 	RET
 
 #define COPY512(none) \
@@ -134,14 +136,15 @@ none:
 	VPANDQ    n(SI)(R10*1), Z8, Z8 \
 	FOLD512(Z9, Z8, sum)
 
-// func fold512(b []byte, dst *byte, src []byte, last *multiplier) uint32
-TEXT ·fold512(SB), NOSPLIT, $0-68
+// func fold512(b []byte, dst *byte, src []byte, last *multiplier, sum uint32) uint32
+TEXT ·fold512(SB), NOSPLIT, $0-76
 	MOVQ b_base+0(FP), SI
 	MOVQ b_len+8(FP), R10
 	MOVQ dst+24(FP), DI
 	MOVQ src_base+32(FP), R8
 	MOVQ src_len+40(FP), R9
 	MOVQ last+56(FP), CX
+	MOVL sum+64(FP), BX
 	BEGIN
 	VPXORQ          (SI), Z8, Z0
 	VMOVDQU64       64(SI), Z1
@@ -170,5 +173,5 @@ copy:
 	VEXTRACTI64X4 $1, Z0, Y1
 	VPXOR         Y1, Y0, Y0
 	END
-	MOVL AX, ret+64(FP)
+	MOVL AX, ret+72(FP)
 	RET

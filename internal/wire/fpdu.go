@@ -3,7 +3,10 @@
 // beyond growing the buffer that it appends to.
 package wire
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"slices"
+)
 
 // Bounds on the largest ULPDU that a sender may frame (RFC 5044, section 3).
 const (
@@ -75,6 +78,24 @@ func (s *Stream) Seal(b []byte, start int) []byte {
 	}
 	s.Offset += uint32(len(b) - start)
 	return b
+}
+
+// AppendAround appends a segment's FPDU to b, but leaves a gap for the payload. The
+// stream must have no markers.
+func (s *Stream) AppendAround(b []byte, h *Header, payload []byte) ([]byte, Gap) {
+	start := len(b)
+	b = h.Append(binary.BigEndian.AppendUint16(b, uint16(h.Len()+len(payload))))
+	gap, padding := Gap{len(b), payload}, Padding(h.Len()+len(payload))
+	end := gap.At + len(payload)
+	b = slices.Grow(b, len(payload)+padding+crcLen)[:end+padding+crcLen]
+	if clear(b[end:]); s.CRC {
+		words := len(payload) &^ 3 // the quick forms take only whole words
+		sum := bestCRC.sumAndCopy(checksum(b[start:gap.At]), payload[:words], nil, nil)
+		copy(b[gap.At+words:], payload[words:])
+		binary.LittleEndian.PutUint32(b[end+padding:], bestCRC.sumAndCopy(sum, b[gap.At+words:end+padding], nil, nil))
+	}
+	s.Offset += uint32(len(b) - start)
+	return b, gap
 }
 
 // Need returns how many bytes the FPDU at the front of b spans. If b is too

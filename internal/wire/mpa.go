@@ -28,6 +28,11 @@ const (
 	mpaReject   = 0x20
 	mpaEnhanced = 0x10
 
+	// Two of its reserved bits. Linux's siw uses the first to ask for large segments. But as
+	// a responder it repeats every reserved bit, so only the second shows that a reply means it.
+	mpaLarge       = 0x08
+	mpaLargeAgreed = 0x04
+
 	// The enhanced word, whose halves also hold IRD and ORD.
 	mpaPeerToPeer = 1 << 31 // A
 	mpaSendRTR    = 1 << 30 // B
@@ -42,6 +47,9 @@ type MPAFrame struct {
 	Markers  bool  // the sender wants to receive markers
 	CRC      bool
 	Reject   bool // only in a reply
+
+	// LargeSegments says that the sender wants FPDUs that are longer than a TCP segment.
+	LargeSegments bool
 
 	// Enhanced needs revision 2. Without it the fields below are zero.
 	Enhanced bool
@@ -69,7 +77,7 @@ func (f *MPAFrame) AppendBinary(b []byte) ([]byte, error) {
 		return b, fmt.Errorf("IRD %d or ORD %d does not fit in 14 bits", f.IRD, f.ORD)
 	}
 	flags := mpaBit(f.Markers, mpaMarkers) | mpaBit(f.CRC, mpaCRC) |
-		mpaBit(f.Reply && f.Reject, mpaReject) | mpaBit(f.Enhanced, mpaEnhanced)
+		mpaBit(f.Reply && f.Reject, mpaReject) | mpaBit(f.Enhanced, mpaEnhanced) | mpaBit(f.LargeSegments, mpaLargeFlags(f.Reply))
 	b = append(b, mpaKey(f.Reply)...)
 	b = append(b, byte(flags), f.Revision)
 	b = binary.BigEndian.AppendUint16(b, uint16(n))
@@ -114,6 +122,8 @@ func ParseMPAFrame(b []byte, reply bool) (f MPAFrame, need int, err error) {
 		CRC:      flags&mpaCRC != 0,
 		Reject:   reply && flags&mpaReject != 0,
 		Enhanced: enhanced,
+
+		LargeSegments: uint32(flags)&mpaLargeFlags(reply) == mpaLargeFlags(reply),
 	}
 	data := b[MPAHeaderSize : MPAHeaderSize+n : MPAHeaderSize+n]
 	if enhanced {
@@ -154,6 +164,8 @@ func mpaKey(reply bool) string {
 	}
 	return mpaRequestKey
 }
+
+func mpaLargeFlags(reply bool) uint32 { return mpaLarge | mpaBit(reply, mpaLargeAgreed) }
 
 func mpaBit(set bool, bit uint32) uint32 {
 	if set {

@@ -50,7 +50,7 @@ func TestMPAFrameVectors(t *testing.T) {
 
 func TestMPAFrameIgnoresReservedBits(t *testing.T) {
 	for rest, want := range map[string]MPAFrame{
-		"2f 02 0000":          {Revision: 2},                                 // R in a request, and the low bits
+		"27 02 0000":          {Revision: 2},                                 // R in a request, and the low bits but that for large segments
 		"10 01 0001 07":       {Revision: 1, PrivateData: []byte{7}},         // S in revision 1
 		"10 02 0004 4001c002": {Revision: 2, Enhanced: true, IRD: 1, ORD: 2}, // B, C and D without A
 	} {
@@ -122,4 +122,22 @@ func FuzzParseMPAFrame(f *testing.F) {
 			t.Fatalf("error %v, difference:\n%s", err, diff)
 		}
 	})
+}
+
+// Linux's siw makes its reply from the request, reserved bits and all.
+func TestEchoedFlagsDoNotAgreeToLargeSegments(t *testing.T) {
+	request, _ := (&MPAFrame{Revision: 2, LargeSegments: true}).AppendBinary(nil)
+	agreed, _ := (&MPAFrame{Revision: 2, LargeSegments: true, Reply: true}).AppendBinary(nil)
+	echo := append([]byte(mpaReplyKey), request[16:]...)
+	if request[16] != 0x08 || agreed[16] != 0x0c {
+		t.Errorf("the flags are %#x and %#x", request[16], agreed[16])
+	}
+	for _, c := range []struct {
+		frame       []byte
+		reply, want bool
+	}{{request, false, true}, {agreed, true, true}, {echo, true, false}} {
+		if f, _, err := ParseMPAFrame(c.frame, c.reply); err != nil || f.LargeSegments != c.want {
+			t.Errorf("%q: got %+v, %v", c.frame, f, err)
+		}
+	}
 }

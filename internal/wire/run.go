@@ -46,7 +46,7 @@ func (s *Stream) AppendRun(b []byte, h *Header, payload []byte, size int) []byte
 		if before == nil {
 			copy(fpdu[r.headLen:], payload[:size])
 		} else {
-			binary.LittleEndian.PutUint32(before[r.body:], bestCRC.sumAndCopy(before[:r.body], fpdu[r.headLen:], payload[:size]))
+			binary.LittleEndian.PutUint32(before[r.body:], bestCRC.sumAndCopy(0, before[:r.body], fpdu[r.headLen:], payload[:size]))
 		}
 		if s.CRC {
 			before = fpdu
@@ -83,7 +83,7 @@ func (s *Stream) OpenRun(dst, b []byte, h *Header, size int) (count, taken int) 
 		}
 		if !s.CRC {
 			copy(to, from)
-		} else if bestCRC.sumAndCopy(fpdu[:r.body], to, from) != binary.LittleEndian.Uint32(fpdu[r.body:]) {
+		} else if bestCRC.sumAndCopy(0, fpdu[:r.body], to, from) != binary.LittleEndian.Uint32(fpdu[r.body:]) {
 			from = nil
 			break
 		}

@@ -228,13 +228,13 @@ func runModel(t *testing.T, connect link) {
 			}
 			h := transport.Handover{
 				CRC: random.IntN(4) > 0, MarkersIn: random.IntN(2) == 0, MarkersOut: random.IntN(2) == 0,
-				IRD: 1 << random.IntN(5), ORD: 1 << random.IntN(5), Sent: position(), Received: position(),
+				IRD: 1 << random.IntN(5), ORD: 1 << random.IntN(5), Sent: position(), Received: position(), LargeSegments: seed%3 == 0,
 			}
 			near, far := connect(t, seed, random)
 			must(t, a.qp.Start(near, h))
 			must(t, b.qp.Start(far, transport.Handover{
 				Passive: true, CRC: h.CRC, MarkersIn: h.MarkersOut, MarkersOut: h.MarkersIn,
-				IRD: h.ORD, ORD: h.IRD, Sent: h.Received, Received: h.Sent,
+				IRD: h.ORD, ORD: h.IRD, Sent: h.Received, Received: h.Sent, LargeSegments: h.LargeSegments,
 			}))
 			t.Logf("%+v, MULPDU %d", h, a.qp.MULPDU())
 			a.plan(random, b)

@@ -46,6 +46,9 @@ func TestLinux(t *testing.T) {
 						t.Run(r.name, func(t *testing.T) { l.testRow(t, r) })
 					}
 				}
+				if variant == "stock" || variant == "gso" {
+					t.Run("large-segments", func(t *testing.T) { l.testLargeSegments(t, variant == "gso") })
+				}
 				if variant == "stock" {
 					t.Run("in-a-row", l.testInARow)
 					t.Run("sizes", func(t *testing.T) { l.testSizes(t, ways, 64, 1500, 9000, 65535) })
@@ -102,16 +105,36 @@ func (l *lab) testSizes(t *testing.T, ways []string, sizes ...int) {
 	}
 }
 
-// checkLongestFPDU checks that warpcm's FPDUs fit the link, and use it.
-func checkLongestFPDU(t *testing.T, tr transcript, size, mtu int) {
-	const leastHeaders, mostHeaders = 40, 80 // of IP and TCP
-	longest := 0
+// testLargeSegments has warpcm ask for them. Only a siw that asks first may get them,
+// since every one repeats the flag in its reply.
+func (l *lab) testLargeSegments(t *testing.T, siwAsks bool) {
+	const size, mtu = 65535, 1500
+	for _, way := range ways {
+		for _, r := range []role{client, server} {
+			tr, _ := l.run(t, rping(r, size, "--large-segments"), way, ipv4)
+			if !siwAsks || r == client {
+				checkLongestFPDU(t, tr, size, mtu)
+			} else if n := longestFPDU(tr); n != 64772 {
+				t.Errorf("%s: the longest FPDU to a siw that asked has %d bytes", way, n)
+			}
+		}
+	}
+}
+
+// longestFPDU returns the size of the longest that warpcm sent.
+func longestFPDU(tr transcript) (longest int) {
 	for _, m := range tr[2:] {
 		if !m.linux {
 			longest = max(longest, len(m.data))
 		}
 	}
-	if longest > mtu-leastHeaders || longest < min(size, mtu-mostHeaders) {
+	return longest
+}
+
+// checkLongestFPDU checks that warpcm's FPDUs fit the link, and use it.
+func checkLongestFPDU(t *testing.T, tr transcript, size, mtu int) {
+	const leastHeaders, mostHeaders = 40, 80 // of IP and TCP
+	if longest := longestFPDU(tr); longest > mtu-leastHeaders || longest < min(size, mtu-mostHeaders) {
 		t.Errorf("warpcm's longest FPDU has %d bytes, for pings of %d at MTU %d", longest, size, mtu)
 	}
 }

@@ -1042,8 +1042,10 @@ type Offer struct {
 	// Microseconds until a peer is given up that does not answer, or does not read
 	// what waits for it: at least a second, 0 for 60 s, or negative for never.
 	DeadPeerTimeoutUs int64 `protobuf:"varint,13,opt,name=dead_peer_timeout_us,json=deadPeerTimeoutUs,proto3" json:"dead_peer_timeout_us,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Let FPDUs be up to 64 KiB long, whatever TCP's MSS, if the peer asks for the same.
+	LargeSegments bool `protobuf:"varint,14,opt,name=large_segments,json=largeSegments,proto3" json:"large_segments,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Offer) Reset() {
@@ -1165,6 +1167,13 @@ func (x *Offer) GetDeadPeerTimeoutUs() int64 {
 		return x.DeadPeerTimeoutUs
 	}
 	return 0
+}
+
+func (x *Offer) GetLargeSegments() bool {
+	if x != nil {
+		return x.LargeSegments
+	}
+	return false
 }
 
 // The peer's MPA request or reply, as it was on the wire.
@@ -1409,7 +1418,9 @@ type Connection struct {
 	// How many SYNs had to be sent again.
 	SynRetries int32 `protobuf:"varint,19,opt,name=syn_retries,json=synRetries,proto3" json:"syn_retries,omitempty"`
 	// The time that set-up took.
-	StepsUs       *Steps `protobuf:"bytes,20,opt,name=steps_us,json=stepsUs,proto3" json:"steps_us,omitempty"`
+	StepsUs *Steps `protobuf:"bytes,20,opt,name=steps_us,json=stepsUs,proto3" json:"steps_us,omitempty"`
+	// Both sides asked for large segments.
+	LargeSegments bool `protobuf:"varint,21,opt,name=large_segments,json=largeSegments,proto3" json:"large_segments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1582,6 +1593,13 @@ func (x *Connection) GetStepsUs() *Steps {
 		return x.StepsUs
 	}
 	return nil
+}
+
+func (x *Connection) GetLargeSegments() bool {
+	if x != nil {
+		return x.LargeSegments
+	}
+	return false
 }
 
 // Starts a connection as the active side.
@@ -1799,7 +1817,7 @@ const file_warpcm_v1_types_proto_rawDesc = "" +
 	"\rSocketOptions\x12\x16\n" +
 	"\x06device\x18\x01 \x01(\tR\x06device\x12\x10\n" +
 	"\x03tos\x18\x02 \x01(\rR\x03tos\x12\x12\n" +
-	"\x04mark\x18\x03 \x01(\rR\x04mark\"\xb4\x03\n" +
+	"\x04mark\x18\x03 \x01(\rR\x04mark\"\xdb\x03\n" +
 	"\x05Offer\x12!\n" +
 	"\fprivate_data\x18\x01 \x01(\fR\vprivateData\x12*\n" +
 	"\x11long_private_data\x18\x02 \x01(\bR\x0flongPrivateData\x12\x10\n" +
@@ -1816,7 +1834,8 @@ const file_warpcm_v1_types_proto_rawDesc = "" +
 	" \x01(\bR\tsendFirst\x12-\n" +
 	"\x13send_first_delay_us\x18\v \x01(\x03R\x10sendFirstDelayUs\x12\x19\n" +
 	"\bno_nudge\x18\f \x01(\bR\anoNudge\x12/\n" +
-	"\x14dead_peer_timeout_us\x18\r \x01(\x03R\x11deadPeerTimeoutUs\"\xdc\x01\n" +
+	"\x14dead_peer_timeout_us\x18\r \x01(\x03R\x11deadPeerTimeoutUs\x12%\n" +
+	"\x0elarge_segments\x18\x0e \x01(\bR\rlargeSegments\"\xdc\x01\n" +
 	"\x04Peer\x12!\n" +
 	"\fprivate_data\x18\x01 \x01(\fR\vprivateData\x12!\n" +
 	"\fmpa_revision\x18\x02 \x01(\x05R\vmpaRevision\x12\x1a\n" +
@@ -1832,7 +1851,7 @@ const file_warpcm_v1_types_proto_rawDesc = "" +
 	"\x04bind\x18\x03 \x01(\x03R\x04bind\x12\x10\n" +
 	"\x03tcp\x18\x04 \x01(\x03R\x03tcp\x12\x1c\n" +
 	"\thandshake\x18\x05 \x01(\x03R\thandshake\x12\x10\n" +
-	"\x03nop\x18\x06 \x01(\x03R\x03nop\"\xc1\x04\n" +
+	"\x03nop\x18\x06 \x01(\x03R\x03nop\"\xe8\x04\n" +
 	"\n" +
 	"Connection\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12#\n" +
@@ -1858,7 +1877,8 @@ const file_warpcm_v1_types_proto_rawDesc = "" +
 	"\tfell_back\x18\x12 \x01(\bR\bfellBack\x12\x1f\n" +
 	"\vsyn_retries\x18\x13 \x01(\x05R\n" +
 	"synRetries\x12+\n" +
-	"\bsteps_us\x18\x14 \x01(\v2\x10.warpcm.v1.StepsR\astepsUs\"\xd8\x01\n" +
+	"\bsteps_us\x18\x14 \x01(\v2\x10.warpcm.v1.StepsR\astepsUs\x12%\n" +
+	"\x0elarge_segments\x18\x15 \x01(\bR\rlargeSegments\"\xd8\x01\n" +
 	"\aConnect\x12\x16\n" +
 	"\x06remote\x18\x01 \x01(\tR\x06remote\x12\x14\n" +
 	"\x05local\x18\x02 \x01(\tR\x05local\x122\n" +

@@ -112,6 +112,7 @@ func (h *handshake) link() backend.Link {
 		CRC:            t.CRC,
 		MarkersIn:      t.MarkersIn,
 		MarkersOut:     t.MarkersOut,
+		LargeSegments:  t.LargeSegments,
 		IRD:            t.IRD,
 		ORD:            t.ORD,
 		Sent:           transport.Position(t.Sent),

@@ -60,6 +60,7 @@ func Offer(o *backend.Offer) *pb.Offer {
 		RequireNop:        o.RequireNop,
 		NoCrc:             o.NoCRC,
 		Markers:           o.Markers,
+		LargeSegments:     o.LargeSegments,
 		SendFirst:         o.SendFirst,
 		SendFirstDelayUs:  Micros(o.SendFirstDelay),
 		NoNudge:           o.NoNudge,
@@ -79,6 +80,7 @@ func (d *Decoder) Offer(m *pb.Offer) backend.Offer {
 		RequireNop:      m.GetRequireNop(),
 		NoCRC:           m.GetNoCrc(),
 		Markers:         m.GetMarkers(),
+		LargeSegments:   m.GetLargeSegments(),
 		SendFirst:       m.GetSendFirst(),
 		SendFirstDelay:  Duration(m.GetSendFirstDelayUs()),
 		NoNudge:         m.GetNoNudge(),
@@ -196,6 +198,8 @@ func Connection(info *backend.Info, h *transport.Handover) *pb.Connection {
 		Ord:         int32Of(h.ORD),
 		FellBack:    info.FellBack,
 		SynRetries:  int32Of(info.SYNRetries),
+
+		LargeSegments: h.LargeSegments,
 	}
 	if used := nops(info.Nop); len(used) > 0 {
 		m.Nop = used[0]
@@ -236,6 +240,8 @@ func (d *Decoder) Connection(m *pb.Connection) backend.Link {
 			MarkersOut: m.GetMarkersOut(),
 			IRD:        int(m.GetIrd()),
 			ORD:        int(m.GetOrd()),
+
+			LargeSegments: m.GetLargeSegments(),
 		},
 		Info: backend.Info{
 			Local:      d.AddrPort("local", m.GetLocal()),

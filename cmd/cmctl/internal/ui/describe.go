@@ -21,6 +21,9 @@ func Terms(info cm.Info) string {
 	case info.MarkersOut:
 		s += ", markers out"
 	}
+	if info.LargeSegments {
+		s += ", large segments"
+	}
 	return fmt.Sprintf("%s, IRD %d, ORD %d", s, info.IRD, info.ORD)
 }
 

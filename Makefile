@@ -30,7 +30,7 @@ generated:
 		diff -ru -x '*.proto' -x '*_test.go' -x doc.go api/warpcm "$$out/api/warpcm"
 
 lint:
-	$(GO) vet -tags dropin,interop,planted,programs,soak,scale,systems ./...
+	$(GO) vet -tags compat,dropin,interop,planted,programs,soak,scale,systems ./...
 	$(GO) vet -tags portable ./...
 	golangci-lint run ./...
 	$(MAKE) -s -j$$(nproc) -C dropin lint
@@ -43,8 +43,9 @@ cross:
 		CGO_ENABLED=0 GOOS=$${p%/*} GOARCH=$${p#*/} $(GO) build ./... || exit; \
 	done
 
-compat:
+compat: modules
 	test/api/compat check
+	$(GO) test -tags compat -count=1 -timeout 15m $(ARGS) ./test/compat
 
 baseline:
 	test/api/compat write

@@ -54,6 +54,10 @@ type QPConfig struct {
 	// awaits its response, up to EarlyBytes of such messages are held so that it gets through.
 	WaitForRecv bool
 
+	// HoldMessages makes a QP with a RecvCQ treat messages that find no receive as one
+	// without does: see EarlyBytes. It rules out WaitForRecv and an SRQ.
+	HoldMessages bool
+
 	// EarlyBytes is how much a QP without a RecvCQ holds of messages that nobody
 	// has asked for yet. Beyond that it stops reading, with no time limit of its
 	// own, which also delays the peer's Writes and Reads and the responses to
@@ -78,6 +82,9 @@ type QPConfig struct {
 	// CloseTimeout bounds Close. It also bounds the wait for the peer's FIN after a
 	// Terminate, and in Shutdown once the peer has everything. Zero means 5 s.
 	CloseTimeout time.Duration
+
+	// Budget, if not nil, is asked for the memory that the QP can do without.
+	Budget Budget
 }
 
 const (
@@ -104,6 +111,8 @@ func (c *QPConfig) resolve(pd *PD) error {
 		return invalid("Netpoll and busy polling rule each other out")
 	case c.WaitForRecv && c.RecvWait < 0:
 		return invalid("WaitForRecv and a negative RecvWait rule each other out")
+	case c.HoldMessages && (c.WaitForRecv || c.RecvWait < 0 || c.SRQ != nil):
+		return invalid("HoldMessages rules out WaitForRecv, a negative RecvWait and an SRQ")
 	}
 	c.RecvWait = cmp.Or(c.RecvWait, defaultRecvWait)
 	c.EarlyBytes = cmp.Or(c.EarlyBytes, defaultEarlyBytes)
@@ -114,9 +123,9 @@ func (c *QPConfig) resolve(pd *PD) error {
 
 // core returns the settings of the QP's core.
 func (c *QPConfig) core() rdmap.Config {
-	core := rdmap.Config{RecvWait: c.RecvWait, WaitForRecv: c.WaitForRecv, SendImmediate: c.SendImmediate, CloseTimeout: c.CloseTimeout}
+	core := rdmap.Config{RecvWait: c.RecvWait, WaitForRecv: c.WaitForRecv, SendImmediate: c.SendImmediate, CloseTimeout: c.CloseTimeout, Budget: c.Budget}
 	switch {
-	case c.RecvCQ == nil && c.RecvWait >= 0:
+	case c.HoldMessages, c.RecvCQ == nil && c.RecvWait >= 0:
 		core.EarlyBytes = c.EarlyBytes
 	case c.WaitForRecv:
 		core.BytesPastRead = c.EarlyBytes

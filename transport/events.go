@@ -66,6 +66,7 @@ func (qp *QP) report(w *rdmap.Work, c *Completion) {
 		c.Len, c.Original = rdmap.AtomicSize, w.Value
 	case w.Op.IsRecv():
 		c.Len, c.Solicited, c.Invalidated, c.Immediate = w.Len, w.Solicited, w.STag, w.Value
+		c.More, c.Withdrawn = w.More, w.Withdrawn
 		if w.WithImmediate {
 			c.Op = RecvWithImmediate
 		} else if w.Op == rdmap.RecvImmediate && w.Caller == nil && qp.config.ReportWriteLen {

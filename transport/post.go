@@ -199,6 +199,15 @@ func (qp *QP) PostRecv(wrs ...RecvWR) error {
 	return err
 }
 
+// WithdrawRecv completes the posted receive with the given ID at once, out of its turn and
+// with Withdrawn set. No byte is lost: if a message has begun to fill it, it has that part and
+// More, and the next receive gets the rest. It reports false if the receive has completed
+// already, or is still in an SRQ.
+func (qp *QP) WithdrawRecv(id uint64) (found bool) {
+	qp.locked(func(core *rdmap.Conn) { found = core.WithdrawRecv(id) })
+	return found
+}
+
 // FailBuffers is for memory that is about to be freed while posted work may name it. Each
 // request that has yet to use a buffer for which match returns true then fails as if it
 // had been posted with err as its Fail, and that buffer is not touched again. match sees
@@ -221,7 +230,7 @@ func newRecvWork(wrs []RecvWR, slots *slots, free *rdmap.FreeList, add func(*rdm
 			w.Free()
 			return &PostError{Index: i, Err: err}
 		}
-		w.ID, w.Failure = wrs[i].ID, failure(wrs[i].Fail)
+		w.ID, w.Partial, w.Failure = wrs[i].ID, wrs[i].Partial, failure(wrs[i].Fail)
 		add(w)
 	}
 	return nil

@@ -124,7 +124,7 @@ type Atomic struct {
 }
 
 // A RecvWR is a work request for a receive queue. A message that is longer than
-// its buffers terminates the connection.
+// its buffers terminates the connection, unless it is Partial.
 type RecvWR struct {
 	ID uint64 // comes back in the completion
 
@@ -132,6 +132,10 @@ type RecvWR struct {
 	// other. The list itself is copied.
 	Buf  []byte
 	Bufs [][]byte
+
+	// Partial leaves what the buffers cannot hold to the QP's next receive. This one then
+	// completes with More, so a message of any length can pass through little memory.
+	Partial bool
 
 	// Fail is like [SendWR.Fail]. The receive fails when a message reaches it.
 	Fail error
@@ -145,6 +149,8 @@ type Completion struct {
 	ID          uint64
 	Op          Op
 	Solicited   bool   // Recv, RecvImmediate: the sender set the flag
+	More        bool   // Recv: the next receive goes on with this message, and has its flags
+	Withdrawn   bool   // Recv: [QP.WithdrawRecv] has ended it; without More it has no message
 	Invalidated uint32 // Recv: the STag that the message invalidated, or 0
 	Len         int    // the bytes moved; for RecvImmediate see [QPConfig.ReportWriteLen]
 	Immediate   uint64 // RecvImmediate, RecvWithImmediate: the value

@@ -80,6 +80,7 @@ type Config struct {
 	BytesPastRead int
 	SendImmediate bool
 	CloseTimeout  time.Duration
+	Budget        Budget
 }
 
 // Terms are the outcome of the handshake, which transport.Handover explains.
@@ -124,6 +125,7 @@ type Conn struct {
 // Init makes the zero Conn an unconnected one, which takes work and keeps it.
 func (c *Conn) Init(host Host, config Config) {
 	c.host, c.config, c.rq.endDeferred = host, config, config.BytesPastRead > 0
+	c.tx.loan.budget, c.rx.loan.budget, c.rq.loan.budget = config.Budget, config.Budget, config.Budget
 }
 
 // Start connects an unconnected Conn.

@@ -18,6 +18,25 @@ func newEarlyMessage() *Work {
 
 // mayBuffer reports whether there is room for more of an early message.
 func (c *Conn) mayBuffer() bool {
+	const nextSegment = 128 << 10 // the most that one adds, unless it doubles its message's memory
+	rq := &c.rq
+	need := rq.earlyCost + nextSegment
+	if rq.current != nil {
+		need += 2 * rq.current.Buffered.Size()
+	}
+	// A receive that waits for this very message bounds it too.
+	return c.wantsToBuffer() && rq.loan.cover((need/nextSegment+1)*nextSegment) || rq.current != nil && c.nextReceive() != nil
+}
+
+// repayIfEmpty ends the loan for early messages if there is none.
+func (rq *recvQueue) repayIfEmpty() {
+	if rq.early.Empty() && (rq.current == nil || !rq.current.early) {
+		rq.loan.repay()
+	}
+}
+
+// wantsToBuffer reports whether the settings allow more of an early message.
+func (c *Conn) wantsToBuffer() bool {
 	rq := &c.rq
 	held := rq.earlyCost
 	if rq.current != nil {
@@ -26,8 +45,7 @@ func (c *Conn) mayBuffer() bool {
 	if held < c.config.BytesPastRead && c.sq.responses.Len() > 0 { // the response may lie behind this message
 		return true
 	}
-	// A receive that waits for this very message bounds it too.
-	return held < c.config.EarlyBytes || rq.bufferAll || rq.current != nil && c.nextReceive() != nil
+	return held < c.config.EarlyBytes || rq.bufferAll
 }
 
 // beginStall notes that the input has stopped for want of a receive.
@@ -63,7 +81,7 @@ func (c *Conn) bufferTheRest() {
 	c.receivesChanged()
 }
 
-// matchEarly gives whole early messages to the receives that are waiting.
+// matchEarly gives early messages to the receives that are waiting.
 func (c *Conn) matchEarly() {
 	rq := &c.rq
 	for !rq.early.Empty() && c.nextReceive() != nil {
@@ -72,21 +90,22 @@ func (c *Conn) matchEarly() {
 			c.failReceiveInTurn(w, nil)
 			return
 		}
-		if message.Len > w.data.len {
-			s := message.segment
-			h := wire.Header{Opcode: s.opcode, Last: true, STag: message.STag, MSN: s.msn, Offset: uint64(message.Len) - uint64(s.size)}
-			c.overflow(w, uint64(message.Len), append(h.Append(nil), make([]byte, s.size)...))
+		left, cost := message.Len-message.taken, message.cost()
+		switch {
+		case left > w.data.len && !w.Partial:
+			c.overflowEarly(w, message)
 			return
-		}
-		rq.earlyCost -= rq.early.Pop().cost()
-		if w.Caller != nil {
+		case w.Caller != nil && message.taken == 0:
 			w.Buffered, message.Buffered = message.Buffered, buffer.Chain{}
-		} else if fault := buffer.Guard(func() { w.scatterBuffered(&message.Buffered) }); fault != nil {
-			c.receiveFaulted(c.faultError("receiving", fault))
-			message.Free()
+		case !c.moveEarly(w, message, min(left, w.data.len)):
 			return
+		case left > w.data.len:
+			c.completePart(rq.posted.Pop())
+			continue
 		}
-		w.Op, w.Len, w.Solicited, w.STag, w.Value = message.Op, message.Len, message.Solicited, message.STag, message.Value
+		rq.early.Pop()
+		rq.earlyCost, rq.given = rq.earlyCost-cost, 0
+		w.Op, w.Len, w.Solicited, w.STag, w.Value = message.Op, left, message.Solicited, message.STag, message.Value
 		if c.config.EarlyBytes == 0 {
 			rq.received++
 		}
@@ -94,12 +113,15 @@ func (c *Conn) matchEarly() {
 		c.complete(rq.posted.Pop())
 		message.Free()
 	}
+	c.matchUnfinished()
+	rq.repayIfEmpty()
 }
 
-func (w *Work) scatterBuffered(held *buffer.Chain) {
-	for piece := range held.All {
-		w.data.scatter(piece)
-	}
+// overflowEarly fails w, which is too short for an early message.
+func (c *Conn) overflowEarly(w, message *Work) {
+	s, left := message.segment, uint64(message.Len-message.taken)
+	h := wire.Header{Opcode: s.opcode, Last: message != c.rq.current, STag: message.STag, MSN: s.msn, Offset: c.rq.given + left - uint64(s.size)}
+	c.overflow(w, left, append(h.Append(nil), make([]byte, s.size)...))
 }
 
 // dropAfterFailure drops the messages behind one that could not be received.
@@ -116,6 +138,7 @@ func (c *Conn) dropEarly() {
 		w.Free()
 	}
 	c.rq.earlyCost, c.rq.failure = 0, nil
+	c.rq.repayIfEmpty()
 }
 
 // reportDelivered follows the end of the connection, once its messages allow it.

@@ -17,14 +17,22 @@ const offloadSize = 65215
 
 // begin starts a batch of about size bytes.
 func (tx *transmitter) begin(size int) {
-	tx.staging, tx.batch = buffer.Get(MaxOutput), wire.Batch{Stream: tx.Stream}
-	tx.mulpdu, tx.limit = 0, min(size, MaxOutput-4*wire.MinMULPDU)
+	room := MaxOutput
+	for room > leastOutput && !tx.loan.cover(room) {
+		room /= 4
+	}
+	tx.staging, tx.batch = buffer.Get(room), wire.Batch{Stream: tx.Stream}
+	if room < MaxOutput {
+		room -= room / 4 // for the last FPDU
+	}
+	tx.mulpdu, tx.limit = 0, min(size, room-4*wire.MinMULPDU)
 }
 
 // fit sizes the batch's segments for the MSS, and the batch for a whole number
 // of offload packets. A few bytes more would cost a packet of their own, which
 // takes the kernel nearly as long as a full one.
 func (tx *transmitter) fit(mss int) {
+	mss = min(mss, cap(tx.staging.B)/4)
 	tx.mulpdu = wire.MULPDU(mss, tx.Markers)
 	if packets := tx.limit / offloadSize; packets > 0 {
 		tx.limit = (packets*max(offloadSize/mss, 1) - 1) * mss
@@ -41,6 +49,7 @@ func (tx *transmitter) full() bool { return len(tx.staging.B) > tx.limit }
 func (tx *transmitter) dropStaging() {
 	tx.dropGaps()
 	tx.staging.Free()
+	tx.loan.repay()
 	tx.staging, tx.batch = nil, wire.Batch{}
 }
 

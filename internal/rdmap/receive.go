@@ -17,6 +17,7 @@ type receiver struct {
 	Direction
 
 	input    *buffer.Buffer // nil when all is consumed
+	loan     loan           // for an input of inputSize
 	consumed int            // bytes of input that have been split off
 	midWrite bool           // a Write has more segments
 	writeLen uint32         // of the latest Write, until a Send or an Immediate follows it
@@ -46,9 +47,12 @@ func (c *Conn) WantsInput() bool {
 // WantsInput, and reports with Input or InputEnded.
 func (c *Conn) InputSpace() []byte {
 	rx := &c.rx
-	to := rx.input
-	if cap(to.Bytes()) < inputSize {
-		to = buffer.Get(inputSize)
+	to, size := rx.input, inputSize
+	if !rx.loan.cover(size) {
+		size = max(leastInput, rx.Need(rx.rest()))
+	}
+	if cap(to.Bytes()) < size {
+		to = buffer.Get(size)
 	}
 	rx.moveRest(to)
 	return to.B[len(to.B):cap(to.B)]
@@ -121,6 +125,7 @@ func (rx *receiver) shrink() {
 		rx.dropInput()
 	case cap(rx.input.B) >= inputSize:
 		rx.moveRest(buffer.Get(max(n, least)))
+		rx.loan.repay()
 	}
 }
 
@@ -134,6 +139,7 @@ func (rx *receiver) moveRest(to *buffer.Buffer) {
 
 func (rx *receiver) dropInput() {
 	rx.input.Free()
+	rx.loan.repay()
 	rx.input, rx.consumed, rx.stalled = nil, 0, nil
 }
 

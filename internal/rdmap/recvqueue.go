@@ -15,10 +15,14 @@ type recvQueue struct {
 	posted    List
 	early     List // whole messages
 	earlyCost int  // the memory that they take
+	loan      loan // for that, and for an early message in progress
 
 	current *Work       // where the message in progress goes, or nil
 	offset  uint64      // its bytes so far
 	opcode  wire.Opcode // its kind, once offset is not 0
+
+	given  uint64 // bytes of the oldest message that completed receives have had
+	placed int    // bytes of the stalled segment that they have had
 
 	// Whole messages so far. One that is held counts as received only if holding is the rule, by EarlyBytes.
 	arrived, received uint64
@@ -112,7 +116,7 @@ func (c *Conn) deliver(h *wire.Header, payload []byte) wire.Cause {
 	} else if verdict := c.fill(h, payload); verdict != OK || rq.current == nil {
 		return verdict
 	}
-	rq.offset, rq.opcode = rq.offset+uint64(len(payload)), h.Opcode
+	rq.offset, rq.opcode, rq.placed = rq.offset+uint64(len(payload)), h.Opcode, 0
 	if !h.Last {
 		return OK
 	}
@@ -131,6 +135,7 @@ func (c *Conn) deliver(h *wire.Header, payload []byte) wire.Cause {
 		w.WithImmediate, w.Value = true, uint64(c.rx.immediate)
 	}
 	if !w.early {
+		rq.given = 0
 		c.complete(w)
 		return OK
 	}
@@ -143,9 +148,7 @@ func (c *Conn) deliver(h *wire.Header, payload []byte) wire.Cause {
 // fill stores a segment's payload in the current receive, finding one if need be.
 func (c *Conn) fill(h *wire.Header, payload []byte) wire.Cause {
 	rq := &c.rq
-	if rq.current == nil && rq.early.Empty() && c.nextReceive() != nil {
-		rq.current = rq.posted.Pop()
-	}
+	rest := c.fillParts(payload)
 	if w := rq.current; (w == nil || w.early) && !c.mayBuffer() {
 		return noReceive
 	} else if w == nil {
@@ -158,14 +161,14 @@ func (c *Conn) fill(h *wire.Header, payload []byte) wire.Cause {
 	if w.early && !rq.posted.Empty() {
 		receive = rq.posted.first
 	}
-	switch tooLong := len(payload) > receive.data.len-w.Len; {
+	switch tooLong := len(rest) > receive.data.len-(w.Len-w.taken); {
 	case (tooLong || receive.Failure != nil) && c.owesResponses():
 		return responsesOwed
 	case receive.Failure != nil:
 		c.failReceiveInTurn(receive, append(h.Append(nil), payload...))
 		return OK
 	case tooLong:
-		c.overflow(receive, uint64(w.Len)+uint64(len(payload)), append(h.Append(nil), payload...))
+		c.overflow(receive, uint64(w.Len-w.taken)+uint64(len(rest)), append(h.Append(nil), payload...))
 		return OK
 	}
 	if h.Last && h.Opcode.Invalidates() { // RFC 5040, section 5.3
@@ -174,12 +177,8 @@ func (c *Conn) fill(h *wire.Header, payload []byte) wire.Cause {
 		}
 		w.STag = h.STag
 	}
-	if w.buffers {
-		w.Buffered.Append(payload)
-	} else {
-		w.data.scatter(payload)
-	}
-	w.Len += len(payload)
+	w.store(rest)
+	w.Len += len(rest)
 	return OK
 }
 
@@ -194,10 +193,10 @@ func (c *Conn) nextReceive() *Work {
 	return c.rq.posted.first
 }
 
-// overflow fails a receive, and the connection, for a message of at least n bytes
-// (RFC 5041, section 7.1).
+// overflow fails a receive, and the connection, for a message that has at least n bytes
+// left (RFC 5041, section 7.1).
 func (c *Conn) overflow(w *Work, n uint64, segment []byte) {
-	err := cmerr.New(cmerr.Limit, cmerr.PhaseData, "a message of at least %d bytes met a receive of %d", n, w.data.len)
+	err := cmerr.New(cmerr.Limit, cmerr.PhaseData, "a message of at least %d bytes met a receive of %d", c.rq.given+n, c.rq.given+uint64(w.data.len))
 	if c.closing.cause == nil {
 		err = c.terminateError(wire.TooLong, "%v", err)
 	}
@@ -232,6 +231,7 @@ func (c *Conn) flushReceives(cause *cmerr.Error) {
 		c.flush(w, cause)
 	}
 	rq.current = nil
+	rq.repayIfEmpty()
 	for w := rq.posted.Pop(); w != nil; w = rq.posted.Pop() {
 		c.flush(w, cause)
 	}

@@ -24,6 +24,7 @@ type transmitter struct {
 	Direction
 
 	staging *buffer.Buffer // nil when all is written
+	loan    loan           // for staging
 	batch   wire.Batch     // describes staging
 	gaps    []wire.Gap     // in staging, from Output until Wrote
 	large   bool           // both sides asked for large segments

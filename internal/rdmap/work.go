@@ -52,6 +52,9 @@ type Work struct {
 	WithImmediate bool // a Send, or in a result the Send received, has 32 bits in Value
 	Expendable    bool // it does not count towards Loss
 	Solicited     bool // in a receive, part of the result
+	Partial       bool // a receive that leaves what it cannot hold to the next
+	More          bool // in the result of a receive: its message goes on in the next
+	Withdrawn     bool // in the result of a receive: WithdrawRecv has ended it
 
 	// STag and Offset name the peer's memory. STag is also what an invalidation
 	// revokes and, in the result of a receive, what was revoked.
@@ -84,6 +87,7 @@ type Work struct {
 	data    vector
 	buffers bool // a receive whose bytes go to Buffered
 	early   bool // not a request, but a message that came before its receive
+	taken   int  // of an early message, the bytes that partial receives have had
 
 	detached bool   // CopyUnsent has seen it
 	late     bool   // posted after Close, and never to be sent

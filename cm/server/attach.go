@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
@@ -139,16 +140,15 @@ func (h *handoffService) awaitJoin(a *attachment) error {
 
 // join gives a connection for descriptors to the Attach call whose token it presents.
 func (h *handoffService) join(conn *net.UnixConn, c *caller) error {
-	var greeting [len(rpc.Preface) + rpc.TokenSize]byte
-	if _, err := io.ReadFull(conn, greeting[:]); err != nil {
+	var t token
+	if _, err := io.ReadFull(conn, t[:]); err != nil {
 		return err
 	}
-	t := token(greeting[len(rpc.Preface):])
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	a := h.waiting[t]
 	// A user who is at the limit on clients may still finish attaching.
-	if string(greeting[:len(rpc.Preface)]) != rpc.Preface || a == nil || a.scope.uid != c.uid || errors.Is(c.refusal, cmerr.Permission) {
+	if a == nil || a.scope.uid != c.uid || errors.Is(c.refusal, cmerr.Permission) {
 		return invalid("the token is not that of a call by user %d", c.uid)
 	}
 	if err := errors.Join(conn.SetDeadline(time.Time{}), conn.SetWriteBuffer(passerBuffer)); err != nil {
@@ -269,6 +269,11 @@ func (a *attachment) dispatch(m *pb.AttachRequest) error {
 	} else {
 		c.job, c.fault = a.s.newJob(a.ctx, cmp.Or(m.GetConnect().GetTimeoutUs(), m.GetAccept().GetTimeoutUs(),
 			m.GetInitiate().GetTimeoutUs(), m.GetRespond().GetTimeoutUs()))
+	}
+	// A call is kept for as long as it lasts, and counts only as a connection or a listener.
+	m.Ended = nil
+	if size := proto.Size(m); size > callBuffer {
+		c.m, c.fault = &pb.AttachRequest{CallId: m.CallId}, invalid("call %d has %d bytes, and the most is %d", m.CallId, size, callBuffer)
 	}
 	a.mu.Lock()
 	a.calls[m.CallId] = c.job

@@ -1,43 +1,61 @@
 package server
 
 import (
+	"errors"
+
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
 	"github.com/warpcm/warpcm/transport"
 )
 
-// deliver passes the peer's messages on until the connection has ended and
-// none is left, or the call has ended.
+// deliver turns the engine's completions into events, until the connection has
+// ended and no message is left, or the call has ended.
 func (h *hosted) deliver() {
-	for {
-		data, c, err := h.receive()
-		if err != nil {
-			// A held message that is too long shows here, and not in the QP's error.
-			h.fail(rpc.Failure(err))
-			return
+	defer h.inline.drop()
+	h.receives.begin()
+	completions := make([]transport.Completion, 32)
+	for ended := false; !ended || !h.receives.exhausted(); {
+		n := h.cq.Take(completions)
+		if n == 0 {
+			if h.out.flush() != nil {
+				return
+			}
+			n = h.await(completions)
 		}
-		if h.deliverOne(data, &c) != nil {
-			return
+		for i := range completions[:n] {
+			var err error
+			switch c := &completions[i]; c.Op {
+			case transport.End:
+				ended = true
+				h.receives.stopWaiting()
+			case transport.Recv, transport.RecvImmediate:
+				err = h.received(c)
+			default:
+				err = h.completed(c)
+			}
+			if err != nil {
+				return
+			}
 		}
 	}
+	_ = h.out.flush() // a failure has reset the connection
 }
 
-// receive waits for the next message. Once the sending side is closed, it gives
-// up on a peer that sends nothing for closeTimeout, unless a stop sets the limit.
-func (h *hosted) receive() ([]byte, transport.Completion, error) {
+// await waits for completions. Once the sending side is closed, it gives up on
+// a peer that sends nothing for the close timeout, unless a stop sets the limit.
+func (h *hosted) await(completions []transport.Completion) int {
 	if open := h.end.sendOpen; open.Err() == nil {
-		if data, c, err := h.qp.RecvCompletion(open); err == nil || open.Err() == nil {
-			return data, c, err
+		if n, err := h.cq.Wait(open, completions); err == nil {
+			return n
 		}
 	}
 	for {
 		before := h.qp.Stats().Received
 		ctx, cancel := h.closeContext()
-		data, c, err := h.qp.RecvCompletion(ctx)
-		interrupted := err != nil && ctx.Err() != nil
+		n, err := h.cq.Wait(ctx, completions)
 		cancel()
-		if !interrupted {
-			return data, c, err
+		if err == nil {
+			return n
 		}
 		if h.qp.Err() == nil && h.qp.Stats().Received == before {
 			h.closeSilent(before)
@@ -45,23 +63,73 @@ func (h *hosted) receive() ([]byte, transport.Completion, error) {
 	}
 }
 
-// deliverOne does not count the message as hosted memory: if it did, a slow
-// client could leave no room for its user's other connections.
-func (h *hosted) deliverOne(data []byte, c *transport.Completion) error {
-	h.end.delivered.Store(true)
-	h.s.metrics.received.Add(float64(len(data)))
-	for ; len(data) > maxPart; data = data[maxPart:] {
-		if err := h.sendMessage(&pb.Message{Data: data[:maxPart], More: true}); err != nil {
-			return err
-		}
+// completed reports the oldest operation, or ends the connection if it has failed.
+func (h *hosted) completed(c *transport.Completion) error {
+	f, ok := h.ops.complete(c)
+	if !ok {
+		h.end.broken.Do(func() {
+			err := h.ops.unfinished()
+			h.fail(err)
+			h.ops.halted.Store(true)
+			h.ops.shut()
+			go h.endOutput(err)
+		})
+		return nil
 	}
-	last := &pb.Message{Data: data, Solicited: c.Solicited, InvalidatedStag: c.Invalidated}
-	if c.Op == transport.RecvImmediate {
-		last.Immediate = &pb.Immediate{Value: c.Immediate}
+	switch m := h.s.metrics; c.Op {
+	case transport.Send, transport.SendInvalidate:
+		m.sent.Add(float64(c.Len))
+	case transport.Write, transport.WriteImmediate:
+		m.written.Add(float64(c.Len))
+	case transport.Read:
+		m.read.Add(float64(c.Len))
+	default:
 	}
-	return h.sendMessage(last)
+	if f.silent {
+		return nil
+	}
+	event := &h.out.completion
+	event.Id, event.More, event.Original = f.id, f.more, c.Original
+	switch {
+	case f.data == nil:
+		return h.out.add(completionEvent, event, nil)
+	case f.data.Len() > firstPiece:
+		return h.out.addChunks(completionEvent, event, f.data)
+	}
+	defer f.data.Free()
+	return h.out.add(completionEvent, event, f.data.SliceBuffer)
 }
 
-func (h *hosted) sendMessage(m *pb.Message) error {
-	return h.send(&pb.OpenResponse{Event: &pb.OpenResponse_Message{Message: m}})
+// received acts on a receive's completion.
+func (h *hosted) received(c *transport.Completion) error {
+	r := h.receives.find(c.ID)
+	if c.Err != nil {
+		// A held message that is too long shows here, and not in the QP's error.
+		if !errors.Is(c.Err, transport.ErrFlushed) {
+			h.fail(rpc.Failure(c.Err))
+		}
+		h.inline.drop()
+		h.receives.finish(r, true)
+		return nil
+	}
+	h.s.metrics.received.Add(float64(c.Len))
+	if r.region == nil {
+		return h.inline.received(r, c)
+	}
+	event := h.messageEvent(r, c)
+	event.Length = uint64(c.Len)
+	h.receives.finish(r, false) // first, or the client could find no room for the next
+	return h.out.add(messageEvent, event, nil)
+}
+
+// messageEvent describes a receive's completion. The result is good until the next call.
+func (h *hosted) messageEvent(r *receive, c *transport.Completion) *pb.Message {
+	h.end.delivered.Store(true)
+	m := &h.out.message
+	m.ReceiveId, m.More, m.Canceled, m.Length = r.id, c.More, c.Withdrawn, 0
+	m.Solicited, m.InvalidatedStag, m.Immediate = c.Solicited, c.Invalidated, nil
+	if c.Op == transport.RecvImmediate {
+		m.Immediate = &pb.Immediate{Value: c.Immediate}
+	}
+	return m
 }

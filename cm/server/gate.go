@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,7 +26,7 @@ const (
 )
 
 // A gate decides who may call. As gRPC's transport credentials it identifies
-// each connection's process, and as its interceptors it guards each call.
+// each connection's process, and as the registrar of services it guards each call.
 type gate struct {
 	s        *Server
 	own      uint64 // the daemon's network namespace, or 0 if the kernel cannot tell
@@ -56,27 +57,50 @@ func (g *gate) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, er
 		g.s.log.failure("cannot identify a client", err)
 		return nil, nil, err
 	}
-	c := &caller{identity: id, admin: id.uid == 0 || id.uid == ownUID, gone: make(chan struct{})}
+	c := &caller{identity: id, admin: id.uid == 0 || id.uid == ownUID}
 	client, err := g.admit(conn, c)
 	if err != nil {
 		return nil, nil, err
 	}
 	c.greeted = context.AfterFunc(g.open, func() { conn.Close() })
-	client.greeted, client.leave = c.greeted, sync.OnceFunc(func() { close(c.gone) })
+	client.greeted = c.greeted
+	c.connected, client.leave = context.WithCancel(context.Background())
 	first, err := peekByte(conn)
 	if err == nil && first != rpc.Preface[0] {
 		return client, c, nil
 	}
-	// A connection for descriptors is part of an Attach call, and counts as that.
+	// A connection for sockets is part of an Attach call, and counts as that.
 	defer client.release()
 	defer c.greeted()
 	if err == nil {
-		err = g.s.handoff.join(conn, c)
+		err = g.dispatch(conn, c, client.release)
 	}
 	if err != nil {
 		return nil, nil, err
 	}
 	return nil, nil, credentials.ErrConnDispatched
+}
+
+// dispatch serves a connection that carries descriptors. Unless it fails, gRPC is not to close that.
+func (g *gate) dispatch(conn *net.UnixConn, c *caller, release func()) error {
+	in := &descriptorReader{conn: conn}
+	closeDescriptor := sync.OnceFunc(in.close)
+	defer closeDescriptor()
+	var preface [len(rpc.Preface)]byte
+	if err := in.readFull(preface[:]); err != nil {
+		return err
+	}
+	switch string(preface[:]) {
+	case rpc.Preface:
+		return g.s.handoff.join(conn, c)
+	case sharePreface:
+		g.s.share(in, conn, c)
+		closeDescriptor()
+		release() // before the client can come again
+		return conn.Close()
+	default:
+		return invalid("the connection starts with %q, which is no preface", preface)
+	}
 }
 
 // admit counts the connection against its user, or sets c.refusal.
@@ -124,33 +148,47 @@ func (*gate) Info() credentials.ProtocolInfo {
 func (g *gate) Clone() credentials.TransportCredentials { return g }
 func (*gate) OverrideServerName(string) error           { return nil }
 
-func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (resp any, err error) {
-	err = g.guard(ctx, info.FullMethod, func() (err error) {
-		resp, err = handler(ctx, req)
-		return err
-	})
-	return resp, err
+// RegisterService implements grpc.ServiceRegistrar. An interceptor would see a unary call
+// only once gRPC had taken its request, so each method is registered as a stream.
+func (g *gate) RegisterService(service *grpc.ServiceDesc, impl any) {
+	guarded := *service
+	guarded.Methods, guarded.Streams = nil, slices.Clone(service.Streams)
+	for _, method := range service.Methods {
+		guarded.Streams = append(guarded.Streams, grpc.StreamDesc{StreamName: method.MethodName, Handler: func(impl any, ss grpc.ServerStream) error {
+			response, err := method.Handler(impl, ss.Context(), ss.RecvMsg, nil)
+			if err != nil {
+				return err
+			}
+			return ss.SendMsg(response)
+		}})
+	}
+	for i, method := range guarded.Streams {
+		name := "/" + service.ServiceName + "/" + method.StreamName
+		guarded.Streams[i].Handler = func(impl any, ss grpc.ServerStream) error { return g.guard(name, &method, impl, ss) }
+	}
+	g.s.grpc.RegisterService(&guarded, impl)
 }
 
-func (g *gate) stream(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	return g.guard(ss.Context(), info.FullMethod, func() error { return handler(srv, ss) })
-}
+// GetServiceInfo is for the reflection service.
+func (g *gate) GetServiceInfo() map[string]grpc.ServiceInfo { return g.s.grpc.GetServiceInfo() }
 
 // guard runs a call if its caller may make one, and turns its error into a status.
-func (g *gate) guard(ctx context.Context, method string, call func() error) error {
+func (g *gate) guard(name string, method *grpc.StreamDesc, impl any, ss grpc.ServerStream) error {
+	ctx := ss.Context()
 	c := callerOf(ctx)
 	c.greeted()
 	err := c.refusal
 	if err == nil {
-		if err = g.s.quotas.take(c.uid, calls, 1); err == nil {
-			err = call()
-			g.s.quotas.give(c.uid, calls, 1)
+		m := newMeter(ss, account{g.s.quotas, c.uid}, !method.ClientStreams)
+		if err = m.charge(calls, 1); err == nil {
+			err = method.Handler(impl, m)
+			m.end(c.connected)
 		}
 	}
 	if _, isStatus := status.FromError(err); isStatus { // success, or gRPC's own error
 		return err
 	}
-	g.s.noteRefusal(c, method, err)
+	g.s.noteRefusal(c, name, err)
 	if b, err := proto.Marshal(rpc.Error(err)); err == nil {
 		_ = grpc.SetTrailer(ctx, metadata.Pairs(rpc.ErrorTrailer, string(b))) // fails only if the client has gone
 	}

@@ -15,7 +15,7 @@ import (
 
 const (
 	// closeTimeout bounds each wait for the peer of a closing connection, except
-	// during a stop.
+	// during a stop or if its client has set another limit.
 	closeTimeout = 5 * time.Second
 	// quietPeriod is how long an operation that the client has sent may take to
 	// reach the daemon.
@@ -32,7 +32,7 @@ const (
 //	stop, Disconnect ─┘             └─ cut short ─→ reset ─────┤
 //	the peer closes, the connection breaks, the call ends ─────┘
 type hostedEnd struct {
-	output, disconnect, shutdown, leave sync.Once
+	broken, output, disconnect, shutdown, leave sync.Once
 
 	delivered atomic.Bool // a message has been given to gRPC
 
@@ -112,7 +112,7 @@ func (h *hosted) endOutput(undone error) {
 			return
 		}
 		h.fail(undone)
-		if h.ops.unconfirmed.Load() {
+		if h.ops.unconfirmed() {
 			h.confirmOutput()
 		}
 		if h.qp.Err() == nil { // otherwise a Terminate may be on its way
@@ -129,7 +129,7 @@ func (h *hosted) confirmOutput() {
 	const anySTag = 1 // an empty Read's is not checked, but some adapters treat 0 specially
 	switch err := h.qp.Read(ctx, nil, transport.Remote{STag: anySTag}); {
 	case err == nil:
-		h.ops.unconfirmed.Store(false)
+		h.ops.confirm()
 	case cmerr.CodeOf(err) == cmerr.Invalid: // the ORD is 0
 		select {
 		case <-h.qp.Done():
@@ -138,11 +138,11 @@ func (h *hosted) confirmOutput() {
 	}
 }
 
-// closeContext returns a context that ends after closeTimeout, unless the
+// closeContext returns a context that ends after the close timeout, unless the
 // daemon is stopping by then. The end of a stop resets the connection.
 func (h *hosted) closeContext() (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(context.Background())
-	timer := time.AfterFunc(closeTimeout, func() {
+	timer := time.AfterFunc(h.closeTimeout, func() {
 		if h.s.stopping.Err() == nil {
 			cancel()
 		}
@@ -157,7 +157,7 @@ func (h *hosted) closeSilent(received transport.Traffic) {
 	defer cancel()
 	h.shutdown(ctx, func() {
 		if h.qp.Stats().Received != received {
-			h.fail(cmerr.New(cmerr.Timeout, cmerr.PhaseData, "%v was silent for %v, and what it sent then was dropped", h.remote, closeTimeout))
+			h.fail(cmerr.New(cmerr.Timeout, cmerr.PhaseData, "%v was silent for %v, and what it sent then was dropped", h.remote, h.closeTimeout))
 		}
 	})
 }
@@ -203,7 +203,7 @@ func (h *hosted) leaveTable() {
 // lostOutput returns an error if the peer of an ended connection may lack a
 // Send or a Write.
 func (h *hosted) lostOutput() error {
-	if failure := h.failure(); failure != nil && h.ops.unconfirmed.Load() {
+	if failure := h.failure(); failure != nil && h.ops.unconfirmed() {
 		return cmerr.Wrap(failure, cmerr.PhaseData, "connection %d has ended, but its peer may lack what was sent", h.entry.id)
 	}
 	return nil
@@ -217,7 +217,8 @@ func (h *hosted) status() error {
 	if request != nil || failure != nil {
 		quiet = 0 // the call fails in any case
 	}
-	failure = cmp.Or(h.ops.halt(nil, quiet), failure)
+	unstarted := h.ops.halt(nil, quiet)
+	failure = cmp.Or(h.ops.unfinished(), unstarted, failure)
 	if request == nil || failure == nil {
 		return cmp.Or(request, failure)
 	}

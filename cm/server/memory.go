@@ -3,14 +3,21 @@ package server
 import (
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/transport"
 )
 
 const (
 	// regionOverhead is counted for each region besides its bytes.
 	regionOverhead = 512
+
+	// Each shared region is a mapping, of which Linux gives a process 65,530 by default.
+	// A Go program that runs out of them dies.
+	maxSharedPerUser = 8192
+	maxShared        = 32768
 
 	// An idle Go program keeps freed memory for minutes. Once this much has
 	// been freed it is returned to the system, a moment later to catch the rest.
@@ -26,8 +33,9 @@ type memory struct {
 	mu       sync.Mutex // guards the fields below, and each domain's regions
 	domains  map[uint64]*domain
 	regions  map[uint64]*region
-	freed    uint64      // bytes since memory was last returned
-	returner *time.Timer // not nil while a return is due
+	shared   map[uint32]int // how many mappings each user has
+	freed    uint64         // bytes since memory was last returned
+	returner *time.Timer    // not nil while a return is due
 }
 
 type domain struct {
@@ -37,15 +45,21 @@ type domain struct {
 	regions map[uint64]*region // nil once the domain is closed
 }
 
+// A region's bytes last until it has been deregistered and no operation uses them.
 type region struct {
 	id     uint64
+	memory *memory
 	domain *domain
 	mr     *transport.MR
+	bytes  []byte
 	length uint64
+	cost   uint64
+	shared bool
+	users  atomic.Int32 // the operations, and the registration
 }
 
 func newMemory(q *quotas, ids *idSource) *memory {
-	return &memory{quotas: q, ids: ids, domains: map[uint64]*domain{}, regions: map[uint64]*region{}}
+	return &memory{quotas: q, ids: ids, domains: map[uint64]*domain{}, regions: map[uint64]*region{}, shared: map[uint32]int{}}
 }
 
 func (m *memory) close() {
@@ -91,6 +105,22 @@ func (m *memory) domain(uid uint32, id uint64) (*domain, error) {
 func (m *memory) region(uid uint32, id, position, length uint64) (*region, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	return m.regionLocked(uid, id, position, length)
+}
+
+// use is like region, and also returns the bytes. They stay valid until the region's release.
+func (m *memory) use(uid uint32, id, position, length uint64) (*region, []byte, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	r, err := m.regionLocked(uid, id, position, length)
+	if err != nil {
+		return nil, nil, err
+	}
+	r.users.Add(1)
+	return r, r.bytes[position:][:length:length], nil
+}
+
+func (m *memory) regionLocked(uid uint32, id, position, length uint64) (*region, error) {
 	r := m.regions[id]
 	if r == nil || r.domain.uid != uid {
 		return nil, notFound("region", id)
@@ -101,17 +131,26 @@ func (m *memory) region(uid uint32, id, position, length uint64) (*region, error
 	return r, nil
 }
 
-// add makes a region of d, which register gives to the engine.
-func (m *memory) add(d *domain, length uint64, register func([]byte) (*transport.MR, error)) (*region, error) {
-	if err := m.quotas.take(d.uid, hostedMemory, length+regionOverhead); err != nil {
+// add makes a region of d, which register gives to the engine. It is the start of file, unless that is nil.
+func (m *memory) add(d *domain, length uint64, file *memoryFile, register func([]byte) (*transport.MR, error)) (_ *region, err error) {
+	r := &region{id: m.ids.next(), memory: m, domain: d, length: length, cost: length + regionOverhead, shared: file != nil}
+	if r.shared {
+		r.cost = file.held + regionOverhead
+	}
+	if err := m.quotas.take(d.uid, hostedMemory, r.cost); err != nil {
 		return nil, err
 	}
-	mr, err := register(make([]byte, length))
-	if err != nil {
-		m.quotas.give(d.uid, hostedMemory, length+regionOverhead)
+	if !r.shared {
+		r.bytes = make([]byte, length)
+	} else if r.bytes, err = m.mapFile(d.uid, file, length); err != nil {
+		m.quotas.give(d.uid, hostedMemory, r.cost)
 		return nil, err
 	}
-	r := &region{id: m.ids.next(), domain: d, mr: mr, length: length}
+	r.users.Store(1)
+	if r.mr, err = register(r.bytes); err != nil {
+		r.release()
+		return nil, err
+	}
 	m.mu.Lock()
 	open := d.regions != nil
 	if open {
@@ -139,13 +178,64 @@ func (m *memory) remove(uid uint32, id uint64) error {
 	return nil
 }
 
-// free frees a region that is in no map.
-func (m *memory) free(r *region) {
-	r.mr.Close()
-	m.quotas.give(r.domain.uid, hostedMemory, r.length+regionOverhead)
+// mapFile maps the start of a user's file, if the limits allow another mapping.
+func (m *memory) mapFile(uid uint32, file *memoryFile, length uint64) ([]byte, error) {
+	m.mu.Lock()
+	own, all := m.shared[uid], 0
+	for _, n := range m.shared {
+		all += n
+	}
+	m.shared[uid]++
+	m.mu.Unlock()
+	var (
+		b   []byte
+		err error
+	)
+	if own >= maxSharedPerUser || all >= maxShared {
+		err = cmerr.New(cmerr.Limit, cmerr.PhaseDaemon, "user %d has %d shared regions, of at most %d, and all users have %d, of at most %d: use fewer and larger ones",
+			uid, own, maxSharedPerUser, all, maxShared)
+	} else if b, err = file.mapFirst(length); err == nil {
+		return b, nil
+	}
+	m.unmapped(uid)
+	return nil, err
+}
+
+func (m *memory) unmapped(uid uint32) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.freed += r.length; m.freed >= returnThreshold && m.returner == nil {
+	if m.shared[uid]--; m.shared[uid] == 0 {
+		delete(m.shared, uid)
+	}
+}
+
+// free deregisters a region that is in no map.
+func (m *memory) free(r *region) {
+	r.mr.Close()
+	r.release()
+}
+
+// release ends one use of r, which may be nil.
+func (r *region) release() {
+	if r == nil || r.users.Add(-1) > 0 {
+		return
+	}
+	m, uid := r.memory, r.domain.uid
+	if r.shared {
+		unmap(r.bytes)
+		m.unmapped(uid)
+	} else {
+		m.returnSoon(r.length)
+	}
+	r.bytes = nil // a slow Load may still have r
+	m.quotas.give(uid, hostedMemory, r.cost)
+}
+
+// returnSoon notes that n bytes of the heap have been freed.
+func (m *memory) returnSoon(n uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.freed += n; m.freed >= returnThreshold && m.returner == nil {
 		m.returner = time.AfterFunc(returnDelay, func() {
 			m.mu.Lock()
 			m.freed, m.returner = 0, nil

@@ -27,6 +27,11 @@ func (v *service) OpenDomain(_ *pb.OpenDomainRequest, stream grpc.ServerStreamin
 }
 
 func (v *service) Register(ctx context.Context, m *pb.RegisterRequest) (*pb.RegisterResponse, error) {
+	return v.s.register(callerOf(ctx).uid, m, nil)
+}
+
+// register makes a region: a shared one in file, unless that is nil.
+func (s *Server) register(uid uint32, m *pb.RegisterRequest, file *memoryFile) (*pb.RegisterResponse, error) {
 	var access transport.Access
 	if m.GetRemoteRead() {
 		access |= transport.RemoteRead
@@ -40,17 +45,18 @@ func (v *service) Register(ctx context.Context, m *pb.RegisterRequest) (*pb.Regi
 	switch {
 	case m.GetLength() == 0 || m.GetLength() > maxRegion:
 		return nil, invalid("length is %d, and must be from 1 to %d", m.GetLength(), uint64(maxRegion))
-	case access == 0:
+	case file != nil && file.size < m.GetLength():
+		return nil, invalid("length is %d, but the memfd has only %d bytes", m.GetLength(), file.size)
+	case file == nil && access == 0:
 		return nil, invalid("no peer could reach the region: set remote_read, remote_write or remote_atomic")
 	}
-	uid := callerOf(ctx).uid
-	d, err := v.s.memory.domain(uid, m.GetDomainId())
+	d, err := s.memory.domain(uid, m.GetDomainId())
 	if err != nil {
 		return nil, err
 	}
 	registerAt := d.pd.RegisterAt
 	if id := m.GetConnectionId(); id != 0 {
-		_, st := v.s.table.find(id, func(sc *scope) bool { return sc.uid == uid })
+		_, st := s.table.find(id, func(sc *scope) bool { return sc.uid == uid })
 		if st.hosted == nil {
 			return nil, notFound("hosted connection", id)
 		}
@@ -59,7 +65,7 @@ func (v *service) Register(ctx context.Context, m *pb.RegisterRequest) (*pb.Regi
 		}
 		registerAt = st.hosted.qp.RegisterAt
 	}
-	r, err := v.s.memory.add(d, m.GetLength(), func(b []byte) (*transport.MR, error) { return registerAt(b, access, m.GetOffset()) })
+	r, err := s.memory.add(d, m.GetLength(), file, func(b []byte) (*transport.MR, error) { return registerAt(b, access, m.GetOffset()) })
 	if err != nil {
 		return nil, err
 	}
@@ -78,28 +84,27 @@ func (v *service) Load(m *pb.LoadRequest, stream grpc.ServerStreamingServer[pb.L
 	if err != nil {
 		return err
 	}
-	length := cmp.Or(m.GetLength(), r.length-m.GetPosition())
-	size := min(length, maxPart)
-	release, err := v.s.quotas.holdBuffer(uid, size)
-	if err != nil {
-		return err
-	}
-	defer release()
-	buf := make([]byte, size)
-	for position, left := m.GetPosition(), length; left > 0; {
-		part := buf[:min(left, size)]
-		// Asking anew keeps a slow client from pinning a region that was freed.
-		r, err := v.s.memory.region(uid, m.GetRegionId(), position, left)
+	const dataField = 1 // of LoadResponse
+	out := meterOf(stream.Context())
+	parts := allowance{account: out.account, base: callBuffer + chunkOverhead, maxLoan: 2 * (maxPart + chunkOverhead)}
+	for position, left := m.GetPosition(), cmp.Or(m.GetLength(), r.length-m.GetPosition()); left > 0; {
+		part, err := parts.awaitChunk(stream.Context(), int(min(left, maxPart)))
 		if err != nil {
 			return err
 		}
-		if _, err := r.mr.ReadAt(part, int64(position)); err != nil {
+		// Asking anew keeps a slow client from pinning a region that was freed.
+		if r, err = v.s.memory.region(uid, m.GetRegionId(), position, left); err == nil {
+			_, err = r.mr.ReadAt(part.SliceBuffer, int64(position))
+		}
+		if err != nil {
+			part.Free()
 			return err
 		}
-		if err := stream.Send(&pb.LoadResponse{Data: part}); err != nil {
+		n := part.Len()
+		if err := out.sendEncoded(appendLength(nil, dataField, n), part); err != nil {
 			return err
 		}
-		position, left = position+uint64(len(part)), left-uint64(len(part))
+		position, left = position+uint64(n), left-uint64(n)
 	}
 	return nil
 }

@@ -1,162 +1,179 @@
 package server
 
 import (
-	"context"
 	"math"
 
-	pb "github.com/warpcm/warpcm/api/warpcm/v1"
+	"github.com/warpcm/warpcm/internal/rdmap"
 	"github.com/warpcm/warpcm/transport"
 )
 
-// do does one operation, and gives the client its completion.
-func (o *operations) do(ctx context.Context, m *pb.OpenRequest) error {
-	if m.GetDomainId() != 0 || m.GetMaxMessageSize() != 0 {
-		return outOfOrder("only the first message may have domain_id or max_message_size")
+// do checks one request and starts it.
+func (o *operations) do(r *request) error {
+	switch {
+	case r.hasSettings:
+		return outOfOrder("only the first message may have domain_id, max_message_size and the connection's other settings")
+	case r.kind == sendRequest:
+		return o.sendPart(r)
+	case r.kind == receiveRequest:
+		return o.receives.add(r)
+	case r.kind == cancelRequest:
+		o.flush() // the answer may have to wait
+		return o.receives.cancel(r.id)
 	}
-	if send := m.GetSend(); send != nil {
-		return o.sendPart(ctx, m.GetId(), send)
-	}
-	if err := o.checkWhole("another operation came"); err != nil {
+	if err := o.gathered.checkWhole("another operation came"); err != nil {
 		return err
 	}
-	switch op := m.Operation.(type) {
-	case *pb.OpenRequest_Write:
-		return o.write(ctx, m.GetId(), op.Write)
-	case *pb.OpenRequest_Read:
-		return o.read(ctx, m.GetId(), op.Read)
-	case *pb.OpenRequest_FetchAdd:
-		a := op.FetchAdd
-		return o.atomic(ctx, m.GetId(), transport.FetchAdd, a.GetStag(), a.GetOffset(), transport.Atomic{Value: a.GetAdd()})
-	case *pb.OpenRequest_CompareSwap:
-		a := op.CompareSwap
-		return o.atomic(ctx, m.GetId(), transport.CompareSwap, a.GetStag(), a.GetOffset(), transport.Atomic{Value: a.GetSwap(), Compare: a.GetCompare()})
-	case nil:
+	switch r.kind {
+	case writeRequest:
+		return o.write(r)
+	case readRequest:
+		return o.read(r)
+	case fetchAddRequest:
+		return o.atomic(r, transport.FetchAdd)
+	case compareSwapRequest:
+		return o.atomic(r, transport.CompareSwap)
+	case batchRequest:
+		return invalid("a batch may not hold a batch")
+	case noRequest:
 		return invalid("the message holds no operation")
+	default:
+		return outOfOrder("only the first message may be connect or accept")
 	}
-	return outOfOrder("only the first message may be connect or accept")
 }
 
-// checkWhole fails if a Send still lacks its last part.
-func (o *operations) checkWhole(what string) error {
-	if o.gathering {
-		return outOfOrder("%s before the last part of a Send, so its %d bytes were not sent", what, len(o.parts))
-	}
-	return nil
-}
-
-func (o *operations) dropParts() {
-	o.s.quotas.give(o.uid, hostedMemory, uint64(len(o.parts)))
-	o.gathering, o.parts = false, nil
-}
-
-func (o *operations) sendPart(ctx context.Context, id uint64, m *pb.Send) error {
-	wr := transport.SendWR{Op: transport.Send, Buf: m.GetData(), STag: m.GetInvalidateStag()}
-	if m.GetMore() || o.gathering {
-		if uint64(len(o.parts))+uint64(len(wr.Buf)) > maxRegion {
-			return invalid("a message cannot have more than %d bytes", uint64(maxRegion))
-		}
-		if err := o.s.quotas.take(o.uid, hostedMemory, uint64(len(wr.Buf))); err != nil {
-			return err
-		}
-		o.gathering, o.parts = true, append(o.parts, wr.Buf...)
-		if m.GetMore() {
-			return nil
-		}
-		defer o.dropParts()
-		wr.Buf = o.parts
-	}
+func (o *operations) sendPart(r *request) error {
+	wr := transport.SendWR{Op: transport.Send, STag: r.stag}
 	if wr.STag != 0 {
 		wr.Op = transport.SendInvalidate
 	}
-	if m.GetSolicited() {
+	if r.solicited {
 		wr.Flags = transport.Solicited
 	}
-	if err := o.post(ctx, &wr); err != nil {
+	switch {
+	case !r.more && !o.gathered.begun:
+		return o.output(r, &wr)
+	case r.hasSpan:
+		return invalid("a Send in parts takes no span")
+	}
+	if err := o.gather(r.data); err != nil || r.more {
 		return err
 	}
-	o.s.metrics.sent.Add(float64(len(wr.Buf)))
-	return o.complete(&pb.Completion{Id: id})
-}
-
-func (o *operations) write(ctx context.Context, id uint64, m *pb.Write) error {
-	remote, err := remoteRange(m.GetStag(), m.GetOffset(), uint64(len(m.GetData())))
-	if err != nil {
-		return err
-	}
-	wr := transport.SendWR{Op: transport.Write, Buf: m.GetData(), Remote: remote}
-	if m.GetImmediate() != nil {
-		wr.Op, wr.Immediate = transport.WriteImmediate, m.GetImmediate().GetValue()
-	}
-	if err := o.post(ctx, &wr); err != nil {
-		return err
-	}
-	o.s.metrics.written.Add(float64(len(wr.Buf)))
-	return o.complete(&pb.Completion{Id: id})
-}
-
-// post does a Send or Write, whose buffer is held for as long as the peer is slow.
-func (o *operations) post(ctx context.Context, wr *transport.SendWR) error {
-	if !o.gathering {
-		release, err := o.s.quotas.holdBuffer(o.uid, uint64(len(wr.Buf)))
-		if err != nil {
-			return err
-		}
-		defer release()
-	}
-	o.unconfirmed.Store(true)
-	_, err := o.qp.Do(ctx, *wr)
+	f := flight{id: r.id, silent: r.unsignaled, held: o.gathered.held}
+	wr.Bufs, o.gathered = o.gathered.pieces, gathering{}
+	o.fence(r, &wr)
+	_, err := o.add(&wr, f)
 	return err
 }
 
-// read fetches one part at a time, so that a Read of any length takes one buffer.
-func (o *operations) read(ctx context.Context, id uint64, m *pb.Read) error {
-	rest, err := remoteRange(m.GetStag(), m.GetOffset(), m.GetLength())
+func (o *operations) write(r *request) error {
+	remote, err := remoteRange(r, max(uint64(len(r.data)), r.size))
 	if err != nil {
 		return err
 	}
-	size := min(rest.Length, maxPart)
-	release, err := o.s.quotas.holdBuffer(o.uid, size)
-	if err != nil {
-		return err
+	wr := transport.SendWR{Op: transport.Write, Remote: remote}
+	if r.hasImmediate {
+		wr.Op, wr.Immediate = transport.WriteImmediate, r.value
 	}
-	defer release()
-	buf := make([]byte, size)
-	for more := true; more; {
-		n := min(rest.Length, size)
-		if err := o.qp.Read(ctx, buf[:n], transport.Remote{STag: rest.STag, Offset: rest.Offset, Length: n}); err != nil {
+	return o.output(r, &wr)
+}
+
+// output starts a Send or Write of the request's span, or else of its data.
+func (o *operations) output(r *request, wr *transport.SendWR) (err error) {
+	f := flight{id: r.id, silent: r.unsignaled}
+	switch wr.Buf = r.data; {
+	case r.hasSpan && len(r.data) > 0:
+		return invalid("it has both data and a span")
+	case r.hasSpan:
+		if f.region, wr.Buf, err = o.s.memory.use(o.uid, r.region, r.position, r.size); err != nil {
 			return err
 		}
-		o.unconfirmed.Store(false)
-		o.s.metrics.read.Add(float64(n))
+	}
+	o.fence(r, wr)
+	number, err := o.add(wr, f)
+	if err == nil && len(r.data) > 0 {
+		o.lastUser = number
+	}
+	return err
+}
+
+// fence makes wr wait for the earlier operations whose results it could change. A
+// responder may fetch a Read's bytes after it has acted on later messages (RFC 5040,
+// section 5.5).
+func (o *operations) fence(r *request, wr *transport.SendWR) {
+	if !r.unfenced && (o.readsOpen || o.atomicOpen && wr.Op < transport.Read) {
+		wr.Flags |= transport.Fence
+		o.readsOpen, o.atomicOpen = false, false
+	}
+}
+
+func (o *operations) read(r *request) error {
+	switch {
+	case o.ord == 0:
+		return rdmap.ErrNoORD
+	case !r.hasSpan && r.unsignaled:
+		return invalid("a Read without a span cannot be unsignaled: its completion has the bytes")
+	case r.hasSpan && r.length != 0 && r.length != r.size:
+		return invalid("length is %d, but the span has %d bytes", r.length, r.size)
+	}
+	remote, err := remoteRange(r, max(r.length, r.size))
+	if err != nil {
+		return err
+	}
+	o.readsOpen = true
+	if !r.hasSpan {
+		return o.readInParts(r.id, remote)
+	}
+	wr, f := transport.SendWR{Op: transport.Read, Remote: remote}, flight{id: r.id, silent: r.unsignaled}
+	if f.region, wr.Buf, err = o.s.memory.use(o.uid, r.region, r.position, r.size); err == nil {
+		_, err = o.add(&wr, f)
+	}
+	return err
+}
+
+// readInParts starts a Read for each part as memory allows, so the whole may have any length.
+func (o *operations) readInParts(id uint64, rest transport.Remote) (err error) {
+	for more := true; more && err == nil; {
+		size := int(min(rest.Length, maxPart))
+		data := o.reads.tryChunk(size)
+		if data == nil {
+			o.flush()
+			if data, err = o.reads.awaitChunk(o.open, size); err != nil {
+				return err
+			}
+		}
+		n := uint64(data.Len())
+		wr := transport.SendWR{Op: transport.Read, Buf: data.SliceBuffer, Remote: transport.Remote{STag: rest.STag, Offset: rest.Offset, Length: n}}
 		rest.Offset, rest.Length = rest.Offset+n, rest.Length-n
 		more = rest.Length > 0
-		if err := o.complete(&pb.Completion{Id: id, Data: buf[:n], More: more}); err != nil {
-			return err
-		}
+		_, err = o.add(&wr, flight{id: id, data: data, more: more})
 	}
-	return nil
+	return err
 }
 
-func (o *operations) atomic(ctx context.Context, id uint64, op transport.Op, stag uint32, offset uint64, a transport.Atomic) error {
+func (o *operations) atomic(r *request, op transport.Op) error {
 	const wordSize = 8
-	if offset%wordSize != 0 {
-		return invalid("offset %d is not a multiple of %d, as that of an atomic operation must be", offset, wordSize)
+	switch {
+	case r.offset%wordSize != 0:
+		return invalid("offset %d is not a multiple of %d, as that of an atomic operation must be", r.offset, wordSize)
+	case o.ord == 0:
+		return rdmap.ErrNoORD
+	case r.unsignaled:
+		return invalid("an atomic operation cannot be unsignaled: its completion has the word")
 	}
-	c, err := o.qp.Do(ctx, transport.SendWR{Op: op, Remote: transport.Remote{STag: stag, Offset: offset, Length: wordSize}, Atomic: a})
-	if err != nil {
-		return err
+	wr := transport.SendWR{
+		Op:     op,
+		Remote: transport.Remote{STag: r.stag, Offset: r.offset, Length: wordSize},
+		Atomic: transport.Atomic{Value: r.value, Compare: r.compare},
 	}
-	o.unconfirmed.Store(false)
-	return o.complete(&pb.Completion{Id: id, Original: c.Original})
+	o.fence(r, &wr)
+	o.atomicOpen = true
+	_, err := o.add(&wr, flight{id: r.id})
+	return err
 }
 
-func (o *operations) complete(c *pb.Completion) error {
-	return o.send(&pb.OpenResponse{Event: &pb.OpenResponse_Completion{Completion: c}})
-}
-
-func remoteRange(stag uint32, offset, length uint64) (transport.Remote, error) {
-	if length > math.MaxUint64-offset {
-		return transport.Remote{}, invalid("%d bytes at offset %d reach past the largest offset", length, offset)
+func remoteRange(r *request, length uint64) (transport.Remote, error) {
+	if length > math.MaxUint64-r.offset {
+		return transport.Remote{}, invalid("%d bytes at offset %d reach past the largest offset", length, r.offset)
 	}
-	return transport.Remote{STag: stag, Offset: offset, Length: length}, nil
+	return transport.Remote{STag: r.stag, Offset: r.offset, Length: length}, nil
 }

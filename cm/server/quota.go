@@ -63,12 +63,19 @@ func (l Limits) amounts() amounts {
 type quotas struct {
 	limits amounts
 
-	mu   sync.Mutex // guards used
-	used map[uint32]amounts
+	mu       sync.Mutex // guards the fields below
+	used     map[uint32]*usage
+	reserves map[uint32]chan struct{} // that are taken; each is closed on its return
+}
+
+// A usage is what one user holds.
+type usage struct {
+	amounts  amounts
+	borrowed int64 // of the hosted memory
 }
 
 func newQuotas(l Limits) (*quotas, error) {
-	q := &quotas{used: map[uint32]amounts{}}
+	q := &quotas{used: map[uint32]*usage{}, reserves: map[uint32]chan struct{}{}}
 	for r, limit := range l.amounts() {
 		if limit < 0 {
 			return nil, invalid("the limit of %d %s (%s) is negative", limit, resources[r].unit, resources[r].flag)
@@ -82,13 +89,17 @@ func newQuotas(l Limits) (*quotas, error) {
 func (q *quotas) take(uid uint32, r resource, n uint64) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	used := q.used[uid]
+	u := q.used[uid]
+	if u == nil {
+		u = new(usage)
+	}
+	used := &u.amounts
 	if n > uint64(q.limits[r]-used[r]) {
 		return cmerr.New(cmerr.Limit, cmerr.PhaseDaemon, "user %d has %d %s and cannot have %d more: the daemon's limit is %d (warpcmd %s)",
 			uid, used[r], resources[r].unit, n, q.limits[r], resources[r].flag)
 	}
 	used[r] += int64(n)
-	q.used[uid] = used
+	q.used[uid] = u
 	return nil
 }
 
@@ -96,9 +107,15 @@ func (q *quotas) take(uid uint32, r resource, n uint64) error {
 func (q *quotas) give(uid uint32, r resource, n uint64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	used := q.used[uid]
-	used[r] -= int64(n)
-	if q.used[uid] = used; used == (amounts{}) {
+	q.giveLocked(uid, r, n)
+}
+
+func (q *quotas) giveLocked(uid uint32, r resource, n uint64) {
+	u := q.used[uid]
+	if u == nil { // n is 0
+		return
+	}
+	if u.amounts[r] -= int64(n); u.amounts == (amounts{}) {
 		delete(q.used, uid)
 	}
 }
@@ -107,8 +124,8 @@ func (q *quotas) give(uid uint32, r resource, n uint64) {
 func (q *quotas) total(r resource) (sum int64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, used := range q.used {
-		sum += used[r]
+	for _, u := range q.used {
+		sum += u.amounts[r]
 	}
 	return sum
 }
@@ -116,20 +133,8 @@ func (q *quotas) total(r resource) (sum int64) {
 func (q *quotas) describe(uid uint32) (list []*pb.Quota) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for r, used := range q.used[uid] {
+	for r, used := range cmp.Or(q.used[uid], new(usage)).amounts {
 		list = append(list, &pb.Quota{Resource: resources[r].key, Flag: resources[r].flag, Limit: q.limits[r], Used: used})
 	}
 	return list
-}
-
-// holdBuffer counts a buffer of n bytes until release is called. A small one is
-// free, so that a user at the limit can still exchange messages.
-func (q *quotas) holdBuffer(uid uint32, n uint64) (release func(), err error) {
-	if n <= freeBuffer {
-		return func() {}, nil
-	}
-	if err := q.take(uid, hostedMemory, n); err != nil {
-		return nil, err
-	}
-	return func() { q.give(uid, hostedMemory, n) }, nil
 }

@@ -148,8 +148,7 @@ func (s *Server) serve(cfg *Config) {
 	s.gate = newGate(s, cfg.AllowOtherNamespaces)
 	s.grpc = grpc.NewServer(
 		grpc.Creds(s.gate),
-		grpc.UnaryInterceptor(s.gate.unary),
-		grpc.StreamInterceptor(s.gate.stream),
+		grpc.ForceServerCodecV2(codec{}),
 		grpc.ConnectionTimeout(greetingTimeout),
 		grpc.MaxRecvMsgSize(maxRequest),
 		grpc.MaxHeaderListSize(16<<10),
@@ -164,13 +163,13 @@ func (s *Server) serve(cfg *Config) {
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: math.MaxInt64}),
 		grpc.WaitForHandlers(true),
 	)
-	pb.RegisterConnectionManagerServiceServer(s.grpc, &service{s: s})
-	pb.RegisterHandoffServiceServer(s.grpc, s.handoff)
+	pb.RegisterConnectionManagerServiceServer(s.gate, &service{s: s})
+	pb.RegisterHandoffServiceServer(s.gate, s.handoff)
 	for name := range s.grpc.GetServiceInfo() {
 		s.health.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
 	}
-	grpc_health_v1.RegisterHealthServer(s.grpc, s.health)
-	reflection.Register(s.grpc)
+	grpc_health_v1.RegisterHealthServer(s.gate, s.health)
+	reflection.Register(s.gate)
 
 	caps := s.backend.Resolver().Capabilities()
 	attrs := []any{"socket", cfg.Socket, "pid", os.Getpid(), "cap_net_raw", caps.NetRaw, "cap_net_admin", caps.NetAdmin, "cap_chown", caps.Chown}

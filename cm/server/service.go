@@ -172,5 +172,6 @@ func (v *service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.Ge
 		CapNetAdmin: caps.NetAdmin,
 		CapChown:    caps.Chown,
 		Quotas:      v.s.quotas.describe(callerOf(ctx).uid),
+		Features:    []pb.Feature{pb.Feature_FEATURE_SHARED_REGIONS, pb.Feature_FEATURE_PIPELINING, pb.Feature_FEATURE_POSTED_RECEIVES},
 	}, nil
 }

@@ -24,7 +24,7 @@ var errStopping = cmerr.New(cmerr.NoDaemon, cmerr.PhaseDaemon, "the daemon is st
 // listeners, rejects the unanswered requests and fails the set-ups. Handed-off
 // connections carry on.
 //
-// A hosted connection finishes its present operation, closes in order, and
+// A hosted connection finishes its operations in flight, closes in order, and
 // delivers messages until its peer has closed too. One with further operations
 // is reset instead, once the peer has what was sent. When ctx ends, or after 30
 // seconds if it has no deadline, those that are left are reset.
@@ -138,7 +138,7 @@ func (f *stopOutcome) awaitReaders(ctx context.Context) error {
 	f.mu.Unlock()
 	for _, c := range readers {
 		select {
-		case <-c.gone:
+		case <-c.connected.Done():
 		case <-ctx.Done():
 			return cmerr.Wrap(ctx.Err(), cmerr.PhaseDaemon, "process %d had not read the last messages of a hosted connection", c.pid)
 		}

@@ -12,3 +12,14 @@ func identify(*net.UnixConn) (identity, error)         { return identity{}, errN
 func peekByte(*net.UnixConn) (byte, error)             { return 0, errNotLinux }
 func namespaceOf(syscall.Conn) uint64                  { return 0 }
 func portOf(syscall.Conn) uint16                       { return 0 }
+
+type (
+	descriptorReader struct{ conn *net.UnixConn }
+	memoryFile       struct{ size, held uint64 }
+)
+
+func (*descriptorReader) readFull([]byte) error            { return errNotLinux }
+func (*descriptorReader) memoryFile() (*memoryFile, error) { return nil, errNotLinux }
+func (*descriptorReader) close()                           {}
+func (*memoryFile) mapFirst(uint64) ([]byte, error)        { return nil, errNotLinux }
+func unmap([]byte)                                         {}

@@ -26,9 +26,14 @@ type Buffer struct {
 	next  *Buffer // in a Chain
 }
 
+func classOf(n int) int { return max(bits.Len(uint(max(n, 1)-1)), minClass) }
+
+// Size returns the memory that Get(n) takes.
+func Size(n int) int { return 1 << classOf(n) }
+
 // Get returns an empty buffer with room for at least n bytes.
 func Get(n int) *Buffer {
-	class := max(bits.Len(uint(max(n, 1)-1)), minClass)
+	class := classOf(n)
 	if b, ok := pools[class].Get().(*Buffer); ok {
 		return b
 	}

@@ -3,10 +3,12 @@
 GO ?= go
 # The race detector needs a C compiler. RACE=-race insists on it; RACE= turns it off.
 RACE ?= $(if $(filter 1,$(shell $(GO) env CGO_ENABLED)),$(shell printf '\043include <stdlib.h>\n' | $$($(GO) env CC) -E - >/dev/null 2>&1 && echo -race))
+# Debian's, which is the one that sees python3-grpcio.
+PYTHON ?= /usr/bin/python3
 FUZZTIME ?= 10s
 PLATFORMS := darwin/arm64 windows/amd64 linux/arm64 linux/386
 
-.PHONY: test build generate generated lint cross compat baseline guest interop kernels systems programs sim bench soak scale fuzz modules
+.PHONY: test build generate generated lint lint-python test-python cross compat baseline guest interop kernels systems programs sim bench soak scale fuzz modules
 
 # Results are never cached: tests depend on the kernel and on programs that they build.
 test: modules
@@ -21,13 +23,19 @@ build:
 modules:
 	@$(GO) mod download
 
+# What protoc 3.21 writes works with every protobuf from 3.20 on. Later versions write code that refuses older ones.
+generate-python = protoc -I api --python_out=$(1) --pyi_out=$(1) api/warpcm/v1/*.proto && \
+	$(PYTHON) -m grpc_tools.protoc -I api --grpc_python_out=$(1) api/warpcm/v1/service.proto
+
 generate:
 	buf generate
+	$(call generate-python,python)
 
 # Fails if the committed generated code is not what "make generate" writes.
 generated:
 	@out=$$(mktemp -d) && trap 'rm -rf "$$out"' EXIT && buf generate --output "$$out" && \
-		diff -ru -x '*.proto' -x '*_test.go' -x doc.go api/warpcm "$$out/api/warpcm"
+		diff -ru -x '*.proto' -x '*_test.go' -x doc.go api/warpcm "$$out/api/warpcm" && \
+		$(call generate-python,"$$out") && diff -ru -x __init__.py -x __pycache__ python/warpcm/v1 "$$out/warpcm/v1"
 
 lint:
 	$(GO) vet -tags compat,dropin,interop,planted,programs,soak,scale,systems ./...
@@ -36,6 +44,14 @@ lint:
 	$(MAKE) -s -j$$(nproc) -C dropin lint
 	buf lint
 	buf format --diff --exit-code
+
+lint-python:
+	ruff check --no-cache .
+	ruff format --no-cache --diff .
+	cd python && mypy --cache-dir /dev/null warpcm ../examples/python/*.py
+
+test-python: modules
+	cd python && $(PYTHON) -B -m pytest -q $(ARGS)
 
 cross:
 	@for p in $(PLATFORMS); do \

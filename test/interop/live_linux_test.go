@@ -51,6 +51,7 @@ func TestLinux(t *testing.T) {
 				}
 				if variant == "stock" {
 					t.Run("in-a-row", l.testInARow)
+					t.Run("python", l.testPython)
 					t.Run("sizes", func(t *testing.T) { l.testSizes(t, ways, 64, 1500, 9000, 65535) })
 				} else {
 					t.Run("sizes", func(t *testing.T) { l.testSizes(t, ways[:1], 65535) })

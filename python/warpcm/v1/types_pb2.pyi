@@ -78,12 +78,13 @@ class Connect(_message.Message):
     def __init__(self, remote: _Optional[str] = ..., local: _Optional[str] = ..., options: _Optional[_Union[SocketOptions, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., timeout_us: _Optional[int] = ..., tcp_timeout_us: _Optional[int] = ...) -> None: ...
 
 class Connection(_message.Message):
-    __slots__ = ["crc", "fell_back", "id", "ird", "kind", "local", "markers_in", "markers_out", "mpa_revision", "nop", "ord", "passive", "path", "peer", "pid", "remote", "since_unix_us", "steps_us", "syn_retries", "uid"]
+    __slots__ = ["crc", "fell_back", "id", "ird", "kind", "large_segments", "local", "markers_in", "markers_out", "mpa_revision", "nop", "ord", "passive", "path", "peer", "pid", "remote", "since_unix_us", "steps_us", "syn_retries", "uid"]
     CRC_FIELD_NUMBER: _ClassVar[int]
     FELL_BACK_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     IRD_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
+    LARGE_SEGMENTS_FIELD_NUMBER: _ClassVar[int]
     LOCAL_FIELD_NUMBER: _ClassVar[int]
     MARKERS_IN_FIELD_NUMBER: _ClassVar[int]
     MARKERS_OUT_FIELD_NUMBER: _ClassVar[int]
@@ -104,6 +105,7 @@ class Connection(_message.Message):
     id: int
     ird: int
     kind: Kind
+    large_segments: bool
     local: str
     markers_in: bool
     markers_out: bool
@@ -119,7 +121,7 @@ class Connection(_message.Message):
     steps_us: Steps
     syn_retries: int
     uid: int
-    def __init__(self, id: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., uid: _Optional[int] = ..., pid: _Optional[int] = ..., since_unix_us: _Optional[int] = ..., local: _Optional[str] = ..., remote: _Optional[str] = ..., peer: _Optional[_Union[Peer, _Mapping]] = ..., path: _Optional[_Union[Path, _Mapping]] = ..., mpa_revision: _Optional[int] = ..., nop: _Optional[_Union[Nop, str]] = ..., passive: bool = ..., crc: bool = ..., markers_in: bool = ..., markers_out: bool = ..., ird: _Optional[int] = ..., ord: _Optional[int] = ..., fell_back: bool = ..., syn_retries: _Optional[int] = ..., steps_us: _Optional[_Union[Steps, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., uid: _Optional[int] = ..., pid: _Optional[int] = ..., since_unix_us: _Optional[int] = ..., local: _Optional[str] = ..., remote: _Optional[str] = ..., peer: _Optional[_Union[Peer, _Mapping]] = ..., path: _Optional[_Union[Path, _Mapping]] = ..., mpa_revision: _Optional[int] = ..., nop: _Optional[_Union[Nop, str]] = ..., passive: bool = ..., crc: bool = ..., markers_in: bool = ..., markers_out: bool = ..., ird: _Optional[int] = ..., ord: _Optional[int] = ..., fell_back: bool = ..., syn_retries: _Optional[int] = ..., steps_us: _Optional[_Union[Steps, _Mapping]] = ..., large_segments: bool = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ["code", "errno", "message", "phase", "reject", "terminate"]
@@ -138,9 +140,10 @@ class Error(_message.Message):
     def __init__(self, code: _Optional[_Union[Code, str]] = ..., phase: _Optional[_Union[Phase, str]] = ..., message: _Optional[str] = ..., errno: _Optional[int] = ..., reject: _Optional[_Union[Rejection, _Mapping]] = ..., terminate: _Optional[_Union[Terminate, _Mapping]] = ...) -> None: ...
 
 class Offer(_message.Message):
-    __slots__ = ["dead_peer_timeout_us", "ird", "long_private_data", "markers", "max_mpa_revision", "no_crc", "no_nudge", "nops", "ord", "private_data", "require_nop", "send_first", "send_first_delay_us"]
+    __slots__ = ["dead_peer_timeout_us", "ird", "large_segments", "long_private_data", "markers", "max_mpa_revision", "no_crc", "no_nudge", "nops", "ord", "private_data", "require_nop", "send_first", "send_first_delay_us"]
     DEAD_PEER_TIMEOUT_US_FIELD_NUMBER: _ClassVar[int]
     IRD_FIELD_NUMBER: _ClassVar[int]
+    LARGE_SEGMENTS_FIELD_NUMBER: _ClassVar[int]
     LONG_PRIVATE_DATA_FIELD_NUMBER: _ClassVar[int]
     MARKERS_FIELD_NUMBER: _ClassVar[int]
     MAX_MPA_REVISION_FIELD_NUMBER: _ClassVar[int]
@@ -154,6 +157,7 @@ class Offer(_message.Message):
     SEND_FIRST_FIELD_NUMBER: _ClassVar[int]
     dead_peer_timeout_us: int
     ird: int
+    large_segments: bool
     long_private_data: bool
     markers: bool
     max_mpa_revision: int
@@ -165,7 +169,7 @@ class Offer(_message.Message):
     require_nop: bool
     send_first: bool
     send_first_delay_us: int
-    def __init__(self, private_data: _Optional[bytes] = ..., long_private_data: bool = ..., ird: _Optional[int] = ..., ord: _Optional[int] = ..., max_mpa_revision: _Optional[int] = ..., nops: _Optional[_Iterable[_Union[Nop, str]]] = ..., require_nop: bool = ..., no_crc: bool = ..., markers: bool = ..., send_first: bool = ..., send_first_delay_us: _Optional[int] = ..., no_nudge: bool = ..., dead_peer_timeout_us: _Optional[int] = ...) -> None: ...
+    def __init__(self, private_data: _Optional[bytes] = ..., long_private_data: bool = ..., ird: _Optional[int] = ..., ord: _Optional[int] = ..., max_mpa_revision: _Optional[int] = ..., nops: _Optional[_Iterable[_Union[Nop, str]]] = ..., require_nop: bool = ..., no_crc: bool = ..., markers: bool = ..., send_first: bool = ..., send_first_delay_us: _Optional[int] = ..., no_nudge: bool = ..., dead_peer_timeout_us: _Optional[int] = ..., large_segments: bool = ...) -> None: ...
 
 class Path(_message.Message):
     __slots__ = ["destination", "hardware_addr", "mtu", "neighbor_gid", "neighbor_us", "next_hop", "origin", "port", "port_index", "predicted", "route_us", "source", "source_gid"]

@@ -63,7 +63,7 @@ func (o outcome) worse() bool {
 
 // printComparison prints one table for all MTUs, and returns the rows that are worse.
 func printComparison(w io.Writer, outcomes []outcome) (worse []string) {
-	lines := [][]string{{"Row", "MTU", "This build", "The other", "Ratio", "Quartiles", "Better is", "Worse"}}
+	lines := [][]string{{"Row", "MTU", "This build", "The other", "Ratio", "95% interval", "Better is", "Worse"}}
 	for _, o := range outcomes {
 		better, verdict := "lower", ""
 		if o.metric.higherIsBetter {
@@ -75,7 +75,7 @@ func printComparison(w io.Writer, outcomes []outcome) (worse []string) {
 		}
 		lines = append(lines, []string{
 			o.name, fmt.Sprint(o.mtu), o.metric.format(o.ours), o.metric.format(o.other),
-			figure(o.score.median), o.score.quartiles(), better, verdict,
+			figure(o.score.median), o.score.interval(), better, verdict,
 		})
 	}
 	fmt.Fprintf(w, "\n%s\nWorse by more than a tenth: %d of %d.", markdown(lines), len(worse), len(outcomes))

@@ -56,18 +56,33 @@ func (r results) values(spec load.Spec, m metric) []float64 {
 	return values
 }
 
-// A summary is the median and the quartiles of some values.
+// confidence is the least chance that an interval holds the true median.
+const confidence = 0.95
+
+// A summary is the median of some values, and its confidence interval. That is
+// unbounded if the values are too few.
 type summary struct{ low, median, high float64 }
 
-func (s summary) quartiles() string { return figure(s.low) + " to " + figure(s.high) }
-
-func summarize(values []float64) summary {
-	sorted := slices.Sorted(slices.Values(values))
-	at := func(share float64) float64 {
-		i, part := math.Modf(share * float64(len(sorted)-1))
-		return sorted[int(i)]*(1-part) + sorted[min(int(i)+1, len(sorted)-1)]*part
+func (s summary) interval() string {
+	if math.IsInf(s.high, 1) {
+		return "too few pairs"
 	}
-	return summary{at(0.25), at(0.5), at(0.75)}
+	return figure(s.low) + " to " + figure(s.high)
+}
+
+// summarize assumes nothing of the values' distribution. Each falls below the true
+// median as often as above, so the count of those below is binomial.
+func summarize(values []float64) summary {
+	sorted, n := slices.Sorted(slices.Values(values)), len(values)
+	s := summary{math.Inf(-1), (sorted[(n-1)/2] + sorted[n/2]) / 2, math.Inf(1)}
+	logFactorial := func(n int) float64 { v, _ := math.Lgamma(float64(n + 1)); return v }
+	for k, tail := 0, 0.0; ; k++ {
+		tail += math.Exp(logFactorial(n) - logFactorial(k) - logFactorial(n-k) - float64(n)*math.Ln2)
+		if 2*tail > 1-confidence {
+			return s
+		}
+		s.low, s.high = sorted[k], sorted[n-1-k]
+	}
 }
 
 // figure formats v with three significant digits and at most three decimals.

@@ -189,7 +189,7 @@ func (p plan) execute(out, progress io.Writer) error {
 		}
 		fmt.Fprintf(progress, "Wrote %s and its charts.\n", p.docs)
 	}
-	if p.strict && (len(p.skipped) > 0 || slices.ContainsFunc(r.outcomes, outcome.missed)) {
+	if p.strict && (len(p.skipped) > 0 || slices.ContainsFunc(r.outcomes, outcome.notHeld)) {
 		return errors.New("not every target was shown to hold")
 	}
 	return nil

@@ -11,6 +11,8 @@ import (
 	"regexp"
 	"runtime"
 	"strings"
+
+	"github.com/warpcm/warpcm/internal/wire"
 )
 
 // chartDir is where the charts go, beside the page.
@@ -39,30 +41,25 @@ func describeMachine(o options) string {
 		text, _ := exec.Command(program, flag).Output()
 		return find(text, pattern)
 	}
-	return fmt.Sprintf("Measured on %d cores of %s, with Linux %s, %s, UCX %s and libfabric %s: %d pairs of %v samples, from a load average of %s.",
-		runtime.NumCPU(), file("/proc/cpuinfo", `model name\s*: (.*\S)`), file("/proc/sys/kernel/osrelease", `^(\d+\.\d+)`),
+	return fmt.Sprintf("Measured on %d cores of %s (CRC by %s), with Linux %s, %s, UCX %s and libfabric %s: %d pairs of %v samples, from a load average of %s.",
+		runtime.NumCPU(), file("/proc/cpuinfo", `model name\s*: (.*\S)`), wire.CRCForm(), file("/proc/sys/kernel/osrelease", `^(\d+\.\d+)`),
 		strings.Replace(runtime.Version(), "go", "Go ", 1),
 		version("ucx_info", "-v", `(?i)version[=: ]+([\d.]+)`), version("fi_info", "--version", `libfabric: ([\d.]+)`),
 		o.pairs, o.duration, file("/proc/loadavg", `^(\S+)`))
 }
 
-// verdict counts the targets, and names those that were missed.
+// verdict counts the targets, and names those that were not shown to hold.
 func (r report) verdict() string {
-	var (
-		targets int
-		missed  []string
-	)
+	names := map[string][]string{}
 	for _, o := range r.outcomes {
-		if o.hasTarget() {
-			targets++
-		}
-		if o.missed() {
-			missed = append(missed, o.name)
-		}
+		names[o.verdict()] = append(names[o.verdict()], o.name)
 	}
-	verdict := fmt.Sprintf("Targets that hold: %d of %d.", targets-len(missed), targets)
-	if len(missed) > 0 {
-		verdict += " Missed: " + strings.Join(missed, ", ") + "."
+	verdict := fmt.Sprintf("Targets that hold: %d of %d.", len(names[held]), len(r.outcomes)-len(names[""]))
+	if len(names[undecided]) > 0 {
+		verdict += " Undecided: " + strings.Join(names[undecided], ", ") + "."
+	}
+	if len(names[missed]) > 0 {
+		verdict += " Missed: " + strings.Join(names[missed], ", ") + "."
 	}
 	return verdict
 }

@@ -4,6 +4,7 @@ package main
 
 import (
 	"encoding/xml"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -25,25 +26,43 @@ func samples(ops ...int64) []load.Sample {
 
 func TestRatioIsTheMedianOfThePairs(t *testing.T) {
 	r := row{name: "n", title: "t", metric: connectRate, ours: connects(load.Warpcm, 1), other: connects(load.TCP, 1)}
-	// The ratios are 0.5, 0.6 and 3, though the medians are equal.
-	res := results{r.ours: samples(2000, 1200, 3000), r.other: samples(4000, 2000, 1000)}
+	// The ratios are 0.5, 0.6 and 3, twice each, though the medians are equal.
+	res := results{r.ours: samples(2000, 1200, 3000, 2000, 1200, 3000), r.other: samples(4000, 2000, 1000, 4000, 2000, 1000)}
 	for _, c := range []struct {
 		mtu    int
 		target target
 		want   []string
 	}{
-		{1500, atLeast(0.65), []string{"≥ 0.65", "NO"}},
-		{1500, atLeast(0.6), []string{"≥ 0.6", "yes"}},
-		{1500, above(0.6), []string{"> 0.6", "NO"}},
-		{1500, atMost(0.6), []string{"≤ 0.6", "yes"}},
-		{1500, atMost(0.5), []string{"≤ 0.5", "NO"}},
-		{1500, below(0.6), []string{"< 0.6", "NO"}},
+		{1500, atLeast(3.5), []string{"≥ 3.5", "NO"}},
+		{1500, atLeast(0.65), []string{"≥ 0.65", "undecided"}},
+		{1500, atLeast(0.5), []string{"≥ 0.5", "yes"}},
+		{1500, above(0.5), []string{"> 0.5", "undecided"}},
+		{1500, above(3), []string{"> 3", "NO"}},
+		{1500, atMost(3), []string{"≤ 3", "yes"}},
+		{1500, atMost(0.6), []string{"≤ 0.6", "undecided"}},
+		{1500, below(0.5), []string{"< 0.5", "NO"}},
 		{9000, atLeast(0.65), []string{"", ""}},
 	} {
 		r.target = c.target
-		want := append([]string{"n", "t", "2.00 k/s", "raw TCP 2.00 k/s", "0.600", "0.550 to 1.80"}, c.want...)
+		want := append([]string{"n", "t", "2.00 k/s", "raw TCP 2.00 k/s", "0.600", "0.500 to 3.00"}, c.want...)
 		if got := r.judge(c.mtu, res).cells(); !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+// The ranks are those of published tables for the sign test.
+func TestIntervalOfTheMedian(t *testing.T) {
+	inf := math.Inf(1)
+	for n, want := range map[int]summary{
+		1: {-inf, 1, inf}, 5: {-inf, 3, inf}, 6: {1, 3.5, 6}, 9: {2, 5, 8}, 15: {4, 8, 12}, 21: {6, 11, 16}, 100: {40, 50.5, 61},
+	} {
+		var values []float64
+		for i := range n {
+			values = append(values, float64(n-i))
+		}
+		if got := summarize(values); got != want {
+			t.Errorf("%d values: got %v, want %v", n, got, want)
 		}
 	}
 }

@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/warpcm/warpcm/test/bench/internal/chart"
@@ -105,6 +106,9 @@ func (s sweep) plot(res results) plot {
 		series := chart.Series{Name: curve.name, Color: curve.color}
 		for _, x := range s.xs {
 			v := summarize(res.values(curve.spec(x), s.metric))
+			if math.IsInf(v.high, 1) {
+				v.low, v.high = v.median, v.median
+			}
 			series.Points = append(series.Points, chart.Point{Low: v.low, Y: v.median, High: v.high})
 		}
 		c.Series = append(c.Series, series)

@@ -34,20 +34,38 @@ func (r row) judge(mtu int, res results) outcome {
 }
 
 func (o outcome) hasTarget() bool { return o.target != target{} }
-func (o outcome) missed() bool    { return o.hasTarget() && !o.target.holds(o.score.median) }
 
-var columns = []string{"Row", "Measure", "warpcm", "Beside", "Ratio", "Quartiles", "Target", "Holds"}
+// The verdicts on a target.
+const (
+	held      = "yes"
+	missed    = "NO"
+	undecided = "undecided" // the interval spans it
+)
+
+// verdict returns "" for a row without a target.
+func (o outcome) verdict() string {
+	switch low, high := o.target.holds(o.score.low), o.target.holds(o.score.high); {
+	case !o.hasTarget():
+		return ""
+	case low != high:
+		return undecided
+	case low:
+		return held
+	}
+	return missed
+}
+
+func (o outcome) notHeld() bool { return o.hasTarget() && o.verdict() != held }
+
+var columns = []string{"Row", "Measure", "warpcm", "Beside", "Ratio", "95% interval", "Target", "Holds"}
 
 func (o outcome) cells() []string {
-	cells := []string{o.name, o.title, o.metric.format(o.ours), "", "", o.score.quartiles(), "", ""}
+	cells := []string{o.name, o.title, o.metric.format(o.ours), "", "", o.score.interval(), "", o.verdict()}
 	if len(o.specs()) > 1 {
 		cells[3], cells[4] = label(o.row.other)+" "+o.metric.format(o.other), figure(o.score.median)
 	}
 	if o.hasTarget() {
-		cells[6], cells[7] = o.target.String(), "yes"
-	}
-	if o.missed() {
-		cells[7] = "NO"
+		cells[6] = o.target.String()
 	}
 	return cells
 }

@@ -62,7 +62,7 @@ func smoke(t *testing.T, pattern string, args ...string) string {
 }
 
 func TestEveryWorkloadRuns(t *testing.T) {
-	out := smoke(t, `^(lat/(cq|calls|read)|bw/.*crc|bw/cmctl|rate/tcp|conn/16/.*|allocs/.*|idle/.*|qps/1000|mixed/.*|timers/.*|passive/.*|hosted/(lat|bw))$`, "-mtu", "1500")
+	out := smoke(t, `^(lat/(cq|calls|read)|bw/.*crc|bw/write/crc32|large/[a-z]*|self/bw|bw/cmctl|rate/tcp|conn/16/.*|allocs/.*|idle/.*|qps/1000|mixed/.*|timers/.*|passive/.*|hosted/(lat|bw))$`, "-mtu", "1500")
 	if !strings.Contains(out, "is unchanged: this was not a full run") {
 		t.Errorf("a partial run does not say that it leaves the page alone:\n%s", out)
 	}

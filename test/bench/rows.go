@@ -93,7 +93,11 @@ func noCRC(s load.Spec) load.Spec      { s.NoCRC = true; return s }
 func noCache(s load.Spec) load.Spec    { s.NoCache = true; return s }
 func probing(s load.Spec) load.Spec    { s.AlwaysProbe = true; return s }
 func reading(s load.Spec) load.Spec    { s.Op = load.Read; return s }
+func twin(s load.Spec) load.Spec       { s.Twin = true; return s }
 func qps(s load.Spec, n int) load.Spec { s.QPs = n; return s }
+
+func largeSegments(s load.Spec) load.Spec           { s.Large = true; return s }
+func without(s load.Spec, feature string) load.Spec { s.Without = feature; return s }
 
 // allRows returns every row, in the order of the report.
 func allRows() []row {
@@ -116,13 +120,26 @@ func allRows() []row {
 		rows = append(rows, row{name, title, m, ours, other, t})
 	}
 
+	add("self/lat", "Raw TCP against itself: 64 B latency", halfTrip, twin(rawPing), rawPing, none)
+	add("self/bw", "Raw TCP against itself: 1 MiB", bandwidth, twin(rawBulk), rawBulk, none)
+	add("self/conn", "Raw TCP against itself: connections, 16 at once", connectRate, twin(connects(load.TCP, 16)), connects(load.TCP, 16), none)
+
 	add("lat/cq", "64 B Send latency, blocking on a CQ", halfTrip, ping, rawPing, atMost(1.2))
 	add("lat/calls", "64 B Send latency, blocking calls", halfTrip, calls(ping), rawPing, atMost(1.2))
 	add("lat/read", "64 B Read from an application that sleeps", roundTrip, read, rawPing, atMost(1.3))
-	add("lat/busy/ucx", "64 B Send latency, busy polling", halfTrip, busy(ping), latency(load.UCX, small), atMost(1))
+	add("lat/busy/ucx", "64 B Send latency, busy polling", halfTrip, busy(ping), latency(load.UCX, small), atMost(0.95))
 	add("lat/busy/libfabric", "64 B Send latency, busy polling", halfTrip, busy(ping), latency(load.Libfabric, small), atMost(1))
 	for _, o := range ops {
-		add("bw/"+o.name+"/crc", "1 MiB "+o.title+", CRC on", bandwidth, stream(load.Warpcm, o.op, large), rawBulk, atLeast(0.5))
+		add("bw/"+o.name+"/crc", "1 MiB "+o.title+", CRC on", bandwidth, stream(load.Warpcm, o.op, large), rawBulk, atLeast(0.8))
+	}
+	writes := stream(load.Warpcm, load.Write, large)
+	add("bw/write/crc32", "1 MiB Write, CRC by three-way CRC32", bandwidth, without(writes, "avx2"), rawBulk, none)
+	add("bw/write/library", "1 MiB Write, CRC by hash/crc32", bandwidth, without(writes, "pclmulqdq"), rawBulk, none)
+	for _, o := range ops {
+		ours, title := largeSegments(stream(load.Warpcm, o.op, large)), "1 MiB "+o.title+", large segments"
+		add("large/"+o.name, title, bandwidth, ours, rawBulk, atLeast(0.9))
+		add("large/"+o.name+"/ucx", title, bandwidth, ours, stream(load.UCX, o.op, large), above(1))
+		add("large/"+o.name+"/cpu", "CPU time, "+title, cpuPerGB, ours, rawBulk, atMost(1.25))
 	}
 	for _, o := range ops {
 		ours, title := noCRC(stream(load.Warpcm, o.op, large)), "1 MiB "+o.title+", CRC off"
@@ -134,11 +151,11 @@ func allRows() []row {
 	cmctlPing := busy(latency(load.Cmctl, small))
 	add("dropin/lat", "ib_send_lat, 64 B, median", halfTrip50, cPing, cmctlPing, atMost(1.3))
 	add("dropin/lat/mean", "ib_send_lat, 64 B, mean", halfTrip, cPing, cmctlPing, none)
-	add("dropin/lat/ucx", "ib_send_lat, 64 B, mean", halfTrip, cPing, latency(load.UCX, small), none)
+	add("dropin/lat/ucx", "ib_send_lat, 64 B, mean", halfTrip, cPing, latency(load.UCX, small), atMost(1.15))
 	add("dropin/bw", "ib_write_bw, 64 KiB", bandwidth, cBulk, stream(load.Cmctl, load.Write, medium), atLeast(0.7))
 	add("dropin/bw/ucx", "ib_write_bw, 64 KiB", bandwidth, cBulk, stream(load.UCX, load.Write, medium), none)
 	add("dropin/qps", "Connecting 2,000 QPs by number", wholeTime, byNumber(2000), byNumber(200), atMost(15))
-	add("rate/ucx", "64 B pipelined Sends", messageRate, pipelined, stream(load.UCX, load.Send, small), atLeast(20))
+	add("rate/ucx", "64 B pipelined Sends", messageRate, pipelined, stream(load.UCX, load.Send, small), atLeast(30))
 	add("rate/tcp", "64 B pipelined Sends", messageRate, pipelined, stream(load.TCP, load.Send, small), none)
 
 	for _, where := range []struct {
@@ -162,7 +179,8 @@ func allRows() []row {
 		name, at := fmt.Sprintf("conn/%d/", n), fmt.Sprintf(", %d at once", n)
 		ours, raw := connects(load.Warpcm, n), connects(load.TCP, n)
 		add(name+"cache", "Connections in process"+at, connectRate, ours, raw, atLeast(0.65))
-		add(name+"kernel", "Connections without the cache"+at, connectRate, noCache(ours), raw, none)
+		add(name+"kernel", "Connections without the cache"+at, connectRate, noCache(ours), raw, map[int]target{16: atLeast(0.45)}[n])
+		add(name+"kernel/probe", "Connections without the cache"+at, connectRate, noCache(ours), probing(ours), map[int]target{16: above(1)}[n])
 		add(name+"probe", "Connections with a probe for each"+at, connectRate, probing(ours), raw, none)
 		add(name+"daemons", "Connections through two daemons"+at, connectRate, connects(load.Daemon, n), raw, map[int]target{16: atLeast(0.25)}[n])
 	}
@@ -195,8 +213,10 @@ func allRows() []row {
 	add("qps/1000", "Latency on one CQ over 1,000 QPs", halfTrip, qps(ping, 1000), qps(ping, 10), atMost(1.5))
 	add("qps/10000", "Latency on one CQ over 10,000 QPs", halfTrip, qps(ping, 10000), qps(ping, 10), atMost(1.5))
 
-	add("p99/cq", "99th percentile, 64 B Send on a CQ", halfTrip99, ping, rawPing, none)
-	add("p99/calls", "99th percentile, 64 B Send by blocking calls", halfTrip99, calls(ping), rawPing, none)
+	add("p50/cq", "Median, 64 B Send on a CQ", halfTrip50, ping, rawPing, atMost(1.2))
+	add("p50/calls", "Median, 64 B Send by blocking calls", halfTrip50, calls(ping), rawPing, atMost(1.2))
+	add("p99/cq", "99th percentile, 64 B Send on a CQ", halfTrip99, ping, rawPing, atMost(1.2))
+	add("p99/calls", "99th percentile, 64 B Send by blocking calls", halfTrip99, calls(ping), rawPing, atMost(1.2))
 	add("p99/read", "99th percentile, 64 B Read", roundTrip99, read, rawPing, none)
 	add("p99/busy", "99th percentile, 64 B Send, busy polling", halfTrip99, busy(ping), latency(load.UCX, small), none)
 	for _, o := range ops {
@@ -219,6 +239,9 @@ func (r row) specs() []load.Spec {
 
 // label names a spec that ours is compared with.
 func label(s load.Spec) string {
+	if s.AlwaysProbe {
+		return "probing"
+	}
 	switch s.Stack {
 	case load.TCP:
 		return "raw TCP"

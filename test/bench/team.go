@@ -75,6 +75,9 @@ func (l *lab) startWorker(host *netlab.Host, name string, job load.Job) (*worker
 	if job.Role == load.AsServer && job.Cores > 0 {
 		cmd.Env = append(cmd.Env, fmt.Sprint("GOMAXPROCS=", job.Cores))
 	}
+	if job.Without != "" {
+		cmd.Env = append(cmd.Env, "GODEBUG=cpu."+job.Without+"=off")
+	}
 	cmd.Stdin, cmd.Stdout = stdin, stdout
 	process, err := host.Start(cmd)
 	if err != nil {

@@ -77,8 +77,12 @@ type Spec struct {
 	OneProcess  bool // the client is its own server, over loopback
 	Busy        bool // a CQ that polls
 	NoCRC       bool
+	Large       bool // large segments
 	NoCache     bool // ask the kernel's tables for every connect
 	AlwaysProbe bool
+
+	Without string // a feature of the processor that GODEBUG is to hide
+	Twin    bool   // a second contender that differs in nothing
 
 	OtherBuild bool `json:"-"` // run by the build that this one is compared with
 }
@@ -100,6 +104,9 @@ func (s Spec) String() string {
 	add(s.OneProcess, "oneprocess")
 	add(s.Busy, "busy")
 	add(s.NoCRC, "nocrc")
+	add(s.Large, "large")
+	add(s.Without != "", "no"+s.Without)
+	add(s.Twin, "twin")
 	add(s.NoCache, "nocache")
 	add(s.AlwaysProbe, "probe")
 	add(s.OtherBuild, "other")

@@ -48,7 +48,7 @@ func (e *end) openVerbs() (v *verbs, err error) {
 // workload that posts has these same settings, which are the defaults.
 func (v *verbs) establish(connect func(cm.Params) (*cm.Conn, error)) (err error) {
 	for range max(v.QPs, 1) {
-		p := cm.Params{PD: v.pd, NoCRC: v.NoCRC}
+		p := cm.Params{PD: v.pd, NoCRC: v.NoCRC, LargeSegments: v.Large}
 		if !v.Calls {
 			p.PD = nil
 			if p.QP, err = v.pd.NewQP(transport.QPConfig{SendCQ: v.cq, RecvCQ: v.cq}); err != nil {

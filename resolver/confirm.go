@@ -15,13 +15,17 @@ import (
 //
 // It never probes or waits, so Origin is empty if the kernel does not know the
 // next hop. It answers from the cache unless the route has several next hops
-// or an unknown gateway.
+// or an unknown gateway. Without a cache it asks the kernel, unless Prepare has
+// just done so, for a neighbour on the link, and nothing has changed since.
 // Predicted stays set where even the ports do not tell what the kernel chose, and
 // is set if the port has no carrier, since packets must then leave by another.
 func (r *Resolver) Confirm(prepared Path, local, remote netip.AddrPort, q Query) (Path, error) {
 	r.monitor.Sync()
 	q.DestinationPort = remote.Port()
-	asked := question{q, !prepared.Destination.IsValid()}
+	if r.stillHolds(prepared, local.Addr(), preparation{remote.Addr(), q}) {
+		return prepared, nil
+	}
+	asked := question{Query: q, accepted: !prepared.Destination.IsValid(), connection: true}
 	rt, routeTime, err := r.routeOfConnection(local, remote.Addr(), asked)
 	if err != nil {
 		return Path{}, err

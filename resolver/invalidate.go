@@ -9,6 +9,7 @@ import (
 // invalidate drops whatever a change may have made wrong. It never works out
 // the new state: the next caller asks the kernel.
 func (r *Resolver) invalidate(c routing.Change) {
+	defer r.prepared.Clear() // last, so that no path outlives what it was made from
 	switch c.Kind {
 	case routing.NeighborChanged:
 		r.neighborChanged(c.Neighbor)
@@ -33,6 +34,7 @@ func (r *Resolver) invalidate(c routing.Change) {
 		r.rules.invalidate()
 	case routing.RouteChanged:
 	}
+	r.defaults.Clear() // which name a port
 	r.routes.Clear()
 }
 
@@ -58,6 +60,8 @@ func (r *Resolver) neighborChanged(entry routing.Neighbor) {
 func (r *Resolver) Flush(addr netip.Addr) int {
 	addr = addr.Unmap().WithZone("")
 	matches := func(a netip.Addr) bool { return !addr.IsValid() || a.WithZone("") == addr }
+	r.defaults.Clear()
+	r.prepared.Clear()
 	r.routes.DeleteFunc(func(_ routeKey, rt *route) bool { return matches(rt.path.Destination) })
 	return r.neighbors.DeleteFunc(func(h hop, _ neighbor) bool { return matches(h.addr) })
 }

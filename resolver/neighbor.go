@@ -51,7 +51,9 @@ func (r *Resolver) knownNeighbor(rt *route) (neighbor, Origin, error) {
 func (r *Resolver) askNeighbor(rt *route) (neighbor, error) {
 	// A notification that is already queued is older than what we are about
 	// to read, and would only evict it.
-	r.monitor.Sync()
+	if !r.config.NoCache {
+		r.monitor.Sync()
+	}
 	ticket := r.neighbors.Begin(rt.hop)
 	entry, err := r.system.Neighbor(rt.hop.portIndex, rt.hop.addr)
 	if err != nil {

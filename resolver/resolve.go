@@ -67,6 +67,9 @@ func (hiddenDeadline) Deadline() (time.Time, bool) { return time.Time{}, false }
 // the port, and [Resolver.Confirm] could not tell where it went.
 func (r *Resolver) Prepare(ctx context.Context, dst netip.Addr, q Query) (path Path, err error) {
 	r.monitor.Sync()
+	if r.rechecks {
+		defer keepPrepared(r.prepared.Begin(preparation{dst, q}), &path)
+	}
 	rt, err := r.beginPath(ctx, &path, dst, q, true)
 	if err == nil && !r.settled(&path, rt, true) && !rt.noCarrier() {
 		start := time.Now()
@@ -82,7 +85,7 @@ func (r *Resolver) beginPath(ctx context.Context, path *Path, dst netip.Addr, q 
 	if err := ctx.Err(); err != nil {
 		return nil, cmerr.Wrap(err, cmerr.PhaseRoute, "resolving %v", dst)
 	}
-	rt, routeTime, err := r.route(dst, question{Query: q})
+	rt, routeTime, err := r.route(dst, question{Query: q, connection: connecting})
 	if err == nil && connecting && rt.multipath && !q.unbound() {
 		// The kernel prefers the next hop that has the socket's source, so one
 		// cached source would put every connection on one link.

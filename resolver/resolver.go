@@ -41,7 +41,8 @@ type Config struct {
 	// is 3 s unless a sysctl says otherwise.
 	ProbeTimeout time.Duration
 
-	// NoCache makes every call ask the kernel.
+	// NoCache makes every look-up and every connection ask the kernel for the
+	// route and the neighbour.
 	NoCache bool
 
 	// AlwaysProbe makes [Resolver.Prepare] probe an Ethernet neighbour before
@@ -72,8 +73,14 @@ type Resolver struct {
 	netns   *namespace.Namespace
 	notices notices
 
+	// rechecks says that NoCache is set, and that netlink answers and announces
+	// everything. See recent.go.
+	rechecks bool
+
 	routes    *arpcache.Cache[routeKey, *route]
 	neighbors *arpcache.Cache[hop, neighbor]
+	defaults  *arpcache.Cache[struct{}, socketDefaults]
+	prepared  *arpcache.Cache[preparation, Path]
 	rules     ruleCache
 	flights   flights
 	trials    atomic.Int32 // trial SYNs whose sockets are open
@@ -116,6 +123,8 @@ func newResolver(config Config, open opener) (*Resolver, error) {
 		notices:   notices{logger: config.Logger},
 		routes:    arpcache.New[routeKey, *route](config.CacheSize),
 		neighbors: arpcache.New[hop, neighbor](config.CacheSize),
+		defaults:  arpcache.New[struct{}, socketDefaults](1),
+		prepared:  arpcache.New[preparation, Path](maxPrepared),
 		limiter:   rate.NewLimiter(probeRate, probeBurst),
 		watchers:  watchers{changed: make(chan struct{}, 1)},
 	}
@@ -153,6 +162,7 @@ func (r *Resolver) attach(open opener) error {
 		r.system = &neighborPoller{system: s, wake: r.flights.wake}
 		r.config.CacheTTL = min(r.config.CacheTTL, pollInterval)
 	}
+	r.rechecks = r.config.NoCache && s.lacks == 0 && s.announcesNeighbors()
 	return nil
 }
 

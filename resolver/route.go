@@ -16,7 +16,8 @@ import (
 // A question is a Query, and what only the resolver can know of its socket.
 type question struct {
 	Query
-	accepted bool // the source is that of an accepted socket, which nobody bound
+	accepted   bool // the source is that of an accepted socket, which nobody bound
+	connection bool // it is asked for a connection, by Prepare or Confirm
 }
 
 // A routeKey holds whatever can change a route. Its ports are canonical, so
@@ -30,6 +31,7 @@ type routeKey struct {
 // A route is the result of the route step. It is immutable.
 type route struct {
 	path      Path // has an Origin only if there is no neighbour to find
+	answer    routing.Route
 	port      routing.Port
 	hop       hop
 	multipath bool
@@ -48,24 +50,32 @@ func (r *Resolver) route(dst netip.Addr, q question) (*route, time.Duration, err
 	}
 	q.Unbound = q.unbound() && dst.Unmap().Is6() // IPv4 routes again once it has a source
 	key := routeKey{dst, q, rules}
+	key.query.connection = false
 	key.query.SourcePort, key.query.DestinationPort = rules.CanonicalPorts(dst, q.SourcePort, q.DestinationPort)
 	if q.SourcePort != 0 && key.query.SourcePort == 0 && rules.BySourcePort(dst) {
 		key.query.SourcePort = unmatchedPort
 	}
-	if rt, ok := r.routes.Get(key); ok {
+	rt, cached := r.routes.Get(key)
+	if cached && !r.config.NoCache {
 		return rt, 0, nil
 	}
 
-	start := time.Now()
+	start, ttl := time.Now(), r.config.CacheTTL
+	if r.rechecks && q.connection {
+		if cached && r.kernel.Recheck(r.flowOf(dst, q), rt.answer) {
+			return rt, time.Since(start), nil
+		}
+		ttl = recentTTL
+	}
 	ticket := r.routes.Begin(key)
-	rt, err := r.askRoute(dst, q, rules)
+	rt, err = r.askRoute(dst, q, rules)
 	if err != nil {
 		return nil, 0, err
 	}
 	// The kernel can take a second to announce that a carrier is back. A zone
 	// that means nothing is ignored, and so can be too long to keep.
 	if !rt.noCarrier() && max(len(dst.Zone()), len(q.Source.Zone())) <= routing.MaxPortName {
-		ticket.Store(rt, r.config.CacheTTL)
+		ticket.Store(rt, ttl)
 	}
 	return rt, time.Since(start), nil
 }
@@ -102,18 +112,24 @@ func (r *Resolver) routeOfFlow(dst netip.Addr, q question) (*route, time.Duratio
 	return rt, time.Since(start), err
 }
 
-// askKernel returns the kernel's route for a socket that is set up as q says.
-func (r *Resolver) askKernel(dst netip.Addr, q question, rules *routing.Rules) (routing.Route, error) {
-	if q.HasUID = q.HasUID && r.caps.Chown && canOwnSocket(q.UID); !q.HasUID {
+// flowOf describes a socket that is set up as q says.
+func (r *Resolver) flowOf(dst netip.Addr, q question) routing.Flow {
+	if !q.HasUID || !r.caps.Chown || !canOwnSocket(q.UID) {
 		q.UID = uint32(os.Geteuid())
 	}
 	flow := routing.Flow{
 		Destination: dst, Source: q.Source, Device: q.Device, Mark: q.Mark, UID: q.UID, TOS: q.TOS,
 		SourcePort: q.SourcePort, DestinationPort: q.DestinationPort, Unbound: q.unbound(), AnySource: q.accepted,
 	}
-	device, mark := r.socketDefaults()
-	flow.Device, flow.Mark = cmp.Or(flow.Device, device), cmp.Or(flow.Mark, mark)
+	defaults := r.recentDefaults()
+	flow.Device, flow.Mark = cmp.Or(flow.Device, defaults.device), cmp.Or(flow.Mark, defaults.mark)
+	return flow
+}
 
+// askKernel returns the kernel's route for a socket that is set up as q says.
+func (r *Resolver) askKernel(dst netip.Addr, q question, rules *routing.Rules) (routing.Route, error) {
+	flow := r.flowOf(dst, q)
+	q.HasUID = q.HasUID && flow.UID == q.UID // the sockets below belong to the flow's user
 	answer, err := r.system.Route(flow)
 	if errors.Is(err, cmerr.Invalid) && errors.Is(err, syscall.EADDRNOTAVAIL) && r.bindsForeignSource(q.Query) {
 		flow.AnySource = true
@@ -148,6 +164,7 @@ func (r *Resolver) askRoute(dst netip.Addr, q question, rules *routing.Rules) (*
 			Destination: answer.Destination, Source: answer.Source, NextHop: answer.NextHop,
 			Port: port.Name, PortIndex: port.Index, SourceGID: port.GID, MTU: answer.MTU,
 		},
+		answer:    answer,
 		port:      port,
 		hop:       hop{port.Index, answer.NextHop.WithZone("")},
 		multipath: answer.Multipath,

@@ -63,17 +63,16 @@ func bindToDevice(fd int, name string) error {
 	return err
 }
 
-// socketDefaults returns the device and the mark that a new socket starts with.
-// A cgroup's BPF program can set them, which is how "ip vrf exec" works.
-func (r *Resolver) socketDefaults() (device string, mark uint32) {
+// readDefaults makes a socket to see its settings, and reports false if it cannot.
+func (r *Resolver) readDefaults() (socketDefaults, bool) {
 	fd, err := r.netns.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return "", 0
+		return socketDefaults{}, false
 	}
 	defer unix.Close(fd)
-	device, _ = unix.GetsockoptString(fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
-	value, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK)
-	return device, uint32(value)
+	device, _ := unix.GetsockoptString(fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
+	mark, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK)
+	return socketDefaults{device, uint32(mark)}, true
 }
 
 // bindsForeignSource reports whether a socket can be bound to q's IPv6 source,

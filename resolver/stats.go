@@ -21,7 +21,10 @@ type Stats struct {
 
 // Stats returns the counters.
 func (r *Resolver) Stats() Stats {
-	c := &r.counters
+	c, routes := &r.counters, 0
+	if !r.config.NoCache { // which keeps some, but answers from none
+		routes = r.routes.Len()
+	}
 	return Stats{
 		Resolutions: map[Origin]uint64{
 			OriginCache:  c.cache.load(),
@@ -34,7 +37,7 @@ func (r *Resolver) Stats() Stats {
 		Probes:          c.probes.Load(),
 		ProbeTimeouts:   c.probeTimeouts.Load(),
 		Overflows:       c.overflows.Load(),
-		CachedRoutes:    r.routes.Len(),
+		CachedRoutes:    routes,
 		CachedNeighbors: r.neighbors.Len(),
 	}
 }

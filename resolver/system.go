@@ -48,4 +48,4 @@ func openNative() (system, *routing.Kernel, error) {
 // native is the system's own interface to its tables.
 type native struct{ *routing.Kernel }
 
-func (native) Watch(report func(routing.Change)) (monitor, error) { return routing.Watch(report) }
+func (n native) Watch(report func(routing.Change)) (monitor, error) { return n.Kernel.Watch(report) }

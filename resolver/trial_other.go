@@ -10,5 +10,5 @@ func (*Resolver) startTrial(*route, Query) *trial { return nil }
 func (*trial) answered() bool                     { return false }
 func (*trial) close()                             {}
 
-func (*Resolver) socketDefaults() (device string, mark uint32) { return "", 0 }
-func (*Resolver) bindsForeignSource(Query) bool                { return false }
+func (*Resolver) readDefaults() (socketDefaults, bool) { return socketDefaults{}, false }
+func (*Resolver) bindsForeignSource(Query) bool        { return false }

@@ -3,6 +3,7 @@ package routing
 import (
 	"errors"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/vishvananda/netlink/nl"
@@ -16,6 +17,8 @@ const (
 	// the next attempt grows by dumpPause each time, to 0.25 s in all.
 	dumpAttempts = 32
 	dumpPause    = 500 * time.Microsecond
+
+	loopbackIndex = 1
 )
 
 // A Kernel is a connection to the routing, link and neighbour tables of one
@@ -28,6 +31,10 @@ type Kernel struct {
 	lookups, dumps *socket
 
 	hashPolicy6, portRange *os.File // sysctls; nil if they cannot be read
+
+	// announced counts the changes that Watch has seen, and is 0 without it.
+	// finished is how many of them are known to be complete.
+	announced, finished atomic.Uint64
 }
 
 // Open connects to the kernel in the calling thread's network namespace.
@@ -57,6 +64,37 @@ func (k *Kernel) Close() error {
 	return nil
 }
 
+// Watch is the function [Watch], for a thread in k's namespace. It also saves
+// [Kernel.Route] a request while nothing changes. Route then reflects the changes
+// that this monitor has reported, and need not wait for those that only another has.
+func (k *Kernel) Watch(report func(Change)) (*Monitor, error) {
+	m, err := Watch(func(c Change) {
+		if c.Kind != NeighborChanged {
+			k.announced.Add(1)
+		}
+		report(c)
+	})
+	if err == nil {
+		k.announced.Add(1) // one may have been under way before the monitor began
+	}
+	return m, err
+}
+
+// awaitChanges returns when the changes that have been reported are complete.
+//
+// The kernel announces the removal of an IPv4 route, address or nexthop before it
+// removes the routes, all under its RTNL lock. A route look-up does not take that
+// lock, but reading a whole port does, and so waits for the end.
+func (k *Kernel) awaitChanges() {
+	announced := k.announced.Load()
+	if announced != 0 && announced == k.finished.Load() {
+		return
+	}
+	if _, err := k.linkAt(loopbackIndex); err == nil { // the look-up reports a broken socket
+		k.finished.Store(announced)
+	}
+}
+
 func (k *Kernel) execute(req *nl.NetlinkRequest) ([][]byte, error) {
 	if req.Flags&unix.NLM_F_DUMP == unix.NLM_F_DUMP {
 		return k.dumps.exchange(req)
@@ -66,9 +104,7 @@ func (k *Kernel) execute(req *nl.NetlinkRequest) ([][]byte, error) {
 
 func newRequest(kind, flags int, parts ...nl.NetlinkRequestData) *nl.NetlinkRequest {
 	req := nl.NewNetlinkRequest(kind, flags)
-	for _, part := range parts {
-		req.AddData(part)
-	}
+	req.Data = parts
 	return req
 }
 

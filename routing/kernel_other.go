@@ -35,3 +35,9 @@ func (*Kernel) NeighborTimers(int, netip.Addr) (NeighborTimers, error) {
 
 // Learn fails on this system.
 func (*Kernel) Learn(Neighbor) error { return errUnsupported }
+
+// Watch is the function [Watch] on this system.
+func (*Kernel) Watch(report func(Change)) (*Monitor, error) { return Watch(report) }
+
+// Recheck reports false on this system.
+func (*Kernel) Recheck(Flow, Route) bool { return false }

@@ -1,11 +1,9 @@
 package routing
 
 import (
-	"encoding/binary"
 	"fmt"
 	"net/netip"
 
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
@@ -35,29 +33,40 @@ type answer struct {
 }
 
 func (k *Kernel) ask(l lookup) (answer, error) {
-	const ecnBits = 0x03 // TCP owns these, and routing ignores them
-
-	header := &nl.RtMsg{RtMsg: unix.RtMsg{
-		Family:  familyOf(l.Destination),
-		Dst_len: uint8(l.Destination.BitLen()),
-		Src_len: uint8(l.Source.BitLen()),
-		Tos:     l.TOS &^ ecnBits,
-	}}
+	const (
+		ecnBits = 0x03 // TCP owns these, and routing ignores them
+		longest = 100  // with two IPv6 addresses
+	)
+	flags := uint32(unix.RTM_F_LOOKUP_TABLE) // or else IPv4 names the main table, whichever it used
 	if l.entry {
-		header.Flags = unix.RTM_F_FIB_MATCH
+		flags |= unix.RTM_F_FIB_MATCH
 	}
-	req := newRequest(unix.RTM_GETROUTE, 0, header,
-		addrAttr(unix.RTA_DST, l.Destination),
-		uint32Attr(unix.RTA_OIF, uint32(l.portIndex)),
-		uint32Attr(unix.RTA_MARK, l.Mark),
-		uint32Attr(unix.RTA_UID, l.UID),
-		nl.NewRtAttr(unix.RTA_IP_PROTO, []byte{unix.IPPROTO_TCP}),
-		nl.NewRtAttr(unix.RTA_SPORT, binary.BigEndian.AppendUint16(nil, l.SourcePort)),
-		nl.NewRtAttr(unix.RTA_DPORT, binary.BigEndian.AppendUint16(nil, l.DestinationPort)))
+	// A struct rtmsg is eight single bytes and the flags.
+	b := append(make(encoded, 0, longest), familyOf(l.Destination), byte(l.Destination.BitLen()), byte(l.Source.BitLen()), l.TOS&^ecnBits, 0, 0, 0, 0)
+	b = encoded(native.AppendUint32(b, flags)).
+		addr(unix.RTA_DST, l.Destination).
+		uint32(unix.RTA_OIF, uint32(l.portIndex)).
+		uint32(unix.RTA_MARK, l.Mark).
+		uint32(unix.RTA_UID, l.UID).
+		bytes(unix.RTA_IP_PROTO, unix.IPPROTO_TCP).
+		port(unix.RTA_SPORT, l.SourcePort).
+		port(unix.RTA_DPORT, l.DestinationPort)
 	if l.Source.IsValid() {
-		req.AddData(addrAttr(unix.RTA_SRC, l.Source))
+		b = b.addr(unix.RTA_SRC, l.Source)
 	}
-	return get(k, req, decodeRoute)
+	return get(k, newRequest(unix.RTM_GETROUTE, 0, b), decodeRoute)
+}
+
+// askEntry asks for the table's entry that l's path is chosen from.
+func (k *Kernel) askEntry(l lookup) (answer, error) {
+	l.entry = true
+	return k.ask(l)
+}
+
+// sameSingleHop reports whether an entry has one next hop, and that is the path's.
+func (a *answer) sameSingleHop(path *answer) bool {
+	return a.kind == unix.RTN_UNICAST && path.kind == unix.RTN_UNICAST && !a.multipath &&
+		a.portIndex == path.portIndex && a.gateway == path.gateway
 }
 
 // decodeRoute reads a struct rtmsg and its attributes.

@@ -35,24 +35,25 @@ func nextMessage(b []byte) (m netlinkMessage, rest []byte, err error) {
 	return m, b[min(aligned(n), len(b)):], nil
 }
 
-// attributes holds a message's attributes by type. Its methods give the zero
-// value for one that is missing or too short.
-type attributes map[uint16][]byte
+// attributes holds a message's attributes by type, up to the highest that this
+// package reads. Its methods give the zero value for one that is missing or too short.
+type attributes [rtaNexthopID + 1][]byte
 
 // split divides a message into its fixed header and its attributes
 // (rtnetlink(7)). The netlink library's own parser trusts every length.
 func split(b []byte, headerLen int) (header []byte, attrs attributes, err error) {
 	if len(b) < headerLen {
-		return nil, nil, errMalformed
+		return nil, attributes{}, errMalformed
 	}
 	header, b = b[:headerLen], b[headerLen:]
-	attrs = attributes{}
 	for len(b) >= unix.SizeofRtAttr {
 		n := int(native.Uint16(b))
 		if n < unix.SizeofRtAttr || n > len(b) {
-			return nil, nil, errMalformed
+			return nil, attributes{}, errMalformed
 		}
-		attrs[native.Uint16(b[2:])&nl.NLA_TYPE_MASK] = b[unix.SizeofRtAttr:n]
+		if kind := int(native.Uint16(b[2:]) & nl.NLA_TYPE_MASK); kind < len(attrs) {
+			attrs[kind] = b[unix.SizeofRtAttr:n]
+		}
 		b = b[min(aligned(n), len(b)):]
 	}
 	return header, attrs, nil
@@ -98,6 +99,28 @@ func familyOf(addr netip.Addr) uint8 {
 	return unix.AF_INET6
 }
 
-func uint32Attr(kind int, value uint32) *nl.RtAttr { return nl.NewRtAttr(kind, nl.Uint32Attr(value)) }
+// An encoded is a part of a request that is in the kernel's form already. Its
+// methods append an attribute, where the netlink library allocates for each.
+type encoded []byte
 
-func addrAttr(kind int, addr netip.Addr) *nl.RtAttr { return nl.NewRtAttr(kind, addr.AsSlice()) }
+func (b encoded) Len() int          { return len(b) }
+func (b encoded) Serialize() []byte { return b }
+
+func (b encoded) bytes(kind uint16, value ...byte) encoded {
+	b = native.AppendUint16(b, uint16(unix.SizeofRtAttr+len(value)))
+	b = append(native.AppendUint16(b, kind), value...)
+	return append(b, make([]byte, aligned(len(value))-len(value))...)
+}
+
+func (b encoded) uint32(kind uint16, value uint32) encoded {
+	return b.bytes(kind, native.AppendUint32(make([]byte, 0, 4), value)...)
+}
+
+// port appends a TCP port, which is in network byte order.
+func (b encoded) port(kind, port uint16) encoded { return b.bytes(kind, byte(port>>8), byte(port)) }
+
+func (b encoded) addr(kind uint16, addr netip.Addr) encoded { return b.bytes(kind, addr.AsSlice()...) }
+
+func uint32Attr(kind uint16, value uint32) encoded { return encoded{}.uint32(kind, value) }
+
+func addrAttr(kind uint16, addr netip.Addr) encoded { return encoded{}.addr(kind, addr) }

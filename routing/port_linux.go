@@ -36,7 +36,7 @@ func (k *Kernel) Ports() ([]Port, error) {
 // linkFilter asks for a port's record without its counters. Only if a dump has
 // a filter does the kernel make room for the longest record. Otherwise one that
 // passes 32 KiB ends the dump, with no error.
-func linkFilter() *nl.RtAttr {
+func linkFilter() encoded {
 	const skipStats = 1 << 3 // RTEXT_FILTER_SKIP_STATS
 	return uint32Attr(unix.IFLA_EXT_MASK, skipStats)
 }

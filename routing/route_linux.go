@@ -22,15 +22,12 @@ func (k *Kernel) Route(f Flow) (Route, error) {
 	if err != nil {
 		return Route{}, err
 	}
-	// The kernel announces the removal of an IPv4 route, address or nexthop
-	// before it removes the routes, all under its RTNL lock. A route look-up does
-	// not take that lock, but reading a whole port does, and so waits for the end.
-	const loopbackIndex = 1
-	loopback, _ := k.linkAt(loopbackIndex) // the look-up reports a broken socket
-
+	k.awaitChanges()
 	r, err := k.route(f)
-	switch {
-	case err == nil || f.Destination.Is4():
+	if err == nil || f.Destination.Is4() {
+		return r, err
+	}
+	switch loopback, _ := k.linkAt(loopbackIndex); {
 	case loopback.mtu6 == 0 && lacksIPv6():
 		err = routeError(cmerr.NoRoute, unix.EAFNOSUPPORT, "no route to %v: this kernel has no IPv6, as when it is booted with ipv6.disable=1", f.Destination)
 	case loopback.ipv6Off && errors.Is(err, cmerr.NoRoute):
@@ -38,6 +35,22 @@ func (k *Kernel) Route(f Flow) (Route, error) {
 		err = routeError(cmerr.NoRoute, errno, "%w; the sysctl disable_ipv6 is set, for loopback at least", err)
 	}
 	return r, err
+}
+
+// Recheck reports whether f still takes r, which [Kernel.Route] returned for it. It makes one
+// request where Route makes several, because it asks only for the path, and not about the
+// port. It reports false for a route that one request cannot confirm.
+func (k *Kernel) Recheck(f Flow, r Route) bool {
+	f, err := f.normalized()
+	if err != nil || f.Device != "" || needsZone(r.Destination) || needsZone(r.Source) || r.Multipath || r.Local {
+		return false
+	}
+	if !f.Unbound || f.Destination.Is4() {
+		f.Source = r.Source
+	}
+	path, err := k.ask(lookup{Flow: f})
+	return err == nil && path.kind == unix.RTN_UNICAST && path.portIndex == r.Port.Index &&
+		cmp.Or(path.gateway, r.Destination) == r.NextHop && cmp.Or(path.mtu, r.Port.MTU) == r.MTU
 }
 
 func lacksIPv6() bool {
@@ -55,9 +68,10 @@ func (k *Kernel) route(f Flow) (Route, error) {
 	}
 	l := lookup{Flow: f, portIndex: device.Index}
 	sourced := l
+	var sourceless *answer
 	switch {
 	case !f.Source.IsValid():
-		sourced, err = k.chooseSource(l, device)
+		sourced, sourceless, err = k.chooseSource(l, device)
 	case f.Source.Is6() && !f.AnySource: // an IPv6 look-up accepts any source
 		err = k.checkSource(f.Source, device)
 	}
@@ -69,7 +83,7 @@ func (k *Kernel) route(f Flow) (Route, error) {
 	if !f.Unbound || f.Destination.Is4() {
 		l = sourced
 	}
-	r, err := k.follow(l, device)
+	r, err := k.follow(l, device, sourceless)
 	if err != nil {
 		if f.Source.Is4() { // the look-up reports a foreign source as a missing route
 			err = cmp.Or(k.checkSource(f.Source, device), err)
@@ -109,34 +123,59 @@ func isVRF(port Port) bool { return port.Kind == "vrf" }
 
 func inVRF(port, vrf Port) bool { return isVRF(vrf) && port.Master == vrf.Index }
 
-// chooseSource returns l with the source that an unbound socket would get.
-func (k *Kernel) chooseSource(l lookup, device Port) (lookup, error) {
+// chooseSource returns l with the source that an unbound socket would get, and
+// the answer that named it.
+func (k *Kernel) chooseSource(l lookup, device Port) (lookup, *answer, error) {
 	a, err := k.ask(l)
 	if err != nil {
-		return l, explain(err, l, device)
+		return l, nil, explain(err, l, device)
 	}
 	// For lack of any other, IPv6 offers loopback's address.
 	if !a.source.IsValid() || a.source.IsUnspecified() || a.source == netip.IPv6Loopback() && a.kind == unix.RTN_UNICAST {
-		return l, routeError(cmerr.NoRoute, unix.EADDRNOTAVAIL,
+		return l, nil, routeError(cmerr.NoRoute, unix.EADDRNOTAVAIL,
 			"there is a route to %v, but no source address for it: its port has none, or is still checking one for duplicates", l.Destination)
 	}
 	l.Source = a.source
 	if needsZone(a.source) && l.portIndex == 0 && a.kind == unix.RTN_UNICAST {
 		l.portIndex = a.portIndex // binding a link-local source binds its port
 	}
-	return l, nil
+	return l, &a, nil
 }
 
 // errOtherPort means that the tables have no route through the bound port.
 var errOtherPort = errors.New("the route uses another port")
 
+// askPath returns the path of a look-up, and the table's entry too if it has had to
+// ask for that. sourceless is nil, or the path that the flow had without its source.
+func (k *Kernel) askPath(l lookup, sourceless *answer) (path answer, entry *answer, err error) {
+	switch {
+	case sourceless == nil:
+	case !l.Source.IsValid():
+		return *sourceless, nil, nil
+	case l.Destination.Is4():
+		// An IPv4 source can only lead to another table, or to another of several next hops.
+		e, err := k.askEntry(l)
+		if err == nil {
+			entry = &e
+		}
+		if err == nil && e.table == sourceless.table && e.sameSingleHop(sourceless) {
+			return *sourceless, entry, nil
+		}
+	}
+	path, err = k.ask(l)
+	return path, entry, err
+}
+
 // follow looks a flow up, and returns all of its route but the source.
-func (k *Kernel) follow(l lookup, device Port) (r Route, err error) {
-	var path answer
+func (k *Kernel) follow(l lookup, device Port, sourceless *answer) (r Route, err error) {
+	var (
+		path  answer
+		entry *answer
+	)
 	if l.Destination.Is6() && l.portIndex != 0 && !isVRF(device) {
 		path, r.Inexact, err = k.askHeld(l)
 	} else {
-		path, err = k.ask(l)
+		path, entry, err = k.askPath(l, sourceless)
 	}
 	if err != nil {
 		return Route{}, err
@@ -144,10 +183,10 @@ func (k *Kernel) follow(l lookup, device Port) (r Route, err error) {
 	if kind, ok := notUnicast[path.kind]; ok {
 		return Route{}, notAHost(l.Destination, kind)
 	}
-	entry := path
-	if !r.Inexact {
-		l.entry = true
-		entry, err = k.ask(l)
+	if r.Inexact {
+		entry = &path
+	} else if entry == nil {
+		e, err := k.askEntry(l)
 		// Given a device and no route, IPv4 makes up a path that has no entry.
 		r.Assumed = l.Destination.Is4() && l.portIndex != 0 && errors.Is(err, unix.EHOSTUNREACH)
 		if r.Assumed && (device.Type == LinkLoopback || isVRF(device)) {
@@ -155,6 +194,7 @@ func (k *Kernel) follow(l lookup, device Port) (r Route, err error) {
 		} else if err != nil && !r.Assumed {
 			return Route{}, err
 		}
+		entry = &e
 	}
 
 	out, err := k.linkAt(path.portIndex)
@@ -171,7 +211,7 @@ func (k *Kernel) follow(l lookup, device Port) (r Route, err error) {
 	r.Port = out.Port
 	switch {
 	case l.portIndex == 0 || isVRF(device): // whose table may also lead to ports outside it
-		if r.Multipath, err = k.isMultipath(entry); err != nil {
+		if r.Multipath, err = k.isMultipath(*entry); err != nil {
 			return Route{}, err
 		}
 	case r.Port.Index != l.portIndex:

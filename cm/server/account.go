@@ -36,34 +36,48 @@ func (a account) Return(n int) {
 	q.giveLocked(a.uid, hostedMemory, uint64(n))
 }
 
-// awaitReserve waits for the right to hold one message beyond the limit, so that a user
-// whose regions fill it can still use them. It gives up after greetingTimeout.
+// maxReserveUsers bounds those that have or await a user's reserve. Each may have a full stream window.
+const maxReserveUsers = 32
+
+// A reserve is a user's right to hold one message beyond the limit, so that one whose
+// regions fill it can still use them.
+type reserve struct {
+	taken chan struct{} // full while it is
+	users int           // guarded by the quotas' lock
+}
+
+// awaitReserve takes the reserve, and gives up after greetingTimeout.
 func (a account) awaitReserve(ctx context.Context) bool {
-	q, timeout := a.quotas, time.After(greetingTimeout)
-	for {
-		q.mu.Lock()
-		returned, taken := q.reserves[a.uid]
-		if !taken {
-			q.reserves[a.uid] = make(chan struct{})
-		}
-		q.mu.Unlock()
-		if !taken {
-			return true
-		}
+	r, users := a.joinReserve(1)
+	if users <= maxReserveUsers {
 		select {
-		case <-returned:
-		case <-timeout:
-			return false
+		case r.taken <- struct{}{}:
+			return true
+		case <-time.After(greetingTimeout):
 		case <-ctx.Done():
-			return false
 		}
 	}
+	a.joinReserve(-1)
+	return false
 }
 
 func (a account) returnReserve() {
+	r, _ := a.joinReserve(-1)
+	<-r.taken
+}
+
+// joinReserve adds n to the reserve's users.
+func (a account) joinReserve(n int) (_ *reserve, users int) {
 	q := a.quotas
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	close(q.reserves[a.uid])
-	delete(q.reserves, a.uid)
+	r := q.reserves[a.uid]
+	if r == nil {
+		r = &reserve{taken: make(chan struct{}, 1)}
+		q.reserves[a.uid] = r
+	}
+	if r.users += n; r.users == 0 {
+		delete(q.reserves, a.uid)
+	}
+	return r, r.users
 }

@@ -186,7 +186,7 @@ func (o *operations) halt(abandon <-chan struct{}, quiet time.Duration) error {
 
 // unfinished returns an error if an operation of a closed connection got no completion.
 func (o *operations) unfinished() error {
-	if id, cause, ok := o.oldest(); ok {
+	if id, ok, cause := o.oldest(); ok {
 		return o.operationFailed(id, cmp.Or(cause, o.connectionClosed()))
 	}
 	return nil

@@ -154,14 +154,14 @@ func (p *pipeline) complete(c *transport.Completion) (f flight, ok bool) {
 	return f, true
 }
 
-// oldest returns the id of the oldest operation in flight, and why it has failed if it has.
-func (p *pipeline) oldest() (id uint64, cause error, ok bool) { //nolint:revive,staticcheck // the error is not the call's
+// oldest returns the id of the oldest operation in flight, if there is one, and why it has failed if it has.
+func (p *pipeline) oldest() (id uint64, ok bool, cause error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.queue.Len() == 0 {
-		return 0, nil, false
+		return 0, false, nil
 	}
-	return p.queue.At(0).id, p.cause, true
+	return p.queue.At(0).id, true, p.cause
 }
 
 // unconfirmed reports whether no response from the peer has followed the last Send or Write.

@@ -13,7 +13,7 @@ import (
 type Limits struct {
 	Connections  int   // requests, set-ups, and hosted and handed-off connections
 	Listeners    int   // listeners
-	HostedMemory int64 // bytes of regions, of messages on their way, and of each hosted connection's buffers
+	HostedMemory int64 // bytes of regions, of messages on their way in either direction, and of each hosted connection's buffers
 	Clients      int   // gRPC connections to the daemon's socket
 	Calls        int   // open gRPC calls; a Go manager's set-ups share one
 }
@@ -65,7 +65,7 @@ type quotas struct {
 
 	mu       sync.Mutex // guards the fields below
 	used     map[uint32]*usage
-	reserves map[uint32]chan struct{} // that are taken; each is closed on its return
+	reserves map[uint32]*reserve // that are in use
 }
 
 // A usage is what one user holds.
@@ -75,7 +75,7 @@ type usage struct {
 }
 
 func newQuotas(l Limits) (*quotas, error) {
-	q := &quotas{used: map[uint32]*usage{}, reserves: map[uint32]chan struct{}{}}
+	q := &quotas{used: map[uint32]*usage{}, reserves: map[uint32]*reserve{}}
 	for r, limit := range l.amounts() {
 		if limit < 0 {
 			return nil, invalid("the limit of %d %s (%s) is negative", limit, resources[r].unit, resources[r].flag)

@@ -38,7 +38,7 @@ func newComparison(o options) (plan, error) {
 	for _, r := range allRows() {
 		switch {
 		case !o.pattern.MatchString(r.name):
-		case !known[r.name], r.ours.Stack == load.Cmctl && noCmctl != nil,
+		case !known[r.name], r.ours.Stack.IsPython(), r.ours.Stack == load.Cmctl && noCmctl != nil,
 			r.ours.Stack.UsesLibraries() && (noCmctl != nil || noLibraries != nil):
 			p.unknown = append(p.unknown, r.name)
 		case p.wants(r.name, []load.Spec{r.ours}):

@@ -4,7 +4,9 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -62,7 +64,7 @@ func smoke(t *testing.T, pattern string, args ...string) string {
 }
 
 func TestEveryWorkloadRuns(t *testing.T) {
-	out := smoke(t, `^(lat/(cq|calls|read)|bw/.*crc|bw/write/crc32|large/[a-z]*|self/bw|bw/cmctl|rate/tcp|conn/16/.*|allocs/.*|idle/.*|qps/1000|mixed/.*|timers/.*|passive/.*|hosted/(lat|bw))$`, "-mtu", "1500")
+	out := smoke(t, `^(lat/(cq|calls|read)|bw/.*crc|bw/write/crc32|large/[a-z]*|self/bw|bw/cmctl|rate/tcp|conn/16/.*|allocs/.*|idle/.*|qps/1000|mixed/.*|timers/.*|passive/.*|hosted/(lat|bw)|regions/(write|read|send|reads))$`, "-mtu", "1500")
 	if !strings.Contains(out, "is unchanged: this was not a full run") {
 		t.Errorf("a partial run does not say that it leaves the page alone:\n%s", out)
 	}
@@ -72,6 +74,40 @@ func TestPeersRun(t *testing.T) {
 	labtest.Program(t, "ucx_perftest")
 	labtest.Program(t, "fi_pingpong")
 	smoke(t, `^(lat/busy/.*|bw/.*/ucx)$`, "-mtu", "9000")
+}
+
+func TestPythonRuns(t *testing.T) {
+	if _, err := findPython(); err != nil {
+		labtest.Unavailable(t, "%v", err)
+	}
+	smoke(t, `^python/`, "-mtu", "1500")
+}
+
+// The test is the client of the script's server, and sends it zeros.
+func TestPythonChecksTheData(t *testing.T) {
+	python, err := findPython()
+	if err != nil {
+		labtest.Unavailable(t, "%v", err)
+	}
+	const size = 1000
+	job, err := json.Marshal(load.Job{Spec: load.Spec{Stack: load.PySocket, Size: size}, Role: load.AsServer, Addr: "127.0.0.1:0"})
+	labtest.Check(t, err)
+	cmd := python(transferSource)
+	var said strings.Builder
+	cmd.Env, cmd.Stdin, cmd.Stderr = append(cmd.Env, jobEnv+"="+string(job)), strings.NewReader(string([]byte{load.Begin, load.End})), &said
+	replies, err := cmd.StdoutPipe()
+	labtest.Check(t, err)
+	labtest.Check(t, cmd.Start())
+	var addr string
+	labtest.Check(t, json.NewDecoder(replies).Decode(&addr))
+	conn, err := net.Dial("tcp", addr)
+	labtest.Check(t, err)
+	defer conn.Close()
+	_, err = conn.Write(make([]byte, size))
+	labtest.Check(t, err)
+	if err := cmd.Wait(); err == nil || !strings.Contains(said.String(), "arrived damaged") {
+		t.Errorf("got %v after %q", err, said.String())
+	}
 }
 
 func TestProfilesOfEveryProcess(t *testing.T) {

@@ -134,6 +134,15 @@ func run(args []string) error {
 	return p.execute(os.Stdout, os.Stderr)
 }
 
+// moduleRoot returns the folder of the checkout.
+func moduleRoot() (string, error) {
+	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", module).Output()
+	if err != nil {
+		return "", fmt.Errorf("finding the source: %w", err)
+	}
+	return strings.TrimSpace(string(root)), nil
+}
+
 // build makes cmctl, the C libraries and our C program, if the plan needs them.
 func (p plan) build() error {
 	uses := func(stack load.Stack) bool {

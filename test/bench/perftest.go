@@ -100,11 +100,11 @@ func (o options) libraries(otherBuild bool) string {
 
 // makeLibraries runs make on the C libraries. An error has what it printed.
 func makeLibraries(args ...string) error {
-	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", module).Output()
+	root, err := moduleRoot()
 	if err != nil {
-		return fmt.Errorf("finding the source: %w", err)
+		return err
 	}
-	dir := filepath.Join(strings.TrimSpace(string(root)), "dropin")
+	dir := filepath.Join(root, "dropin")
 	if out, err := exec.Command("make", append([]string{"-s", "-C", dir}, args...)...).CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, strings.TrimSpace(string(out)))
 	}

@@ -69,6 +69,11 @@ func (p *plan) wants(name string, specs []load.Spec) bool {
 
 // lacks names something that a spec needs and this machine does not have, or returns "".
 func lacks(s load.Spec) string {
+	if s.Stack.IsPython() {
+		if _, err := findPython(); err != nil {
+			return fmt.Sprintf("Python with grpcio and protobuf (%v)", err)
+		}
+	}
 	program, ok := programs[s.Stack]
 	if !ok || s.Stack == load.Cmctl {
 		return ""
@@ -92,11 +97,14 @@ func lacks(s load.Spec) string {
 
 // rowsAt returns the rows to measure at an MTU. perftest takes far longer to
 // start than to run, so the C libraries' rows keep to the targets' MTU if the run has that.
+// So do those of shared regions and of Python, whose own costs do not depend on it.
 func (p plan) rowsAt(mtu int) []row {
 	if mtu == targetMTU || !slices.Contains(p.mtus, targetMTU) {
 		return p.rows
 	}
-	return slices.DeleteFunc(slices.Clone(p.rows), func(r row) bool { return r.ours.Stack.UsesLibraries() })
+	return slices.DeleteFunc(slices.Clone(p.rows), func(r row) bool {
+		return r.ours.Stack.UsesLibraries() || r.ours.Stack.IsPython() || r.ours.Stack == load.Regions
+	})
 }
 
 func (p plan) specs(mtu int) []load.Spec {

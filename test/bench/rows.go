@@ -13,6 +13,7 @@ const (
 	small  = 64
 	medium = 64 << 10
 	large  = 1 << 20
+	huge   = 200 << 20
 
 	// readers is how many peers read in bulk from one server.
 	readers = 4
@@ -61,6 +62,14 @@ func latency(stack load.Stack, size int) load.Spec {
 
 func stream(stack load.Stack, op load.Op, size int) load.Spec {
 	return load.Spec{Stack: stack, Kind: load.Stream, Op: op, Size: size}
+}
+
+func readsInFlight(n int) load.Spec {
+	return load.Spec{Stack: load.Regions, Kind: load.Stream, Op: load.Read, Size: small, InFlight: n}
+}
+
+func transfer(stack load.Stack) load.Spec {
+	return load.Spec{Stack: stack, Kind: load.Transfer, Size: huge}
 }
 
 func connects(stack load.Stack, parallel int) load.Spec {
@@ -227,6 +236,13 @@ func allRows() []row {
 	add("hosted/lat", "Hosted over gRPC: 64 B Send latency", halfTrip, latency(load.Hosted, small), rawPing, none)
 	add("hosted/bw", "Hosted over gRPC: 1 MiB Send", bandwidth, stream(load.Hosted, load.Send, large), rawBulk, none)
 	add("hosted/rate", "Hosted over gRPC: 64 B pipelined Sends", messageRate, stream(load.Hosted, load.Send, small), stream(load.UCX, load.Send, small), none)
+	for _, o := range ops {
+		add("regions/"+o.name, "Hosted, shared regions: 1 MiB "+o.title, bandwidth, stream(load.Regions, o.op, large), rawBulk, atLeast(0.5))
+	}
+	add("regions/rate", "Hosted, shared regions: 64 B pipelined Sends", messageRate, stream(load.Regions, load.Send, small), stream(load.UCX, load.Send, small), atLeast(3))
+	add("regions/reads", "Hosted, shared regions: 64 B Reads, 16 in flight", requestRate, readsInFlight(16), readsInFlight(1), atLeast(5))
+	add("python/region", "Python: a 200 MiB Write from a region", wholeTime, transfer(load.Python), transfer(load.PySocket), atMost(2))
+	add("python/bytes", "Python: a 200 MiB Write from bytes", wholeTime, transfer(load.PyBytes), transfer(load.PySocket), none)
 	return rows
 }
 
@@ -247,6 +263,10 @@ func label(s load.Spec) string {
 		return "raw TCP"
 	case load.UCX:
 		return "UCX"
+	case load.PySocket:
+		return "a socket"
+	case load.Regions:
+		return fmt.Sprint(s.InFlight, " in flight")
 	case load.Warpcm, load.Verbs:
 		return fmt.Sprint(s.QPs, " QPs")
 	}

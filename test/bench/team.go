@@ -37,7 +37,7 @@ func work(encoded string) error {
 	return load.Work(job, os.Stdin, os.Stdout)
 }
 
-// A worker is this program or the other build, run for one job.
+// A worker is this program, the other build or the Python script, run for one job.
 type worker struct {
 	name     string
 	process  *netlab.Process
@@ -47,13 +47,25 @@ type worker struct {
 	limit    time.Duration // for each reply
 }
 
+func (l *lab) workerCommand(job load.Job) (*exec.Cmd, error) {
+	switch {
+	case job.Stack.IsPython() && job.Role != load.AsDaemon:
+		python, err := findPython()
+		if err != nil {
+			return nil, err
+		}
+		return python(transferSource), nil
+	case job.OtherBuild:
+		return exec.Command(l.against), nil
+	}
+	self, err := os.Executable()
+	return exec.Command(self), err
+}
+
 func (l *lab) startWorker(host *netlab.Host, name string, job load.Job) (*worker, error) {
-	program, err := os.Executable()
+	cmd, err := l.workerCommand(job)
 	if err != nil {
 		return nil, err
-	}
-	if job.OtherBuild {
-		program = l.against
 	}
 	encoded, err := json.Marshal(job)
 	if err != nil {
@@ -70,7 +82,6 @@ func (l *lab) startWorker(host *netlab.Host, name string, job load.Job) (*worker
 	}
 	defer stdout.Close()
 
-	cmd := exec.Command(program)
 	cmd.Env = append(cmd.Environ(), jobEnv+"="+string(encoded))
 	if job.Role == load.AsServer && job.Cores > 0 {
 		cmd.Env = append(cmd.Env, fmt.Sprint("GOMAXPROCS=", job.Cores))
@@ -126,9 +137,9 @@ func (l *lab) startTeam(spec load.Spec) (contender, error) {
 	}
 	parts := []part{{l.server, load.AsServer}, {l.client, load.AsClient}}
 	switch spec.Stack {
-	case load.Daemon:
+	case load.Daemon, load.Python, load.PyBytes:
 		parts = slices.Insert(parts, 0, part{l.server, load.AsDaemon}, part{l.client, load.AsDaemon})
-	case load.Hosted:
+	case load.Hosted, load.Regions:
 		parts = slices.Insert(parts, 0, part{l.client, load.AsDaemon})
 	}
 	if spec.OneProcess {

@@ -4,6 +4,7 @@ package load
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
@@ -47,6 +48,7 @@ func newData(s Spec) *data {
 			d.window *= 2
 		}
 	}
+	d.window = cmp.Or(s.InFlight, d.window)
 	d.ring = make([]byte, d.window*d.size)
 	return d
 }

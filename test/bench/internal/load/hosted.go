@@ -11,26 +11,51 @@ import (
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 )
 
-// hosted is a client whose QP is in the daemon. Its server is an ordinary one.
+type openCall = grpc.BidiStreamingClient[pb.OpenRequest, pb.OpenResponse]
+
+// daemon returns a client with gRPC's default settings.
+func (e *end) daemon() (pb.ConnectionManagerServiceClient, error) {
+	conn, err := grpc.NewClient("unix://"+e.Socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	return pb.NewConnectionManagerServiceClient(conn), err
+}
+
+// openHosted connects to the server, with the settings in first.
+func (e *end) openHosted(api pb.ConnectionManagerServiceClient, first *pb.OpenRequest) (openCall, *pb.Connection, error) {
+	call, err := api.Open(e.ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	first.Operation = &pb.OpenRequest_Connect{Connect: &pb.Connect{Remote: e.Addr}}
+	if err := call.Send(first); err != nil {
+		return nil, nil, err
+	}
+	event, err := nextEvent(call)
+	return call, event.GetEstablished(), err
+}
+
+func nextEvent(call openCall) (*pb.OpenResponse, error) {
+	event, err := call.Recv()
+	if end := event.GetDisconnected(); end != nil {
+		return nil, fmt.Errorf("the hosted connection ended: %v", end)
+	}
+	return event, err
+}
+
+// hosted is a client whose QP is in the daemon, and whose bytes cross gRPC. Its
+// server is an ordinary one.
 type hosted struct {
 	*end
-	call    grpc.BidiStreamingClient[pb.OpenRequest, pb.OpenResponse]
+	call    openCall
 	pending int // Sends that await their completion
 }
 
 func (e *end) dialHosted() (driver, error) {
-	daemon, err := grpc.NewClient("unix://"+e.Socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	api, err := e.daemon()
 	if err != nil {
 		return nil, err
 	}
 	h := &hosted{end: e}
-	if h.call, err = pb.NewConnectionManagerServiceClient(daemon).Open(e.ctx); err != nil {
-		return nil, err
-	}
-	if err := h.call.Send(&pb.OpenRequest{Operation: &pb.OpenRequest_Connect{Connect: &pb.Connect{Remote: e.Addr}}}); err != nil {
-		return nil, err
-	}
-	if _, err := h.next(); err != nil {
+	if h.call, _, err = e.openHosted(api, &pb.OpenRequest{}); err != nil {
 		return nil, err
 	}
 	if e.Kind == Stream {
@@ -74,10 +99,7 @@ func (h *hosted) receive() ([]byte, error) {
 }
 
 func (h *hosted) next() (*pb.OpenResponse, error) {
-	event, err := h.call.Recv()
-	if end := event.GetDisconnected(); end != nil {
-		return nil, fmt.Errorf("the hosted connection ended: %v", end)
-	}
+	event, err := nextEvent(h.call)
 	if event.GetCompletion() != nil {
 		h.pending--
 	}

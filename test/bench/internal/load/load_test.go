@@ -5,10 +5,12 @@ package load
 import (
 	"context"
 	"io"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/warpcm/warpcm/cm/server"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
 )
 
@@ -40,6 +42,13 @@ func TestCheck(t *testing.T) {
 	}
 }
 
+func startDaemon(t *testing.T) (socket string) {
+	s, err := server.Start(server.Config{Socket: filepath.Join(labtest.TempDir(t), "d.sock")})
+	labtest.Check(t, err)
+	t.Cleanup(func() { labtest.Check(t, s.Close()) })
+	return s.Socket()
+}
+
 // The two ends disagree about one byte of the text, as if it had been damaged
 // on the way.
 func TestDamageFailsAWorkload(t *testing.T) {
@@ -51,6 +60,9 @@ func TestDamageFailsAWorkload(t *testing.T) {
 		{Stack: Warpcm, Kind: Stream, Op: Write},
 		{Stack: Warpcm, Kind: Stream, Op: Read},
 		{Stack: Warpcm, Kind: Latency, Op: Read, Calls: true},
+		{Stack: Regions, Kind: Stream},
+		{Stack: Regions, Kind: Stream, Op: Write},
+		{Stack: Regions, Kind: Stream, Op: Read, InFlight: 16},
 		{Stack: TCP, Kind: Passive, Parallel: 2},
 		{Stack: Warpcm, Kind: Passive, Parallel: 2},
 	} {
@@ -63,6 +75,9 @@ func TestDamageFailsAWorkload(t *testing.T) {
 			labtest.Check(t, err)
 			client := newEnd(Job{Spec: spec, Role: AsClient, Addr: addr})
 			defer client.fail(nil)
+			if spec.Stack == Regions {
+				client.Socket = startDaemon(t)
+			}
 			_, err = client.open()
 			labtest.Check(t, err)
 

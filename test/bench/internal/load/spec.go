@@ -13,7 +13,7 @@ import (
 // A Stack is what carries a workload.
 type Stack string
 
-// The stacks. The last five are programs of their own, which this package
+// The stacks. Those from Cmctl on are programs of their own, which this package
 // does not run.
 const (
 	TCP       Stack = "tcp"     // package net
@@ -21,15 +21,23 @@ const (
 	Streams   Stack = "streams" // package stream, on cm.Open
 	Daemon    Stack = "daemon"  // client.Open, with a daemon on each host
 	Hosted    Stack = "hosted"  // the client's QP is in a daemon, and is driven over gRPC
+	Regions   Stack = "regions" // the same, with shared regions and batches
 	Cmctl     Stack = "cmctl"
 	Perftest  Stack = "perftest" // on warpcm's C libraries, under cmctl run
 	Verbs     Stack = "verbs"    // a C program of ours, likewise
 	UCX       Stack = "ucx"
 	Libfabric Stack = "libfabric"
+
+	Python   Stack = "python"   // the Python package at both ends, from one region to another
+	PyBytes  Stack = "pybytes"  // the same, from memory that is no region
+	PySocket Stack = "pysocket" // Python's module socket
 )
 
 // UsesLibraries reports whether the stack needs warpcm's C libraries.
 func (s Stack) UsesLibraries() bool { return s == Perftest || s == Verbs }
+
+// IsPython reports whether the stack's two ends are Python programs.
+func (s Stack) IsPython() bool { return s == Python || s == PyBytes || s == PySocket }
 
 // isNet reports whether the stack gives a net.Conn.
 func (s Stack) isNet() bool { return s == TCP || s == Streams }
@@ -39,11 +47,12 @@ type Kind string
 
 // The kinds, and what counts as one operation in each.
 const (
-	Latency Kind = "latency" // a round trip, one at a time
-	Stream  Kind = "stream"  // a message that has arrived, with many in flight
-	HTTP    Kind = "http"    // a GET by net/http, on a connection that stays open
-	Connect Kind = "connect" // a connection that the client has seen the server close
-	Idle    Kind = "idle"    // a connection that has been used and now rests
+	Latency  Kind = "latency"  // a round trip, one at a time
+	Stream   Kind = "stream"   // a message that has arrived, with many in flight
+	Transfer Kind = "transfer" // the one long message of a sample
+	HTTP     Kind = "http"     // a GET by net/http, on a connection that stays open
+	Connect  Kind = "connect"  // a connection that the client has seen the server close
+	Idle     Kind = "idle"     // a connection that has been used and now rests
 
 	Mixed   Kind = "mixed"   // a round trip, while other peers read in bulk from the same server
 	Timers  Kind = "timers"  // a sleep of the server's, while its peers make round trips
@@ -71,6 +80,7 @@ type Spec struct {
 	Size     int // of a message
 	Parallel int // Connect, HTTP: how many at once; Mixed, Passive: how many bulk readers
 	QPs      int // Latency, Idle, and Connect on Verbs: how many connections; zero means one
+	InFlight int // Stream: how many messages at once, a power of two; zero means enough to fill a socket
 	Cores    int // the server's GOMAXPROCS; zero leaves it alone
 
 	Calls       bool // blocking calls on the default QP, in place of a CQ; on a net.Conn, no coalescing
@@ -99,6 +109,7 @@ func (s Spec) String() string {
 	add(s.Size > 0, s.Size)
 	add(s.Parallel > 0, s.Parallel)
 	add(s.QPs > 0, fmt.Sprint(s.QPs, "qps"))
+	add(s.InFlight > 0, fmt.Sprint(s.InFlight, "inflight"))
 	add(s.Cores > 0, fmt.Sprint(s.Cores, "cores"))
 	add(s.Calls, "calls")
 	add(s.OneProcess, "oneprocess")

@@ -76,6 +76,9 @@ func Work(job Job, commands io.Reader, replies io.Writer) error {
 		}
 		defer pprof.StopCPUProfile()
 	}
+	if job.Role == AsDaemon {
+		job.Size = 0 // it has no messages of its own
+	}
 	e := newEnd(job)
 	addr, err := e.open()
 	if err != nil {
@@ -120,6 +123,8 @@ func (e *end) open() (addr string, err error) {
 		e.drive, err = e.dialNet()
 	case e.Stack == Hosted:
 		e.drive, err = e.dialHosted()
+	case e.Stack == Regions:
+		e.drive, err = e.dialRegions()
 	default:
 		e.drive, err = e.dialVerbs()
 	}

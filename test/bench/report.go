@@ -109,7 +109,7 @@ func checkPage(path string) error {
 	for _, mtu := range defaultMTUs {
 		r.outcomes = append(r.outcomes, outcome{mtu: mtu})
 	}
-	r.outcomes = append(r.outcomes, outcome{row: allRows()[0]})
+	r.outcomes = append(r.outcomes, outcome{row: row{target: atMost(1)}})
 	for _, s := range allSweeps() {
 		r.plots = append(r.plots, plot{name: s.file()})
 	}

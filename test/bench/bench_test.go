@@ -146,8 +146,8 @@ func TestBadArguments(t *testing.T) {
 
 func TestOnlyAFullRunIsPublished(t *testing.T) {
 	for args, full := range map[string]bool{
-		"-pairs=15": true, "-pairs=21": true, "-time=1s": true,
-		"-pairs=14": false, "-time=10ms": false, "-mtu=1500": false, "-run=lat": false, "-cpuprofile=x": false,
+		"-pairs=45": true, "-pairs=60": true, "-time=1s": true,
+		"-pairs=44": false, "-time=10ms": false, "-mtu=1500": false, "-run=lat": false, "-cpuprofile=x": false,
 	} {
 		o, err := parseOptions([]string{"-list", args}, io.Discard)
 		labtest.Check(t, err)

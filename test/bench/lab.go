@@ -17,13 +17,19 @@ const (
 	clientIP = "192.0.2.1"
 	serverIP = "192.0.2.2"
 
-	// congestion is the control that every contender gets. Under BBR raw TCP is
-	// slower on a veth, which would flatter the ratios.
-	congestion = "reno"
-
 	// patience bounds each wait for a process, beyond the length of a sample.
 	patience = 2 * time.Minute
 )
+
+// sysctls are the same for every contender.
+var sysctls = map[string]string{
+	// Under BBR raw TCP is slower on a veth, which would flatter the ratios.
+	"net.ipv4.tcp_congestion_control": "reno",
+
+	// Otherwise a sample would depend on how long its connection has rested, and on earlier ones.
+	"net.ipv4.tcp_slow_start_after_idle": "0",
+	"net.ipv4.tcp_no_metrics_save":       "1",
+}
 
 // A lab is two hosts joined by a veth.
 type lab struct {
@@ -50,11 +56,10 @@ func newLab(o options, mtu int) (_ *lab, err error) {
 		return nil, err
 	}
 	port := func(ip string) netlab.Port { return netlab.Port{Name: device, Addrs: []string{ip + "/24"}, MTU: mtu} }
-	err = errors.Join(
-		l.client.Sysctl("net.ipv4.tcp_congestion_control", congestion),
-		l.server.Sysctl("net.ipv4.tcp_congestion_control", congestion),
-		netlab.Veth(l.client, port(clientIP), l.server, port(serverIP)),
-	)
+	err = netlab.Veth(l.client, port(clientIP), l.server, port(serverIP))
+	for name, value := range sysctls {
+		err = errors.Join(err, l.client.Sysctl(name, value), l.server.Sysctl(name, value))
+	}
 	if err != nil {
 		l.close()
 		return nil, err
@@ -86,58 +91,6 @@ func (l *lab) profilePath(spec load.Spec, process string) string {
 		return ""
 	}
 	return filepath.Join(l.profiles, fmt.Sprintf("%v-mtu%d.%s.pprof", spec, l.mtu, process))
-}
-
-// results holds the samples of each spec. Those of one heat were taken in
-// turns, so the ones with the same index form a pair.
-type results map[load.Spec][]load.Sample
-
-// legRounds is how many rounds a Go contender's processes last, so that no one
-// process's luck decides a row.
-const legRounds = 5
-
-// race runs one heat.
-func (l *lab) race(specs []load.Spec, into results) error {
-	length := legRounds
-	if l.profiles != "" {
-		length = l.pairs // a profile is of one process
-	}
-	for first := 0; first < l.pairs; first += length {
-		if err := l.runLeg(specs, first, min(first+length, l.pairs), into); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// runLeg runs some rounds with new processes. Every other round goes backwards,
-// so that no contender always follows the same one.
-func (l *lab) runLeg(specs []load.Spec, first, end int, into results) error {
-	contenders := make([]contender, len(specs))
-	for i, spec := range specs {
-		c, err := l.start(spec)
-		if err != nil {
-			return fmt.Errorf("starting %v at MTU %d: %w", spec, l.mtu, err)
-		}
-		defer c.close()
-		contenders[i] = c
-	}
-	for round := first; round < end; round++ {
-		for i := range specs {
-			if round%2 == 1 {
-				i = len(specs) - 1 - i
-			}
-			s, err := contenders[i].sample()
-			if err == nil && (s.Ops <= 0 || s.Elapsed <= 0) {
-				err = fmt.Errorf("it reports %d operations in %v", s.Ops, s.Elapsed)
-			}
-			if err != nil {
-				return fmt.Errorf("running %v at MTU %d: %w", specs[i], l.mtu, err)
-			}
-			into[specs[i]] = append(into[specs[i]], s)
-		}
-	}
-	return nil
 }
 
 // heats groups the specs that are compared with each other, in order of first

@@ -35,8 +35,8 @@ const (
 
 	module = "github.com/warpcm/warpcm"
 
-	defaultPairs    = 15
-	defaultDuration = 150 * time.Millisecond
+	defaultPairs    = 45
+	defaultDuration = 40 * time.Millisecond
 )
 
 var defaultMTUs = []int{targetMTU, 9000}
@@ -52,6 +52,7 @@ type options struct {
 	list     bool
 	strict   bool
 	scratch  string
+	cores    *coreWatch
 }
 
 // errReported stands for a failure that has been explained already.
@@ -95,7 +96,7 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 		o.against, err = filepath.Abs(s)
 		return err
 	})
-	flags.IntVar(&o.pairs, "pairs", defaultPairs, "how many samples to take of each contender")
+	flags.IntVar(&o.pairs, "pairs", defaultPairs, "how many samples to take of each contender; a third as many of those that need long ones")
 	flags.DurationVar(&o.duration, "time", defaultDuration, "the length of a sample")
 	flags.StringVar(&o.docs, "docs", "docs/performance.md", "the `page` that a full run fills in; empty for none")
 	flags.StringVar(&o.profiles, "cpuprofile", "", "write a CPU profile of each Go process to this `directory`")
@@ -111,6 +112,7 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 	case o.pairs < 1 || o.duration <= 0:
 		return o, errors.New("-pairs and -time must be above zero")
 	}
+	o.cores = &coreWatch{patience: 100 * time.Duration(o.pairs) * o.duration}
 	return o, nil
 }
 

@@ -51,9 +51,22 @@ var (
 func (r results) values(spec load.Spec, m metric) []float64 {
 	var values []float64
 	for _, s := range r[spec] {
-		values = append(values, m.of(s, spec.Size))
+		if s.Ops > 0 {
+			values = append(values, m.of(s, spec.Size))
+		}
 	}
 	return values
+}
+
+// ratios returns the ratio of each pair.
+func (r results) ratios(ours, other load.Spec, m metric) []float64 {
+	var ratios []float64
+	for round, s := range r[ours] {
+		if beside := r[other][round]; s.Ops > 0 && beside.Ops > 0 {
+			ratios = append(ratios, m.ratio(m.of(s, ours.Size), m.of(beside, other.Size)))
+		}
+	}
+	return ratios
 }
 
 // confidence is the least chance that an interval holds the true median.

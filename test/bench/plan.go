@@ -95,15 +95,14 @@ func lacks(s load.Spec) string {
 	return ""
 }
 
-// rowsAt returns the rows to measure at an MTU. perftest takes far longer to
-// start than to run, so the C libraries' rows keep to the targets' MTU if the run has that.
-// So do those of shared regions and of Python, whose own costs do not depend on it.
+// rowsAt returns the rows to measure at an MTU. If the run has the targets' MTU,
+// any other gets only the engine's bulk rows: the rest do not depend on it.
 func (p plan) rowsAt(mtu int) []row {
 	if mtu == targetMTU || !slices.Contains(p.mtus, targetMTU) {
 		return p.rows
 	}
 	return slices.DeleteFunc(slices.Clone(p.rows), func(r row) bool {
-		return r.ours.Stack.UsesLibraries() || r.ours.Stack.IsPython() || r.ours.Stack == load.Regions
+		return r.ours != stream(load.Warpcm, r.ours.Op, large) && r.ours != noCRC(stream(load.Warpcm, r.ours.Op, large))
 	})
 }
 
@@ -187,6 +186,7 @@ func (p plan) execute(out, progress io.Writer) error {
 		}
 		p.record(&r, mtu, res)
 	}
+	r.machine += " " + p.cores.String()
 	r.print(out)
 
 	if why := p.shortfall(); p.docs != "" && why != "" {

@@ -154,7 +154,7 @@ type outsider struct {
 // startProgram prepares a program. Most can only be told a number of
 // operations, so at first they make two runs to find how many fill a sample.
 func (l *lab) startProgram(spec load.Spec) (contender, error) {
-	o := &outsider{program: programs[spec.Stack], lab: l, next: trial{Spec: spec, scratch: l.scratch, duration: l.duration}}
+	o := &outsider{program: programs[spec.Stack], lab: l, next: trial{Spec: spec, scratch: l.scratch, duration: l.sampleLength(spec)}}
 	if o.name == "cmctl" {
 		o.name = filepath.Join(l.scratch, o.name)
 		if spec.OtherBuild {

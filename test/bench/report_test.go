@@ -67,6 +67,14 @@ func TestIntervalOfTheMedian(t *testing.T) {
 	}
 }
 
+func TestOnlySamplesOfOneRoundArePaired(t *testing.T) {
+	ours, other := connects(load.Warpcm, 1), connects(load.TCP, 1)
+	res := results{ours: samples(1000, 2000, 3000, 4000), other: samples(2000, 0, 0, 1000)}
+	if got := res.ratios(ours, other, connectRate); !slices.Equal(got, []float64{0.5, 4}) {
+		t.Errorf("got %v", got)
+	}
+}
+
 func TestPublishFillsInThePage(t *testing.T) {
 	original, err := os.ReadFile(page)
 	labtest.Check(t, err)
@@ -74,7 +82,7 @@ func TestPublishFillsInThePage(t *testing.T) {
 	labtest.Check(t, os.WriteFile(path, original, 0o644))
 	labtest.Check(t, checkPage(path))
 
-	p, res := plan{rows: allRows(), sweeps: allSweeps()}, results{}
+	p, res := plan{options: options{mtus: defaultMTUs}, rows: allRows(), sweeps: allSweeps()}, results{}
 	for i, spec := range p.specs(targetMTU) {
 		res[spec] = samples(int64(100+i), int64(200+i), int64(400+i))
 	}
@@ -96,9 +104,13 @@ func TestPublishFillsInThePage(t *testing.T) {
 	if !strings.Contains(pages[0], r.machine) || strings.Count(pages[0], "\n#") != strings.Count(string(original), "\n#") {
 		t.Errorf("the machine or a heading is missing:\n%s", pages[0])
 	}
-	for _, row := range p.rows {
-		if n := strings.Count(pages[0], "\n| "+row.name+" "); n != len(defaultMTUs) {
-			t.Errorf("row %s is there %d times", row.name, n)
+	times := map[string]int{}
+	for _, row := range slices.Concat(p.rows, p.rowsAt(9000)) {
+		times[row.name]++
+	}
+	for name, want := range times {
+		if n := strings.Count(pages[0], "\n| "+name+" "); n != want {
+			t.Errorf("row %s is there %d times, not %d", name, n, want)
 		}
 	}
 	for _, s := range p.sweeps {

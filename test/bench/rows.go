@@ -102,6 +102,7 @@ func noCRC(s load.Spec) load.Spec      { s.NoCRC = true; return s }
 func noCache(s load.Spec) load.Spec    { s.NoCache = true; return s }
 func probing(s load.Spec) load.Spec    { s.AlwaysProbe = true; return s }
 func reading(s load.Spec) load.Spec    { s.Op = load.Read; return s }
+func long(s load.Spec) load.Spec       { s.Long = true; return s }
 func twin(s load.Spec) load.Spec       { s.Twin = true; return s }
 func qps(s load.Spec, n int) load.Spec { s.QPs = n; return s }
 
@@ -215,7 +216,7 @@ func allRows() []row {
 	add("allocs/read", "Allocations per 64 B Read", allocsPerOp, read, nobody, nothing)
 	add("allocs/pipelined", "Allocations per pipelined Send", allocsPerOp, pipelined, nobody, nothing)
 	for _, o := range ops {
-		add("allocs/bulk/"+o.name, "Allocations per 1 MiB "+o.title, allocsPerOp, stream(load.Warpcm, o.op, large), nobody, nothing)
+		add("allocs/bulk/"+o.name, "Allocations per 1 MiB "+o.title, allocsPerOp, long(stream(load.Warpcm, o.op, large)), nobody, nothing)
 	}
 	add("idle/memory", "Heap and stacks of an idle connection", memoryEach, idle, nobody, atMost(16))
 	add("idle/cpu", "CPU of 1,000 idle connections", cpuShare, idle, nobody, below(cpuShare.floor))

@@ -22,9 +22,7 @@ func (r row) judge(mtu int, res results) outcome {
 	o := outcome{row: r, mtu: mtu, ours: summarize(values).median}
 	if others := res.values(r.other, r.metric); others != nil {
 		o.other = summarize(others).median
-		for i := range values {
-			values[i] = r.metric.ratio(values[i], others[i])
-		}
+		values = res.ratios(r.ours, r.other, r.metric)
 	}
 	o.score = summarize(values)
 	if mtu != targetMTU {

@@ -20,15 +20,6 @@ import (
 // jobEnv holds the job of a process that is to be a worker, as JSON.
 const jobEnv = "WARPCM_BENCH_JOB"
 
-// stretch lengthens the samples of some kinds.
-var stretch = map[load.Kind]int{
-	load.Idle: 12, // so that the CPU time of starting and ending one is small beside what it looks for
-
-	// An operation takes a millisecond or more, and a percentile needs hundreds.
-	load.Mixed:  4,
-	load.Timers: 4,
-}
-
 func work(encoded string) error {
 	var job load.Job
 	if err := json.Unmarshal([]byte(encoded), &job); err != nil {
@@ -153,7 +144,7 @@ func (l *lab) startTeam(spec load.Spec) (contender, error) {
 	}
 
 	var t team
-	job := load.Job{Spec: spec, Addr: serverIP + ":0", Duration: l.duration * time.Duration(max(stretch[spec.Kind], 1))}
+	job := load.Job{Spec: spec, Addr: serverIP + ":0", Duration: l.sampleLength(spec)}
 	id := l.unique()
 	for _, p := range parts {
 		name := p.host.Name
@@ -179,9 +170,9 @@ func (l *lab) startTeam(spec load.Spec) (contender, error) {
 		slices.Reverse(t)
 	}
 	// New processes have threads to start, and a set of pools to fill for each core.
-	warmUps := 1
-	if spec.Kind == load.Stream && spec.Size == large {
-		warmUps = 5 // a sample is only a few hundred messages
+	warmUps := 3
+	if stretch(spec) > 1 && !spec.Long {
+		warmUps = 1
 	}
 	for range warmUps {
 		if _, err := t.sample(); err != nil {

@@ -92,6 +92,7 @@ type Spec struct {
 	AlwaysProbe bool
 
 	Without string // a feature of the processor that GODEBUG is to hide
+	Long    bool   // its samples are longer than the usual
 	Twin    bool   // a second contender that differs in nothing
 
 	OtherBuild bool `json:"-"` // run by the build that this one is compared with
@@ -117,6 +118,7 @@ func (s Spec) String() string {
 	add(s.NoCRC, "nocrc")
 	add(s.Large, "large")
 	add(s.Without != "", "no"+s.Without)
+	add(s.Long, "long")
 	add(s.Twin, "twin")
 	add(s.NoCache, "nocache")
 	add(s.AlwaysProbe, "probe")

@@ -2,7 +2,7 @@ package transport
 
 // A Budget bounds the memory that QPs take for speed, so that peers which stop reading or
 // flood cannot make a process with many QPs hold much. A QP that is lent nothing still works,
-// with 16 KiB to send and 64 KiB to receive, and holds no message that has not been asked for.
+// with 16 KiB to send, 64 KiB to receive, and 8 KiB for messages that have not been asked for.
 //
 // The methods run under a QP's lock: they must be quick, and must not call this package.
 // Once a QP is closed and holds no message, it has returned all.

@@ -11,15 +11,22 @@ type account struct {
 	uid    uint32
 }
 
-// Borrow counts n bytes that only make something faster. They may have a quarter of the
-// limit and never its last quarter, so that clients and peers that stop reading leave room
-// for what the user cannot do without. It makes an account a transport.Budget.
-func (a account) Borrow(n int) bool {
+// Loans may have only a share of the memory that the user does not need otherwise, so that
+// clients and peers that stop reading leave room for what it cannot do without.
+const (
+	shareForSpeed = 4 // a quarter
+	shareForParts = 2 // half, to keep a message or a Read of up to maxPart in one piece
+)
+
+// Borrow counts n bytes that only make something faster. It makes an account a transport.Budget.
+func (a account) Borrow(n int) bool { return a.borrow(n, shareForSpeed) }
+
+func (a account) borrow(n int, share int64) bool {
 	q := a.quotas
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	u, limit := q.used[a.uid], q.limits[hostedMemory]
-	if u == nil || int64(n) > min(limit/4-u.borrowed, limit-limit/4-u.amounts[hostedMemory]) {
+	u := q.used[a.uid]
+	if u == nil || u.borrowed+int64(n) > (q.limits[hostedMemory]-u.amounts[hostedMemory]+u.borrowed)/share {
 		return false
 	}
 	u.borrowed += int64(n)
@@ -34,6 +41,27 @@ func (a account) Return(n int) {
 	defer q.mu.Unlock()
 	q.used[a.uid].borrowed -= int64(n)
 	q.giveLocked(a.uid, hostedMemory, uint64(n))
+}
+
+// A user may have so many Loads and Stores open for nothing. Each further one costs transferCost,
+// which is its goroutine, its buffers and its stream's window.
+const (
+	freeTransfers = 32
+	transferCost  = 96 << 10
+)
+
+// beginTransfer counts a Load or a Store for as long as its call holds any memory.
+func (m *meter) beginTransfer() error {
+	q := m.account.quotas
+	q.mu.Lock()
+	u := q.used[m.account.uid] // which the call itself keeps there
+	q.mu.Unlock()
+	open := u.transfers.Add(1)
+	m.whenIdle(func() { u.transfers.Add(-1) })
+	if open <= freeTransfers {
+		return nil
+	}
+	return m.charge(hostedMemory, transferCost)
 }
 
 // maxReserveUsers bounds those that have or await a user's reserve. Each may have a full stream window.

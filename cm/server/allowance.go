@@ -13,6 +13,7 @@ import (
 type allowance struct {
 	account
 	base, maxLoan int
+	overdraft     int // a hold of up to this size may pass the user's limit, if it is the call's only way on
 
 	mu           sync.Mutex // guards the fields below
 	used, loaned int        // of base, and of maxLoan
@@ -59,13 +60,13 @@ func (a *allowance) tryLocked(n int) (hold, bool) {
 	return hold{}, false
 }
 
-// await is try, but waits for as long as there are earlier holds. If it fails with
-// none left, n is larger than the base. The only error is the end of ctx.
-func (a *allowance) await(ctx context.Context, n int) (_ hold, ok bool, _ error) {
+// await is try, but waits for as long as there are holds beside the caller's own, of which
+// it has so many. The only error is the end of ctx.
+func (a *allowance) await(ctx context.Context, n, own int) (_ hold, ok bool, _ error) {
 	for {
 		a.mu.Lock()
 		h, ok := a.tryLocked(n)
-		if ok || a.holds == 0 {
+		if ok || a.holds == own {
 			a.mu.Unlock()
 			return h, ok, nil
 		}
@@ -90,9 +91,18 @@ func (a *allowance) take(n int) (hold, error) {
 	return a.add(n, fromQuota), nil
 }
 
+// insist is take, but within the overdraft it does not fail.
+func (a *allowance) insist(n int) (hold, error) {
+	h, err := a.take(n)
+	if err != nil && n <= a.overdraft {
+		return a.add(n, fromNowhere), nil
+	}
+	return h, err
+}
+
 // need holds the n bytes of a message that is soon done with. At the limit it waits its turn.
 func (a *allowance) need(ctx context.Context, n int) (hold, error) {
-	h, ok, err := a.await(ctx, n)
+	h, ok, err := a.await(ctx, n, 0)
 	if ok || err != nil {
 		return h, err
 	}
@@ -105,7 +115,9 @@ func (a *allowance) need(ctx context.Context, n int) (hold, error) {
 func (a *allowance) add(n int, s source) hold {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.holds++
+	if a.holds++; s == fromSpare {
+		a.loaned += n
+	}
 	return hold{a, n, s}
 }
 
@@ -144,14 +156,31 @@ func (a *allowance) tryChunk(n int) *chunk {
 	return nil
 }
 
-// awaitChunk returns a chunk of n bytes, up to maxPart, once earlier ones have made
-// room. If the user is short of memory, it is shorter.
+// awaitWholeChunk is tryChunk for a caller that would otherwise have to make parts, and has so
+// many holds. It waits for the others, and then draws further on the user's memory.
+func (a *allowance) awaitWholeChunk(ctx context.Context, n, own int) (*chunk, error) {
+	cost := buffer.Size(n) + chunkOverhead
+	h, ok, err := a.await(ctx, cost, own)
+	switch {
+	case ok:
+	case err != nil:
+		return nil, err
+	case a.borrow(cost, shareForParts):
+		h = a.add(cost, fromSpare)
+	case cost <= a.overdraft:
+		h, _ = a.insist(cost) // which cannot fail
+	default:
+		return nil, nil
+	}
+	return pooledChunk(n, h), nil
+}
+
+// awaitChunk returns a chunk of n bytes, up to maxPart, to a caller that holds no other.
+// If the user is short of memory, it is shorter.
 func (a *allowance) awaitChunk(ctx context.Context, n int) (*chunk, error) {
 	for ; ; n = buffer.Size(n) / 2 {
-		if h, ok, err := a.await(ctx, buffer.Size(n)+chunkOverhead); ok {
-			return pooledChunk(n, h), nil
-		} else if err != nil {
-			return nil, err
+		if c, err := a.awaitWholeChunk(ctx, n, 0); c != nil || err != nil {
+			return c, err
 		}
 	}
 }

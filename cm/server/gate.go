@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
 )
 
@@ -180,10 +181,14 @@ func (g *gate) guard(name string, method *grpc.StreamDesc, impl any, ss grpc.Ser
 	err := c.refusal
 	if err == nil {
 		m := newMeter(ss, account{g.s.quotas, c.uid}, !method.ClientStreams)
-		if err = m.charge(calls, 1); err == nil {
-			err = method.Handler(impl, m)
-			m.end(c.connected)
+		err = m.charge(calls, 1)
+		if err == nil && (name == pb.ConnectionManagerService_Load_FullMethodName || name == pb.ConnectionManagerService_Store_FullMethodName) {
+			err = m.beginTransfer()
 		}
+		if err == nil {
+			err = method.Handler(impl, m)
+		}
+		m.end(c.connected)
 	}
 	if _, isStatus := status.FromError(err); isStatus { // success, or gRPC's own error
 		return err

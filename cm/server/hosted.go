@@ -42,8 +42,8 @@ const (
 	// maxQueued is the most that it borrows for events. gRPC stops taking them after 64 KiB,
 	// which the smallest need this much for.
 	maxQueued = 4 << 20
-	// smallRequest is 64 KiB of data with the fields around it. One such is never refused.
-	smallRequest = 65 << 10
+	// smallMessage is 64 KiB of data with what goes with it. One such is never refused or split.
+	smallMessage = 65 << 10
 	// earlyBytes is how much the engine holds of messages that nobody has asked for.
 	earlyBytes = 64 << 10
 
@@ -166,7 +166,7 @@ func (h *hosted) configure(first *pb.OpenRequest) (err error) {
 	h.stream.responses.maxLoan = maxQueued
 	h.ops.init(h, depth)
 	h.receives = receives{h: h, depth: depth, allowed: first.GetPostedReceives()}
-	h.inline = inlineMessage{h: h, memory: allowance{account: h.stream.account, base: dataBuffer, maxLoan: math.MaxInt}}
+	h.inline = inlineMessage{h: h, memory: allowance{account: h.stream.account, base: dataBuffer, maxLoan: math.MaxInt, overdraft: smallMessage}}
 	h.out = outbox{h: h, batches: first.GetBatchEvents()}
 	return nil
 }

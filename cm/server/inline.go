@@ -12,6 +12,7 @@ type inlineMessage struct {
 	h      *hosted
 	memory allowance
 	size   int      // so far
+	split  bool     // some has been passed on
 	pieces []*chunk // that are full, and not yet passed on
 	posted *chunk   // nil for the first piece
 }
@@ -19,7 +20,7 @@ type inlineMessage struct {
 func (m *inlineMessage) drop() {
 	freeChunks(m.pieces)
 	m.posted.Free()
-	m.size, m.pieces, m.posted = 0, nil, nil
+	m.size, m.split, m.pieces, m.posted = 0, false, nil, nil
 }
 
 // received acts on the completion of a piece of r.
@@ -50,7 +51,7 @@ func (m *inlineMessage) received(r *receive, c *transport.Completion) (err error
 	end.More = end.More || end.Withdrawn
 	answered := receive{id: r.id}
 	h.receives.finish(r, false)
-	m.size = 0
+	m.size, m.split = 0, false
 	return m.pass(&answered, &end)
 }
 
@@ -64,7 +65,16 @@ func (m *inlineMessage) postNext(r *receive) (posted bool, err error) {
 		}
 	}
 	size = min(size, m.h.maxMessage-m.size)
-	if m.posted = m.memory.tryChunk(size); m.posted == nil {
+	if m.posted = m.memory.tryChunk(size); m.posted == nil && m.size < maxPart && !m.split {
+		if err := m.h.out.flush(); err != nil {
+			return false, err
+		}
+		if m.posted, err = m.memory.awaitWholeChunk(m.h.stream.Context(), size, len(m.pieces)); err != nil {
+			return false, m.h.checkSent(err)
+		}
+	}
+	if m.posted == nil {
+		m.split = true
 		if err := m.pass(r, &transport.Completion{More: true}); err != nil {
 			return false, err
 		}

@@ -69,10 +69,12 @@ func exchange(t *testing.T, u *user, s *stream, peer *cm.Conn, r sharedRegion) {
 		t.Error("a message arrived wrong")
 	}
 	labtest.Check(t, <-sent)
-	must(u.Store(u.ctx, &pb.StoreRequest{RegionId: r.RegionId, Data: data[:len(r.b)]}))(t)
-	if !bytes.Equal(must(u.load(&pb.LoadRequest{RegionId: r.RegionId}))(t), data[:len(r.b)]) {
-		t.Error("Load does not give what was stored")
-	}
+}
+
+func plainClient(socket string) *http.Client {
+	h2c := &http.Transport{Protocols: new(http.Protocols), MaxConnsPerHost: 1, DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", socket) }}
+	h2c.Protocols.SetUnencryptedHTTP2(true)
+	return &http.Client{Transport: h2c}
 }
 
 // halfSent starts a call, and sends all of a request of n bytes but its last.
@@ -143,7 +145,7 @@ func TestResidentMemoryStaysNearTheLimit(t *testing.T) {
 		},
 		"the client does not read what it loads": func(s scene) func() {
 			return func() {
-				for range 4 {
+				for range 60 {
 					must(s.Load(s.ctx, &pb.LoadRequest{RegionId: s.region.RegionId}))(s.t)
 				}
 			}
@@ -171,11 +173,10 @@ func TestResidentMemoryStaysNearTheLimit(t *testing.T) {
 			before, counted := resident(t, daemon.Pid(), "VmRSS"), bystander.hostedMemory()
 
 			culprit, leave := connectNarrowly(t, socket).cancelable()
-			h2c := &http.Transport{Protocols: new(http.Protocols), MaxConnsPerHost: 1, DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", socket) }}
-			h2c.Protocols.SetUnencryptedHTTP2(true)
 			var starts []func()
+			plain := plainClient(socket)
 			for range count {
-				starts = append(starts, prepare(scene{culprit, m, domain, region, &http.Client{Transport: h2c}}))
+				starts = append(starts, prepare(scene{culprit, m, domain, region, plain}))
 			}
 			for _, start := range starts {
 				start()
@@ -185,10 +186,6 @@ func TestResidentMemoryStaysNearTheLimit(t *testing.T) {
 			t.Logf("%d KiB are counted, and the daemon has grown by %d KiB", bystander.hostedMemory()>>10, grown>>10)
 			if grown > 2*limit+8<<20 && !labtest.Race() { // Go's collector lets the heap double, and the race detector multiplies it
 				t.Errorf("the daemon has grown by %d MiB under a limit of %d", grown>>20, limit>>20)
-			}
-			if name == "requests stop halfway" { // they hold up their user's other long requests, for 10 s
-				leave()
-				bystander.settle(limit)
 			}
 			exchange(t, bystander, s, peer, region)
 			leave()
@@ -203,28 +200,68 @@ func TestResidentMemoryStaysNearTheLimit(t *testing.T) {
 }
 
 func TestAUserAtTheLimitIsOnlySlowed(t *testing.T) {
+	t.Parallel()
 	const limit = 4 << 20
 	u := connectTo(t, startDaemon(t, server.Config{Limits: server.Limits{HostedMemory: limit}}).Socket())
 	domain := u.domain()
 	region := u.share(domain, 1<<20)
-	s, peer := u.pair(embedded(t), 0)
+	m := embedded(t)
+	s, peer := u.pair(m, 0)
+	posted, asker := u.pairWith(m, &pb.OpenRequest{PostedReceives: true}, transport.QPConfig{})
 	u.register(domain, uint64(limit-u.hostedMemory()-512))
 	if got := u.hostedMemory(); got != limit {
 		t.Fatalf("%d bytes are counted", got)
 	}
 	exchange(t, u, s, peer, region)
+	small := random(64 << 10) // which still comes whole
+	labtest.Check(t, peer.Send(u.ctx, small))
+	if got := s.answer(0); !bytes.Equal(got.Data, small) {
+		t.Errorf("got %d bytes of a message", len(got.Data))
+	}
+	s.post(read(1, must(peer.QP().Register(small, allAccess))(t).Remote().STag, 0, uint64(len(small))))
+	if got := must(s.Recv())(t).GetCompletion(); !bytes.Equal(got.GetData(), small) {
+		t.Errorf("got %d bytes of a Read", len(got.GetData()))
+	}
+	labtest.Check(t, errors.Join(asker.Send(u.ctx, []byte("unasked")), asker.Read(u.ctx, nil, transport.Remote{})))
+	posted.post(read(1, 1, 0, 0)) // whose response passes the message
+	posted.completion(1)
 
+	halfSent(u, plainClient(u.socket), "Store", 1<<20)
+	u.settle(limit)
+	stored := random(1 << 20)
 	var wg sync.WaitGroup
-	for range 8 { // which take turns
+	for range 8 { // which take turns, once that one has been cut off
 		wg.Go(func() {
-			if _, err := u.Store(u.ctx, &pb.StoreRequest{RegionId: region.RegionId, Data: make([]byte, 1<<20)}); err != nil {
+			if _, err := u.Store(u.ctx, &pb.StoreRequest{RegionId: region.RegionId, Data: stored}); err != nil {
 				t.Error(err)
 			}
 		})
 	}
 	wg.Wait()
+	if !bytes.Equal(must(u.load(&pb.LoadRequest{RegionId: region.RegionId}))(t), stored) {
+		t.Error("Load does not give what was stored")
+	}
 	s.post(send(1, make([]byte, 100<<10), false))
 	wantStatus(t, s.end(), codes.ResourceExhausted, "no room for the next operation: .*--max-hosted-memory")
+}
+
+func TestMessagesComeWholeWhileMostOfTheLimitIsInUse(t *testing.T) {
+	u := connectTo(t, startDaemon(t, server.Config{Limits: server.Limits{HostedMemory: 32 << 20}}).Socket())
+	u.register(u.domain(), 28<<20)
+	s, peer := u.pair(embedded(t), 0)
+	data := random(1 << 20)
+	stag := must(peer.QP().Register(data, allAccess))(t).Remote().STag
+	for range 3 {
+		sent := async(func() error { return peer.Send(u.ctx, data) })
+		if got := s.answer(0); !bytes.Equal(got.Data, data) {
+			t.Fatalf("got %d bytes of a message", len(got.Data))
+		}
+		labtest.Check(t, <-sent)
+		s.post(read(1, stag, 0, uint64(len(data))))
+		if got := must(s.Recv())(t).GetCompletion(); !bytes.Equal(got.GetData(), data) {
+			t.Fatalf("got %d bytes of a Read", len(got.GetData()))
+		}
+	}
 }
 
 func TestAConnectionWaitsForItsOwnOperationsToMakeRoom(t *testing.T) {

@@ -136,10 +136,15 @@ func (m *meter) charge(r resource, n uint64) error {
 	if err := q.take(uid, r, n); err != nil {
 		return err
 	}
+	m.whenIdle(func() { q.give(uid, r, n) })
+	return nil
+}
+
+// whenIdle has f called once the handler has returned and gRPC holds none of its responses.
+func (m *meter) whenIdle(f func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.onIdle = append(m.onIdle, func() { q.give(uid, r, n) })
-	return nil
+	m.onIdle = append(m.onIdle, f)
 }
 
 // end follows the handler's return. connected ends with the client's connection.

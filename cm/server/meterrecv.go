@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -12,11 +13,16 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/cm/internal/rpc"
 )
 
 const (
-	// readStep is how much of a request gRPC is asked for at once, and so may keep as frames.
-	readStep = 128 << 10
+	// readStep is how much of a request gRPC is asked for at once, and so may keep a copy of.
+	readStep = 256 << 10
+	// reserveTimeout is how long a request that has its user's reserve may take to arrive.
+	reserveTimeout = greetingTimeout / 2
 	// fieldCost is about what a nested message or an element of a list takes once decoded.
 	fieldCost = 128
 )
@@ -26,6 +32,7 @@ const (
 type frameReader interface {
 	ReadMessageHeader(header []byte) error
 	Read(n int) (mem.BufferSlice, error)
+	WriteStatus(s *status.Status) error
 }
 
 // receive returns the next request undecoded, and the hold that room gave for its length.
@@ -53,9 +60,19 @@ func (m *meter) receive(room func(n int) (hold, error)) (message []byte, h hold,
 	if h, err = room(int(size)); err != nil {
 		return nil, h, err
 	}
+	if h.source == fromReserve { // which others are waiting for
+		defer time.AfterFunc(reserveTimeout, func() {
+			late := cmerr.New(cmerr.Limit, cmerr.PhaseDaemon, "a request of %d bytes did not arrive within %v, while its user had no room for it (warpcmd --max-hosted-memory)", size, reserveTimeout)
+			_ = r.WriteStatus(rpc.Status(late)) // the client may have gone
+		}).Stop()
+	}
+	step := readStep
+	if h.source == fromSpare { // there is plenty, and each step waits for the client
+		step = maxRequest
+	}
 	message = make([]byte, size)
 	for rest := message; len(rest) > 0; {
-		frames, err := r.Read(min(len(rest), readStep))
+		frames, err := r.Read(min(len(rest), step))
 		if err != nil {
 			h.release()
 			return nil, h, m.broken(err)

@@ -38,8 +38,8 @@ type operations struct {
 
 func (o *operations) init(h *hosted, depth int) {
 	o.hosted, o.done, o.busy = h, make(chan struct{}), make(chan struct{}, 1)
-	o.requests = allowance{account: h.stream.account, base: requestBuffer, maxLoan: maxInFlight}
-	o.reads = allowance{account: h.stream.account, base: dataBuffer, maxLoan: maxInFlight}
+	o.requests = allowance{account: h.stream.account, base: requestBuffer, maxLoan: maxInFlight, overdraft: smallMessage}
+	o.reads = allowance{account: h.stream.account, base: dataBuffer, maxLoan: maxInFlight, overdraft: smallMessage}
 	o.pipeline.init(h.stream.Context(), h.qp, depth)
 }
 
@@ -84,14 +84,11 @@ func (o *operations) room(n int) (hold, error) {
 			return h, nil
 		}
 		if !holding {
-			h, err := o.requests.take(n)
-			switch {
-			case err == nil:
-				return h, nil
-			case n <= smallRequest:
-				return o.requests.add(n, fromNowhere), nil
+			h, err := o.requests.insist(n)
+			if err != nil {
+				return h, cmerr.Wrap(err, cmerr.PhaseData, "there is no room for the next operation")
 			}
-			return h, cmerr.Wrap(err, cmerr.PhaseData, "there is no room for the next operation")
+			return h, nil
 		}
 		if o.awaitCompleted(completed+1) != nil {
 			return hold{}, cmerr.Wrap(o.connectionClosed(), cmerr.PhaseData, "the next operation was not done")

@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"sync"
+	"sync/atomic"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
@@ -72,6 +73,8 @@ type quotas struct {
 type usage struct {
 	amounts  amounts
 	borrowed int64 // of the hosted memory
+
+	transfers atomic.Int32 // open Loads and Stores
 }
 
 func newQuotas(l Limits) (*quotas, error) {

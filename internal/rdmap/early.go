@@ -16,16 +16,16 @@ func newEarlyMessage() *Work {
 	return w
 }
 
-// mayBuffer reports whether there is room for more of an early message.
-func (c *Conn) mayBuffer() bool {
-	const nextSegment = 128 << 10 // the most that one adds, unless it doubles its message's memory
+// mayBuffer reports whether there is room for n more bytes of an early message.
+func (c *Conn) mayBuffer(n int) bool {
+	const step = 64 << 10 // of the loan
 	rq := &c.rq
-	need := rq.earlyCost + nextSegment
+	need := rq.earlyCost + earlyOverhead + buffer.Size(n) - leastEarly
 	if rq.current != nil {
-		need += 2 * rq.current.Buffered.Size()
+		need += 2 * rq.current.Buffered.Size() // which may double
 	}
 	// A receive that waits for this very message bounds it too.
-	return c.wantsToBuffer() && rq.loan.cover((need/nextSegment+1)*nextSegment) || rq.current != nil && c.nextReceive() != nil
+	return c.wantsToBuffer() && rq.loan.cover((need+step-1)/step*step) || rq.current != nil && c.nextReceive() != nil
 }
 
 // repayIfEmpty ends the loan for early messages if there is none.

@@ -10,6 +10,7 @@ type Budget interface {
 const (
 	leastOutput = 16 << 10
 	leastInput  = 64 << 10 // or one FPDU, which may be a little more
+	leastEarly  = 8 << 10
 )
 
 // A loan is what a Conn has borrowed for one purpose. Without a budget it covers anything.

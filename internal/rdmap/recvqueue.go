@@ -149,7 +149,7 @@ func (c *Conn) deliver(h *wire.Header, payload []byte) wire.Cause {
 func (c *Conn) fill(h *wire.Header, payload []byte) wire.Cause {
 	rq := &c.rq
 	rest := c.fillParts(payload)
-	if w := rq.current; (w == nil || w.early) && !c.mayBuffer() {
+	if w := rq.current; (w == nil || w.early) && !c.mayBuffer(len(rest)) {
 		return noReceive
 	} else if w == nil {
 		rq.current = newEarlyMessage()

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import operator
 import os
-from typing import TYPE_CHECKING, SupportsIndex, TypedDict
+from typing import SupportsIndex, TypedDict
 
 from ._buffers import readable
+from ._typing import Buffer
 from ._wait import FOREVER, microseconds, seconds
 from .errors import Error
 from .v1 import hosted_pb2, types_pb2
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 SocketPath = str | os.PathLike[str]
 
@@ -31,6 +29,8 @@ class Options(TypedDict, total=False):
     """How many of this side's may be outstanding, 128 by default."""
     crc: bool
     """False does not ask for CRCs. They are still used if the peer asks."""
+    large_segments: bool
+    """Use frames of up to 64 KiB, if the peer asks too. Changing a region while it is sent can then fail a CRC."""
     max_mpa_revision: int
     """The highest MPA revision to use: 1, or by default 2."""
     long_private_data: bool
@@ -77,6 +77,7 @@ def offer(private_data: Buffer, options: Options) -> types_pb2.Offer:
             private_data=bytes(data),
             long_private_data=bool(options.get("long_private_data")),
             no_crc=not options.get("crc", True),
+            large_segments=bool(options.get("large_segments")),
             send_first=bool(options.get("send_first")),
             max_mpa_revision=integer("max_mpa_revision", options.get("max_mpa_revision", 2), 1, 2),
         )

@@ -7,15 +7,12 @@ one that the user drops is collected, and its destructor frees what the daemon h
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING
 
 from . import _connection, _listener, _memory, _process
+from ._typing import Buffer
 from ._values import Remote
 from ._wait import Job
 from .errors import Error
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 
 class Handle:

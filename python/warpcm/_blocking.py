@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from . import _listener, _process, _setup
 from ._address import Address
 from ._arguments import Options, SocketPath
 from ._base import BaseConnection, BaseDomain, BaseListener, BaseRegion, BaseRequest, buffer_of, core_of, succeeded
 from ._connection import CLOSE_TIMEOUT
 from ._setup import SETUP_TIMEOUT
+from ._typing import Buffer, Self, Unpack
 from ._values import Remote
 from ._wait import block
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer, Self, Unpack
 
 
 def connect(
@@ -169,9 +165,14 @@ class Connection(BaseConnection):
         """
         return Region(block(self._core.register(size, read, write, atomic)), self._core.session.domain, self)
 
-    def send(self, data: Buffer | BaseRegion, *, timeout: float | None = None) -> None:
-        """Sends `data` as one message, and returns once it is on its way."""
-        block(self._core.send(buffer_of(data), timeout))
+    def send(self, data: Buffer | BaseRegion, *, wait: bool = True, timeout: float | None = None) -> None:
+        """Sends `data` as one message, and returns once it is on its way.
+
+        With `wait=False` it queues a copy and returns, which is far quicker for many short messages.
+        A failure then shows in a later call, or in `close`. It waits even so if 1024 operations or
+        4 MiB of such copies would be queued.
+        """
+        block(self._core.send(buffer_of(data), wait, timeout))
 
     def recv(self, *, timeout: float | None = None) -> bytes:
         """Returns the peer's next message, which may be empty, or an `Immediate`.
@@ -191,14 +192,21 @@ class Connection(BaseConnection):
         return block(self._core.recv_into(buffer_of(into), timeout))
 
     def write(
-        self, data: Buffer | BaseRegion, remote: Remote, *, immediate: int | None = None, timeout: float | None = None
+        self,
+        data: Buffer | BaseRegion,
+        remote: Remote,
+        *,
+        immediate: int | None = None,
+        wait: bool = True,
+        timeout: float | None = None,
     ) -> None:
         """Writes all of `data` to the start of the peer's memory, and returns once it is on its way.
 
         The peer's program is not told. It has the bytes by the time that it receives a later
         message, or the 64-bit number `immediate`, which Linux's siw does not support.
+        `wait` is as for `send`.
         """
-        block(self._core.write(buffer_of(data), remote, immediate, timeout))
+        block(self._core.write(buffer_of(data), remote, immediate, wait, timeout))
 
     def read(self, into: Buffer | BaseRegion, remote: Remote, *, timeout: float | None = None) -> None:
         """Fills all of `into` from the start of the peer's memory."""

@@ -6,10 +6,8 @@ import contextlib
 import ctypes
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
+from ._typing import Buffer
 
 _PYBUF_FULL = 0x11D  # writable, with any strides
 
@@ -43,7 +41,7 @@ def address_of(view: memoryview) -> int:
 
 def _view(name: str, obj: Buffer) -> memoryview:
     try:
-        view = memoryview(obj)
+        view = memoryview(obj)  # type: ignore[arg-type, unused-ignore]
     except TypeError:
         hint = "; encode it first" if isinstance(obj, str) else ""
         raise TypeError(f"{name} must be a bytes-like object, not {type(obj).__name__}{hint}") from None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from . import _process
 from ._arguments import integer, word
@@ -13,13 +12,11 @@ from ._inbox import Message
 from ._memory import MAX_REGION, Region
 from ._sendqueue import Operation
 from ._session import Session
+from ._typing import Buffer
 from ._values import Remote
 from ._wait import Deadline, Job, block
 from .errors import Error, InvalidError
 from .v1 import hosted_pb2, types_pb2
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 CLOSE_TIMEOUT = 30.0
 
@@ -33,20 +30,22 @@ class Connection:
         self.session, self.info = session, info
         self._pulled = 0  # mirrored regions have all that the peer wrote before this many messages
 
-    async def send(self, data: Buffer, timeout: float | None) -> None:
+    async def send(self, data: Buffer, wait: bool, timeout: float | None) -> None:
         """Sends a message."""
         with readable("data", data) as view:
             integer("a message's length", len(view), 0, MAX_REGION)
-            await self._perform(Operation(hosted_pb2.OpenRequest(send=hosted_pb2.Send()), view), timeout)
+            await self._perform(Operation(hosted_pb2.OpenRequest(send=hosted_pb2.Send()), view), timeout, wait)
 
-    async def write(self, data: Buffer, remote: Remote, immediate: int | None, timeout: float | None) -> None:
+    async def write(
+        self, data: Buffer, remote: Remote, immediate: int | None, wait: bool, timeout: float | None
+    ) -> None:
         """Writes to the peer's memory."""
         with readable("data", data) as view:
             _check_fits(len(view), remote)
             write = hosted_pb2.Write(stag=remote.stag, offset=remote.offset)
             if immediate is not None:
                 write.immediate.value = word("immediate", immediate)
-            await self._perform(Operation(hosted_pb2.OpenRequest(write=write), view), timeout)
+            await self._perform(Operation(hosted_pb2.OpenRequest(write=write), view), timeout, wait)
 
     async def read(self, into: Buffer, remote: Remote, timeout: float | None) -> None:
         """Reads the peer's memory."""
@@ -70,14 +69,17 @@ class Connection:
         )
         return await self._perform(Operation(hosted_pb2.OpenRequest(compare_swap=body)), timeout)
 
-    async def _perform(self, operation: Operation, timeout: float | None) -> int:
+    async def _perform(self, operation: Operation, timeout: float | None, wait: bool = True) -> int:
         session, deadline = self.session, Deadline(timeout)
         try:
             with session.lock:
                 self._check_usable()
-                session.operations.waiting.append(operation)
+                if wait or not session.operations.detach(operation):
+                    session.operations.waiting.append(operation)
             session.sender.set()
             session.reader.set()  # the completion may be behind unread messages
+            if operation.detached:
+                return 0
             await operation.finished.until(lambda: operation.done, deadline)
         finally:
             if not _process.forked:
@@ -115,9 +117,9 @@ class Connection:
 
     async def _next_message(self, timeout: float | None, check: Callable[[Message], None]) -> Message:
         session, deadline = self.session, Deadline(timeout)
-        inbox, domain = session.inbox, session.domain
+        inbox, domain, late = session.inbox, session.domain, f"no message came from {self.info.remote}"
         if domain.mirrors and not (inbox.messages or session.ended or session.closing):
-            await Job(lambda: domain.sync(push=True, pull=False)).run()
+            await Job(lambda: domain.sync(push=True, pull=False)).run(deadline, "data", late)
         while await session.changed.until(lambda: inbox.messages or session.ended or session.closing, deadline):
             with session.lock:
                 self._check_not_closed()
@@ -139,7 +141,7 @@ class Connection:
                 if inbox.messages or not session.failure:  # otherwise the connection's own error says more
                     raise
             self._pulled = max(self._pulled, known)
-        raise deadline.error("data", f"no message came from {self.info.remote}")
+        raise deadline.error("data", late)
 
     async def register(self, size: int, read: bool, write: bool, atomic: bool) -> Region:
         """Makes a region that only this connection's peer may reach."""

@@ -60,6 +60,7 @@ class Daemon:
         self.stub: Any = service_pb2_grpc.ConnectionManagerServiceStub(channel)  # type: ignore[no-untyped-call]
 
         status: service_pb2.GetStatusResponse = self.call("GetStatus", service_pb2.GetStatusRequest())
+        self.pid = status.pid
         self.shares_memory = service_pb2.FEATURE_SHARED_REGIONS in status.features
         self.takes_batches = service_pb2.FEATURE_PIPELINING in status.features
         self.takes_receives = service_pb2.FEATURE_POSTED_RECEIVES in status.features

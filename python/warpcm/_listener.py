@@ -6,7 +6,6 @@ import collections
 import contextlib
 import copy
 import threading
-from typing import TYPE_CHECKING
 
 import grpc
 
@@ -16,12 +15,10 @@ from ._connection import Connection
 from ._daemon import CALL_TIMEOUT, Daemon, Stream, close_stream, decode_error
 from ._memory import Domain
 from ._process import log
+from ._typing import Buffer
 from ._wait import Deadline, Job, Signal, microseconds, seconds
 from .errors import Error
 from .v1 import service_pb2, types_pb2
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 
 async def listen(
@@ -157,7 +154,7 @@ class Request:
         first = _arguments.first_request(options)
         first.accept.request_id = self.info.id
         first.accept.offer.CopyFrom(_arguments.offer(private_data, options))
-        if domain and domain.daemon is not daemon:
+        if domain and domain.daemon.pid != daemon.pid:
             raise Error("invalid", "daemon", "the domain belongs to another daemon than the listener")
         self._begin_answer()
         try:

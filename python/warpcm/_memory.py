@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import fcntl
 import mmap
-import os
 import threading
 
 import grpc
 
 from ._buffers import address_of
 from ._daemon import Daemon, close_stream, system_error
+from ._memfd import populate, sealed_memory
 from ._mirror import Mirror
 from ._process import log
 from ._values import Remote
@@ -20,11 +18,6 @@ from .errors import Error
 from .v1 import hosted_pb2
 
 MAX_REGION = (1 << 32) - 1
-
-_MAP_FIXED = 0x10
-_mmap = ctypes.CDLL(None, use_errno=True).mmap
-_mmap.restype = ctypes.c_ssize_t
-_mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
 
 
 class Region:
@@ -119,15 +112,13 @@ class Domain:
     def share(self, request: hosted_pb2.RegisterRequest) -> Region:
         """Makes a region that the daemon maps too."""
         try:
-            with open(os.memfd_create("warpcm", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "r+b", 0) as memfd:
-                memfd.truncate(request.length)
-                fcntl.fcntl(memfd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
-                memory = _map(memfd.fileno(), request.length)
-                answer = self.daemon.share(request, memfd.fileno())
+            with sealed_memory(request.length) as (memory, memfd):
+                answer = self.daemon.share(request, memfd)
         except Error:
             raise
         except OSError as error:
             raise system_error(f"cannot make {request.length} bytes of shared memory", error) from None
+        populate(memory)  # only now, so that the daemon's limit comes first
         region = Region(memory, answer.region_id, shared=True)
         if request.remote_read or request.remote_write or request.remote_atomic:
             region.remote = Remote(answer.stag, answer.offset, answer.length)
@@ -172,13 +163,3 @@ class Domain:
 
 def _closed() -> Error:
     return Error("closed", "data", "the connection or domain is closed", "Close it only after its last use.")
-
-
-def _map(descriptor: int, length: int) -> memoryview:
-    """Maps a file over anonymous memory, because an mmap object of the file would keep a descriptor open."""
-    memory = memoryview(mmap.mmap(-1, length, mmap.MAP_PRIVATE))
-    protection = mmap.PROT_READ | mmap.PROT_WRITE
-    if _mmap(address_of(memory), length, protection, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0) == -1:
-        number = ctypes.get_errno()
-        raise OSError(number, os.strerror(number))
-    return memory

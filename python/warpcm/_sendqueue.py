@@ -16,6 +16,7 @@ QUEUE_DEPTH = 64
 
 _ALWAYS_INLINE = 256  # bytes, of which a full queue stays within _INLINE_WINDOW
 _INLINE_WINDOW = 16 << 10  # with much more, the daemon stops reading the stream, and receives wait too
+_MAX_QUEUED = 1024  # operations, beyond which a call waits even if it was asked not to
 _COPY_WINDOW = 4 * CHUNK  # copied bytes in flight, beyond which no further request starts
 
 
@@ -32,6 +33,8 @@ class Operation:
         self.issued = 0
         """How many of the bytes requests have been made for."""
         self.started = False
+        self.detached = False
+        """Its call has not waited for it, and `view` is a copy."""
         self.finished = Signal()
         self.done = False
         self.error: Error | None = None
@@ -66,9 +69,21 @@ class SendQueue:
         self._last_id = 0
         self._inline_bytes = 0
         self._copied_bytes = 0  # inline or staged
+        self._detached_bytes = 0
+
+    def detach(self, operation: Operation) -> bool:
+        """Queues a Send or Write with a copy of its bytes, so that its call need not wait, if there is room."""
+        if len(self.waiting) >= _MAX_QUEUED or self._detached_bytes + operation.length > _COPY_WINDOW:
+            return False
+        operation.view, operation.detached = memoryview(bytes(operation.view or b"")), True
+        self.waiting.append(operation)
+        self._detached_bytes += operation.length
+        return True
 
     def withdraw(self, operation: Operation) -> None:
         """Makes no further request for an operation, and never again touches its buffer."""
+        if operation.detached:
+            return
         operation.view = None
         if not operation.done and operation in self.waiting:
             self.waiting.remove(operation)
@@ -87,6 +102,9 @@ class SendQueue:
             self._count(piece, 1)
             if piece.last:
                 self.waiting.popleft()
+                if operation.detached:
+                    self._detached_bytes -= operation.length
+                    operation.view = None
 
     def _issue_piece(self, operation: Operation, requests: list[hosted_pb2.OpenRequest]) -> _InFlight | None:
         kind, view, position = operation.kind, operation.view, operation.issued

@@ -10,6 +10,7 @@ thread runs `_requests`, and a thread of ours runs `_run`, which reads the respo
 
 from __future__ import annotations
 
+import contextlib
 import queue
 import threading
 from collections.abc import Iterator
@@ -27,7 +28,7 @@ from ._wait import Deadline, Signal
 from .errors import Error
 from .v1 import hosted_pb2, types_pb2
 
-_IDLE = 1.0  # seconds without a request, after which staging buffers are freed
+_IDLE = 1.0  # seconds after their last use at which staging buffers are freed
 
 unreleased: set[Session] = set()
 
@@ -43,13 +44,10 @@ class Wakeup:
         if self._tokens.empty():
             self._tokens.put(None)
 
-    def wait(self, timeout: float | None = None) -> bool:
-        """Returns false if the time ran out."""
-        try:
+    def wait(self, timeout: float | None = None) -> None:
+        """Waits for `set`."""
+        with contextlib.suppress(queue.Empty):
             self._tokens.get(timeout=timeout)
-        except queue.Empty:
-            return False
-        return True
 
 
 class Session:
@@ -68,7 +66,8 @@ class Session:
         self.sender, self.reader = Wakeup(), Wakeup()
         self._opened = threading.Event()  # set once _stream has its last value
         self._maintaining = threading.Lock()  # held during the calls of _staging that block
-        self.lock = threading.Lock()  # guards all that follows
+        # It guards all that follows. The collector may end an abandoned task's call in a thread that holds it.
+        self.lock = threading.RLock()
         self._staging = Staging(domain)
         self.operations = SendQueue(domain, self._staging)
         self.inbox = Inbox(self._staging, first.max_message_size or DEFAULT_MAX_MESSAGE)
@@ -240,6 +239,9 @@ class Session:
             with self.lock:
                 if self.ended or (self.closing and not self.operations.waiting):
                     return []
+                if self._idling and self._staging.unused_for() >= _IDLE:
+                    self.inbox.idle()
+                    self._staging.trim()
                 if self.info is not None:
                     self.operations.issue(requests)
                     if self.daemon.takes_receives and (self.inbox.needs_receives() or requests):
@@ -252,10 +254,8 @@ class Session:
                 return requests
             if maintain:
                 self._maintain_staging()
-            elif not self.sender.wait(_IDLE if self._idling else None):
-                with self.lock:
-                    self.inbox.idle()
-                    self._staging.trim()
+            else:
+                self.sender.wait(max(0.0, _IDLE - self._staging.unused_for()) if self._idling else None)
 
     def _maintain_staging(self) -> None:
         with self._maintaining:

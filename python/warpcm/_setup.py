@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING
 
 from . import _address, _arguments, _discovery, _process
 from ._arguments import Options, SocketPath
@@ -11,12 +10,10 @@ from ._connection import Connection
 from ._daemon import CALL_TIMEOUT, Daemon
 from ._memory import Domain
 from ._session import Session
+from ._typing import Buffer
 from ._wait import Deadline, Job, microseconds
 from .errors import Error
 from .v1 import hosted_pb2, types_pb2
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 SETUP_TIMEOUT = 30.0
 

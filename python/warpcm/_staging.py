@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import time
 
 from ._memory import Domain, Region
 from ._process import log
@@ -26,6 +27,7 @@ class Staging:
         self._reserved: set[Region] = set()  # those that count against the process's allowance
         self._surplus: collections.deque[Region] = collections.deque()
         self._wanted = 0
+        self._last_used = time.monotonic()
         self.available = domain.daemon.shares_memory
         """False while more buffers cannot be had, so that bytes must travel inline."""
 
@@ -33,13 +35,15 @@ class Staging:
         """Returns a free buffer. If there is none and `available` is true, `maintain` tries to make one."""
         for size in _round_up(length), length:
             if self._free.get(size):
+                self._last_used = time.monotonic()
                 return self._free[size].pop()
         if self.available:
-            self._wanted = length
+            self._wanted, self._last_used = length, time.monotonic()
         return None
 
     def give_back(self, buffer: Region) -> None:
         """Takes back a buffer that the daemon has finished with."""
+        self._last_used = time.monotonic()
         if buffer in self._reserved:
             self._free[len(buffer.memory)].append(buffer)
         else:
@@ -49,11 +53,16 @@ class Staging:
         """Reports whether `trim` could change anything."""
         return any(self._free.values()) or self.available != self._domain.daemon.shares_memory
 
+    def unused_for(self) -> float:
+        """Returns the seconds since a buffer was last asked for, taken, given back or trimmed."""
+        return time.monotonic() - self._last_used
+
     def trim(self) -> None:
         """Leaves the free buffers for `maintain` to deregister, and allows new attempts to make some."""
         for buffers in self._free.values():
             self._surplus.extend(buffers)
         self._free.clear()
+        self._last_used = time.monotonic()
         self.available = self._domain.daemon.shares_memory
 
     def needs_maintenance(self) -> bool:

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import struct
-from typing import TYPE_CHECKING
 
 from ._arguments import integer
 from ._buffers import readable
+from ._typing import Buffer
 from .errors import Error
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 _PACKED = struct.Struct(">QII")
 

@@ -8,12 +8,14 @@ interrupted, so a timeout, Ctrl-C and a cancelled task all take the same `except
 from __future__ import annotations
 
 import asyncio
+import collections
 import contextlib
 import functools
 import numbers
 import queue
 import threading
 import time
+import weakref
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any, Generic, TypeVar
 
@@ -107,16 +109,13 @@ class _Suspension:
         loop = asyncio.get_running_loop()
         woken: asyncio.Future[None] = loop.create_future()
 
-        def resume() -> None:
-            if not woken.done():
-                woken.set_result(None)
+        wakeups = _wakeups.get(loop) or _wakeups.setdefault(loop, _LoopWakeups())
 
         def wake() -> None:
             self._signal.wakers.discard(wake)
-            with contextlib.suppress(RuntimeError):  # the loop was closed with this task pending
-                loop.call_soon_threadsafe(resume)
+            wakeups.add(woken)
 
-        timer = loop.call_later(self._timeout, resume) if self._timeout < FOREVER / 2 else None
+        timer = loop.call_later(self._timeout, _resume, woken) if self._timeout < FOREVER / 2 else None
         try:
             self._signal.wakers.add(wake)
             if not self._ready():
@@ -125,6 +124,34 @@ class _Suspension:
             self._signal.wakers.discard(wake)
             if timer:
                 timer.cancel()
+
+
+class _LoopWakeups:
+    """Resumes an event loop's tasks from other threads, with one system call for as many as are due."""
+
+    def __init__(self) -> None:
+        self._due: collections.deque[weakref.ref[asyncio.Future[None]]] = collections.deque()  # lets the loop go
+        self._scheduled = False
+
+    def add(self, woken: asyncio.Future[None]) -> None:
+        self._due.append(weakref.ref(woken))
+        if not self._scheduled:
+            self._scheduled = True
+            with contextlib.suppress(RuntimeError):  # the loop was closed with this task pending
+                woken.get_loop().call_soon_threadsafe(self._resume_all)
+
+    def _resume_all(self) -> None:
+        self._scheduled = False
+        while self._due:
+            _resume(self._due.popleft()())
+
+
+_wakeups: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _LoopWakeups] = weakref.WeakKeyDictionary()
+
+
+def _resume(woken: asyncio.Future[None] | None) -> None:
+    if woken and not woken.done():
+        woken.set_result(None)
 
 
 def block(call: Coroutine[Any, None, T]) -> T:

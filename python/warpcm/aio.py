@@ -11,7 +11,7 @@ task does to a call what a timeout does. The objects are not tied to one event l
 from __future__ import annotations
 
 from collections.abc import Coroutine, Generator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from . import _listener, _process, _setup
 from ._address import Address
@@ -19,12 +19,10 @@ from ._arguments import Options, SocketPath
 from ._base import BaseConnection, BaseDomain, BaseListener, BaseRegion, BaseRequest, buffer_of, core_of, succeeded
 from ._connection import CLOSE_TIMEOUT
 from ._setup import SETUP_TIMEOUT
+from ._typing import Buffer, Self, Unpack
 from ._values import Immediate, Remote
 from ._wait import run_async
 from .errors import Error
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer, Self, Unpack
 
 __all__ = [
     "Connection",
@@ -195,9 +193,9 @@ class Connection(BaseConnection):
 
         return _Opening(opening())
 
-    async def send(self, data: Buffer | BaseRegion, *, timeout: float | None = None) -> None:
+    async def send(self, data: Buffer | BaseRegion, *, wait: bool = True, timeout: float | None = None) -> None:
         """Sends `data` as one message, and returns once it is on its way."""
-        await run_async(self._core.send(buffer_of(data), timeout))
+        await run_async(self._core.send(buffer_of(data), wait, timeout))
 
     async def recv(self, *, timeout: float | None = None) -> bytes:
         """Returns the peer's next message, or raises EOFError after its orderly close. Cancelling loses none."""
@@ -208,10 +206,16 @@ class Connection(BaseConnection):
         return await run_async(self._core.recv_into(buffer_of(into), timeout))
 
     async def write(
-        self, data: Buffer | BaseRegion, remote: Remote, *, immediate: int | None = None, timeout: float | None = None
+        self,
+        data: Buffer | BaseRegion,
+        remote: Remote,
+        *,
+        immediate: int | None = None,
+        wait: bool = True,
+        timeout: float | None = None,
     ) -> None:
         """Writes all of `data` to the start of the peer's memory, and returns once it is on its way."""
-        await run_async(self._core.write(buffer_of(data), remote, immediate, timeout))
+        await run_async(self._core.write(buffer_of(data), remote, immediate, wait, timeout))
 
     async def read(self, into: Buffer | BaseRegion, remote: Remote, *, timeout: float | None = None) -> None:
         """Fills all of `into` from the start of the peer's memory."""

@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -175,7 +176,11 @@ func (h *hosted) close() {
 func (h *hosted) shutdown(ctx context.Context, check func()) {
 	h.end.shutdown.Do(func() {
 		// The error's code may be Closed or Canceled, and still it means a loss.
-		h.fail(h.qp.Shutdown(ctx))
+		err := h.qp.Shutdown(ctx)
+		if request, _ := h.outcome(); request == nil && cmerr.CodeOf(err) == cmerr.Timeout {
+			err = withHint(err, fmt.Sprintf("a close waits for %v (close_timeout_us)", h.closeTimeout))
+		}
+		h.fail(err)
 		h.fail(rpc.Failure(h.qp.Err()))
 		if check != nil {
 			check()

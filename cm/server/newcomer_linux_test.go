@@ -1,12 +1,16 @@
 package server_test
 
 import (
+	"net"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
+	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/server"
+	"github.com/warpcm/warpcm/internal/netlab/labtest"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -102,4 +106,43 @@ func TestAMissingIDComesWithItsSource(t *testing.T) {
 	wantStatus(t, register(domain, domain), codes.NotFound, "established event of Open")
 	wantStatus(t, errorOf(u.load(&pb.LoadRequest{RegionId: uint64(u.register(domain, 1).Stag)})), codes.NotFound, "is not the stag")
 	wantStatus(t, u.open(accept(0)).end(), codes.NotFound, "left out; request_id is the id of a request event")
+}
+
+func TestAClientSetsHowLongAPeerMayPause(t *testing.T) {
+	u, m := connectTo(t, startDaemon(t, server.Config{}).Socket()), embedded(t)
+	l := must(m.Listen(u.ctx, "127.0.0.1:0", cm.ListenConfig{}))(t)
+	pausedPeer := func(first *pb.OpenRequest) *stream {
+		s, qp := u.open(first), must(transport.NewPD().NewQP(transport.QPConfig{EarlyBytes: 1}))(t)
+		must(must(l.Next(u.ctx))(t).Accept(u.ctx, cm.Params{QP: qp}))(t)
+		t.Cleanup(func() { qp.Abort(nil) })
+		return s.established()
+	}
+	data := make([]byte, 64<<10)
+
+	first := connect(l.Addr().String())
+	first.GetConnect().Offer = &pb.Offer{DeadPeerTimeoutUs: time.Second.Microseconds()}
+	s := pausedPeer(first)
+	go func() {
+		for s.Send(send(1, data, false)) == nil {
+			continue
+		}
+	}()
+	wantStatus(t, s.end(), codes.DeadlineExceeded, "dead-peer limit.*the peer is not reading")
+
+	// This peer never reads, and its socket takes little.
+	deaf := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	defer deaf.Close()
+	first = connect(deaf.Addr().String())
+	first.CloseTimeoutUs = time.Second.Microseconds()
+	closing := u.open(first)
+	conn := must(deaf.Accept())(t)
+	defer conn.Close()
+	labtest.Check(t, conn.(*net.TCPConn).SetReadBuffer(4096))
+	qp := must(transport.NewPD().NewQP(transport.QPConfig{EarlyBytes: 1}))(t)
+	defer qp.Abort(nil)
+	must(must(m.Respond(u.ctx, conn))(t).Accept(u.ctx, cm.Params{QP: qp}))(t)
+	closing.established().post(send(1, make([]byte, 512<<10), false))
+	closing.completion(1)
+	labtest.Check(t, closing.CloseSend())
+	wantStatus(t, closing.end(), codes.DeadlineExceeded, "the peer is not reading; a close waits for 1s")
 }

@@ -109,7 +109,7 @@ func (h *hosted) run() error {
 	established, err := h.setUp(first)
 	if h.stream.releaseRequest(); err != nil {
 		h.abort(err)
-		_ = h.qp.WaitClosed(context.Background()) // the engine bounds it
+		_ = h.qp.Close() // drops a message that has come, and waits for the socket
 		return err
 	}
 	// A client that cancels, or dies, resets the connection. Any sooner, and the

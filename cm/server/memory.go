@@ -19,6 +19,11 @@ const (
 	maxSharedPerUser = 8192
 	maxShared        = 32768
 
+	// Go lets as much garbage gather as its heap holds, so a region there would cost up
+	// to twice its length. From this length on it is a mapping, while there are this few.
+	leastPrivate = 64 << 10
+	maxPrivate   = 16384
+
 	// An idle Go program keeps freed memory for minutes. Once this much has
 	// been freed it is returned to the system, a moment later to catch the rest.
 	returnThreshold = 16 << 20
@@ -34,6 +39,7 @@ type memory struct {
 	domains  map[uint64]*domain
 	regions  map[uint64]*region
 	shared   map[uint32]int // how many mappings each user has
+	private  int            // how many regions are private mappings
 	freed    uint64         // bytes since memory was last returned
 	returner *time.Timer    // not nil while a return is due
 }
@@ -55,6 +61,7 @@ type region struct {
 	length uint64
 	cost   uint64
 	shared bool
+	mapped bool         // it is a private mapping
 	users  atomic.Int32 // the operations, and the registration
 }
 
@@ -141,7 +148,7 @@ func (m *memory) add(d *domain, length uint64, file *memoryFile, register func([
 		return nil, err
 	}
 	if !r.shared {
-		r.bytes = make([]byte, length)
+		r.bytes, r.mapped = m.allocate(length)
 	} else if r.bytes, err = m.mapFile(d.uid, file, length); err != nil {
 		m.quotas.give(d.uid, hostedMemory, r.cost)
 		return nil, err
@@ -176,6 +183,26 @@ func (m *memory) remove(uid uint32, id uint64) error {
 	m.mu.Unlock()
 	m.free(r)
 	return nil
+}
+
+// allocate returns zeroed memory, and whether it is a mapping.
+func (m *memory) allocate(length uint64) (_ []byte, mapped bool) {
+	if length >= leastPrivate {
+		if m.countPrivate(1) <= maxPrivate {
+			if b, err := mapPrivate(length); err == nil {
+				return b, true
+			}
+		}
+		m.countPrivate(-1)
+	}
+	return make([]byte, length), false
+}
+
+func (m *memory) countPrivate(n int) int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.private += n
+	return m.private
 }
 
 // mapFile maps the start of a user's file, if the limits allow another mapping.
@@ -221,10 +248,14 @@ func (r *region) release() {
 		return
 	}
 	m, uid := r.memory, r.domain.uid
-	if r.shared {
+	switch {
+	case r.shared:
 		unmap(r.bytes)
 		m.unmapped(uid)
-	} else {
+	case r.mapped:
+		unmap(r.bytes)
+		m.countPrivate(-1)
+	default:
 		m.returnSoon(r.length)
 	}
 	r.bytes = nil // a slow Load may still have r

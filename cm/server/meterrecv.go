@@ -109,7 +109,7 @@ func (m *meter) RecvMsg(v any) error {
 	defer m.keepRequest(&held)
 	if len(b)*fieldCost > streamWindow {
 		if cost := countFields(message.ProtoReflect().Descriptor(), b, 0) * fieldCost; cost > streamWindow {
-			if held[1], err = m.requests.take(cost); err != nil {
+			if held[1], err = m.holdDecoded(cost, h); err != nil {
 				return err
 			}
 		}
@@ -128,6 +128,21 @@ func (m *meter) RecvMsg(v any) error {
 		return err
 	}
 	return nil
+}
+
+// holdDecoded counts what decoding adds to a request whose bytes have the hold h. A Go
+// program's Attach call has to outlive a full limit, so a moderate cost may use the reserve.
+func (m *meter) holdDecoded(cost int, h hold) (hold, error) {
+	decoded, err := m.requests.take(cost)
+	switch {
+	case err == nil, cost > maxPart:
+		return decoded, err
+	case h.source == fromReserve:
+		return hold{}, nil
+	case m.account.awaitReserve(m.ctx):
+		return m.requests.add(cost, fromReserve), nil
+	}
+	return hold{}, err
 }
 
 func (m *meter) keepRequest(held *[2]hold) {

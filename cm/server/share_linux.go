@@ -105,4 +105,9 @@ func (f *memoryFile) mapFirst(n uint64) ([]byte, error) {
 	return b, nil
 }
 
+// mapPrivate maps n zeroed bytes, for unmap to free.
+func mapPrivate(n uint64) ([]byte, error) {
+	return unix.Mmap(-1, 0, int(n), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+}
+
 func unmap(b []byte) { _ = unix.Munmap(b) } // which fails only for what is no mapping

@@ -22,4 +22,5 @@ func (*descriptorReader) readFull([]byte) error            { return errNotLinux 
 func (*descriptorReader) memoryFile() (*memoryFile, error) { return nil, errNotLinux }
 func (*descriptorReader) close()                           {}
 func (*memoryFile) mapFirst(uint64) ([]byte, error)        { return nil, errNotLinux }
+func mapPrivate(uint64) ([]byte, error)                    { return nil, errNotLinux }
 func unmap([]byte)                                         {}

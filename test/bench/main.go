@@ -35,6 +35,7 @@ const (
 
 	module = "github.com/warpcm/warpcm"
 
+	defaultPage     = "docs/performance.md"
 	defaultPairs    = 45
 	defaultDuration = 40 * time.Millisecond
 )
@@ -98,7 +99,7 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 	})
 	flags.IntVar(&o.pairs, "pairs", defaultPairs, "how many samples to take of each contender; a third as many of those that need long ones")
 	flags.DurationVar(&o.duration, "time", defaultDuration, "the length of a sample")
-	flags.StringVar(&o.docs, "docs", "docs/performance.md", "the `page` that a full run fills in; empty for none")
+	flags.StringVar(&o.docs, "docs", defaultPage, "the `page` that a full run fills in; empty for none")
 	flags.StringVar(&o.profiles, "cpuprofile", "", "write a CPU profile of each Go process to this `directory`")
 	flags.BoolVar(&o.list, "list", false, "list the rows and charts, and measure nothing")
 	flags.BoolVar(&o.strict, "strict", false, "fail if a target is missed, or with -against if a row is worse")

@@ -195,6 +195,11 @@ func (p plan) execute(out, progress io.Writer) error {
 		if err := r.publish(p.docs); err != nil {
 			return err
 		}
+		if p.docs == defaultPage {
+			if err := r.publishHeadlines("README.md"); err != nil {
+				return err
+			}
+		}
 		fmt.Fprintf(progress, "Wrote %s and its charts.\n", p.docs)
 	}
 	if p.strict && (len(p.skipped) > 0 || slices.ContainsFunc(r.outcomes, outcome.notHeld)) {

@@ -76,7 +76,7 @@ func (r report) print(w io.Writer) {
 
 // blocks returns the text that belongs between each pair of the page's markers.
 func (r report) blocks() map[string]string {
-	blocks := map[string]string{"summary": r.machine + "\n" + r.verdict() + "\n"}
+	blocks := map[string]string{"summary": r.machine + "\n" + r.verdict() + "\n", "headlines": headlineTable(r.outcomes)}
 	for _, s := range sections(r.outcomes) {
 		blocks[s.name] = s.table()
 	}
@@ -99,6 +99,15 @@ func (r report) publish(path string) error {
 		if err := os.WriteFile(filepath.Join(dir, p.name+".svg"), p.SVG(), 0o644); err != nil {
 			return err
 		}
+	}
+	return os.WriteFile(path, []byte(page), 0o644)
+}
+
+// publishHeadlines fills in a page that has only those.
+func (r report) publishHeadlines(path string) error {
+	page, err := fillPage(path, map[string]string{"headlines": headlineTable(r.outcomes)})
+	if err != nil {
+		return err
 	}
 	return os.WriteFile(path, []byte(page), 0o644)
 }

@@ -135,6 +135,24 @@ func TestPublishFillsInThePage(t *testing.T) {
 	}
 }
 
+func TestREADMEGetsEveryHeadline(t *testing.T) {
+	original, err := os.ReadFile("../../README.md")
+	labtest.Check(t, err)
+	path := filepath.Join(t.TempDir(), "README.md")
+	labtest.Check(t, os.WriteFile(path, original, 0o644))
+	var r report
+	for _, row := range allRows() {
+		row.title = "made up"
+		r.outcomes = append(r.outcomes, outcome{row: row, mtu: targetMTU})
+	}
+	labtest.Check(t, r.publishHeadlines(path))
+	text, err := os.ReadFile(path)
+	labtest.Check(t, err)
+	if n := strings.Count(string(text), "\n| made up "); n != len(headlines) {
+		t.Errorf("it has %d of %d", n, len(headlines))
+	}
+}
+
 func TestMissingMarkerIsFoundBeforeTheRun(t *testing.T) {
 	original, err := os.ReadFile(page)
 	labtest.Check(t, err)

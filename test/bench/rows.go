@@ -223,10 +223,10 @@ func allRows() []row {
 	add("qps/1000", "Latency on one CQ over 1,000 QPs", halfTrip, qps(ping, 1000), qps(ping, 10), atMost(1.5))
 	add("qps/10000", "Latency on one CQ over 10,000 QPs", halfTrip, qps(ping, 10000), qps(ping, 10), atMost(1.5))
 
-	add("p50/cq", "Median, 64 B Send on a CQ", halfTrip50, ping, rawPing, atMost(1.2))
-	add("p50/calls", "Median, 64 B Send by blocking calls", halfTrip50, calls(ping), rawPing, atMost(1.2))
-	add("p99/cq", "99th percentile, 64 B Send on a CQ", halfTrip99, ping, rawPing, atMost(1.2))
-	add("p99/calls", "99th percentile, 64 B Send by blocking calls", halfTrip99, calls(ping), rawPing, atMost(1.2))
+	add("p50/cq", "64 B Send latency, blocking on a CQ, median", halfTrip50, ping, rawPing, atMost(1.2))
+	add("p50/calls", "64 B Send latency, blocking calls, median", halfTrip50, calls(ping), rawPing, atMost(1.2))
+	add("p99/cq", "64 B Send latency, blocking on a CQ, 99th percentile", halfTrip99, ping, rawPing, atMost(1.2))
+	add("p99/calls", "64 B Send latency, blocking calls, 99th percentile", halfTrip99, calls(ping), rawPing, atMost(1.2))
 	add("p99/read", "99th percentile, 64 B Read", roundTrip99, read, rawPing, none)
 	add("p99/busy", "99th percentile, 64 B Send, busy polling", halfTrip99, busy(ping), latency(load.UCX, small), none)
 	for _, o := range ops {

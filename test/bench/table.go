@@ -102,6 +102,25 @@ func (s section) table() string {
 	return markdown(lines)
 }
 
+// headlines are the rows that a reader needs in order to choose.
+var headlines = []string{
+	"bw/write/crc", "large/write", "large/write/ucx", "p50/cq", "lat/busy/ucx", "lat/busy/libfabric", "dropin/lat/ucx",
+	"mixed/read/p50", "rate/ucx", "conn/16/cache", "stream/two/http16", "python/region",
+}
+
+// headlineTable shows those rows without their names and targets.
+func headlineTable(outcomes []outcome) string {
+	lines := [][]string{columns[1:6]}
+	for _, name := range headlines {
+		for _, o := range outcomes {
+			if o.name == name && o.mtu == targetMTU {
+				lines = append(lines, o.cells()[1:6])
+			}
+		}
+	}
+	return markdown(lines)
+}
+
 // markdown returns a table whose first line is its heading, aligned so that it
 // reads well in a terminal too. A column that has only a heading is left out.
 func markdown(lines [][]string) string {

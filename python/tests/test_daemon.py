@@ -5,7 +5,7 @@ import signal
 import socket
 
 import pytest
-from support import PATIENCE, alive, background, connected, eventually, fails, flush
+from support import PATIENCE, accept, alive, background, connected, eventually, fails, flush
 
 import warpcm
 
@@ -111,6 +111,15 @@ def test_a_private_daemon_does_not_outlive_its_program(alone, end):
     """)
     pid, home = program.line().split()
     eventually(lambda: not alive(pid) and not os.path.exists(home))
+
+
+@pytest.mark.parametrize("version", ["current"])
+@pytest.mark.parametrize(("end", "seen"), [("pass", EOFError), ("os._exit(1)", ConnectionResetError)])
+def test_the_peer_of_a_private_daemon_can_tell_an_exit_from_a_crash(alone, listener, end, seen):
+    alone(f"conn = warpcm.connect({listener.address!r}); conn.recv(); {end}")
+    with pytest.raises(seen), accept(listener) as conn:
+        conn.send(b"")
+        conn.recv(timeout=PATIENCE)
 
 
 def test_a_private_daemon_survives_ctrl_c_and_is_replaced_if_it_dies(alone):

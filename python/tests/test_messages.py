@@ -132,6 +132,13 @@ def test_a_receiver_that_pauses_holds_the_sender_back(pair, size):
     assert list(b) == []
 
 
+@pytest.mark.parametrize("version", ["current"])
+def test_a_receiver_that_stays_paused_is_given_up(daemon):
+    with connected({"dead_peer_timeout": 1}) as (a, _), fails(TimeoutError, "timeout", "not reading"):
+        for _ in range(200):
+            a.send(bytes(MIB), timeout=PATIENCE)
+
+
 def test_a_send_that_times_out_keeps_its_bytes_and_frees_its_buffer(pair):
     a, b = pair
     data, sent = bytearray(b"x" * 8 * MIB), 0

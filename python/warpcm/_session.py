@@ -64,6 +64,7 @@ class Session:
         self.changed = Signal()
         """Notified of each new message, and of each change to the fields below."""
         self.sender, self.reader = Wakeup(), Wakeup()
+        self._started = threading.Lock()  # taken for good by the thread that runs the session
         self._opened = threading.Event()  # set once _stream has its last value
         self._maintaining = threading.Lock()  # held during the calls of _staging that block
         # It guards all that follows. The collector may end an abandoned task's call in a thread that holds it.
@@ -85,7 +86,7 @@ class Session:
         self.released = False
 
     def start(self) -> None:
-        """Begins to connect or accept."""
+        """Begins to connect or accept. Only the first call counts."""
         _process.spawn("connection", self._run)
 
     def close(self) -> None:
@@ -135,11 +136,14 @@ class Session:
         self.changed.notify()
 
     def _run(self) -> None:
+        if not self._started.acquire(blocking=False):
+            return
         unreleased.add(self)
         try:
             self.domain.hold(self)
-            self.domain.sync(push=True, pull=False)  # private data may name a region
-            self.end(self._read_responses())
+            if not self.ended:
+                self.domain.sync(push=True, pull=False)  # private data may name a region
+                self.end(self._read_responses())
         except Exception as error:
             self.end(self._explain(error))
         self._opened.set()

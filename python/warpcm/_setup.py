@@ -98,4 +98,5 @@ async def establish(
     except BaseException:
         if not _process.forked:
             session.abort()
+            _process.defer_blocking(session.start)  # its thread frees the domain, and may not have been started
         raise

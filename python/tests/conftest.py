@@ -1,14 +1,14 @@
 """Every test that takes `daemon` runs against this tree's warpcmd and against the last release's."""
 
-import functools
 import gc
 import pathlib
+import signal
 import subprocess
 import tempfile
 import threading
 
 import pytest
-from support import ROOT, Daemon, Program, connected, eventually, unavailable
+from support import PATIENCE, ROOT, Daemon, Program, connected, eventually, unavailable
 
 import warpcm
 
@@ -26,16 +26,28 @@ def version(request):
 
 
 @pytest.fixture
-def warpcmd(version, programs):
-    return programs / "warpcmd" if version == "current" else released_warpcmd()
+def warpcmd(version, request):
+    return request.getfixturevalue("programs" if version == "current" else "released_programs") / "warpcmd"
 
 
-@functools.cache
-def released_warpcmd():
+@pytest.fixture(scope="session")
+def released_programs():
     built = subprocess.run([ROOT / "test/api/release"], cwd=ROOT, capture_output=True, text=True)
     if built.returncode:
         unavailable(f"the last release cannot be built: {built.stderr}")
-    return pathlib.Path(built.stdout.strip(), "bin/warpcmd")
+    return pathlib.Path(built.stdout.strip(), "bin")
+
+
+@pytest.fixture(autouse=True)
+def time_limit(request):
+    """Fails a test that hangs, and again if its clean-up does."""
+    if "warpcmd" in request.fixturenames:
+        request.getfixturevalue("warpcmd")  # building it does not count
+    previous = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test took too long"))
+    signal.setitimer(signal.ITIMER_REAL, 3 * PATIENCE, PATIENCE)
+    yield
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    signal.signal(signal.SIGALRM, previous)
 
 
 @pytest.fixture

@@ -133,6 +133,7 @@ class Program:
         path = directory / f"program{len(list(directory.iterdir()))}.py"
         path.write_text(
             "import os, signal, sys, threading, time, warpcm\n"
+            "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a shell's background job ignores it
             f"warpcm._discovery.SYSTEM_SOCKET = {str(directory / 'system.sock')!r}\n" + textwrap.dedent(source)
         )
         env = {**os.environ, "PYTHONPATH": str(ROOT / "python"), **(env or {})}

@@ -27,6 +27,10 @@ T = TypeVar("T")
 FOREVER = 1e9
 """Seconds, about 30 years, that stand for no limit. Every clock and timer can hold them."""
 
+# A signal that comes just before a thread blocks, or goes to another thread, does not end the wait. So
+# that Ctrl-C is never lost, the main thread wakes after this many seconds, and Python runs the handler.
+_SIGNAL_CHECK = 0.2
+
 
 def seconds(name: str, value: float | None) -> float:
     """Checks a time limit that the user gave, where None is no limit."""
@@ -96,10 +100,11 @@ class _Suspension:
     def block(self) -> None:
         woken: queue.SimpleQueue[None] = queue.SimpleQueue()
         wake = functools.partial(woken.put, None)
+        in_main = threading.current_thread() is threading.main_thread()
         try:
             self._signal.wakers.add(wake)
             if not self._ready():
-                woken.get(timeout=self._timeout)
+                woken.get(timeout=min(self._timeout, _SIGNAL_CHECK) if in_main else self._timeout)
         except queue.Empty:
             pass
         finally:

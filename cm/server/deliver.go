@@ -65,7 +65,7 @@ func (h *hosted) await(completions []transport.Completion) int {
 
 // completed reports the oldest operation, or ends the connection if it has failed.
 func (h *hosted) completed(c *transport.Completion) error {
-	f, ok := h.ops.complete(c)
+	f, ok := h.ops.complete(c, h.s.metrics)
 	if !ok {
 		h.end.broken.Do(func() {
 			err := h.ops.unfinished()
@@ -75,15 +75,6 @@ func (h *hosted) completed(c *transport.Completion) error {
 			go h.endOutput(err)
 		})
 		return nil
-	}
-	switch m := h.s.metrics; c.Op {
-	case transport.Send, transport.SendInvalidate:
-		m.sent.Add(float64(c.Len))
-	case transport.Write, transport.WriteImmediate:
-		m.written.Add(float64(c.Len))
-	case transport.Read:
-		m.read.Add(float64(c.Len))
-	default:
 	}
 	if f.silent {
 		return nil

@@ -16,6 +16,7 @@ import (
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
+	"github.com/warpcm/warpcm/transport"
 )
 
 // maxScrapers bounds the descriptors that the metrics address can cost.
@@ -77,6 +78,18 @@ func (m *metrics) close() {
 	if m.http != nil {
 		m.http.Close()
 		m.serving.Wait()
+	}
+}
+
+func (m *metrics) countOperation(op transport.Op, bytes int) {
+	switch op {
+	case transport.Send, transport.SendInvalidate:
+		m.sent.Add(float64(bytes))
+	case transport.Write, transport.WriteImmediate:
+		m.written.Add(float64(bytes))
+	case transport.Read:
+		m.read.Add(float64(bytes))
+	default:
 	}
 }
 

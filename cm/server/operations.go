@@ -58,7 +58,7 @@ func (o *operations) sendPart(r *request) error {
 	if err := o.gather(r.data); err != nil || r.more {
 		return err
 	}
-	f := flight{id: r.id, silent: r.unsignaled, held: o.gathered.held}
+	f := flight{id: r.id, size: int(o.gathered.size), silent: r.unsignaled, held: o.gathered.held}
 	wr.Bufs, o.gathered = o.gathered.pieces, gathering{}
 	o.fence(r, &wr)
 	_, err := o.add(&wr, f)

@@ -14,7 +14,7 @@ import (
 type pipeline struct {
 	engine *transport.QP
 	depth  uint64
-	staged []transport.SendWR // added, and not yet posted
+	staged *staging // nil if all that has been added is posted
 
 	// open ends when no further operation can succeed.
 	open  context.Context
@@ -34,6 +34,8 @@ type pipeline struct {
 // A flight is an operation, or a part of a Read, that awaits its completion.
 type flight struct {
 	id           uint64
+	op           transport.Op
+	size         int
 	silent, more bool
 
 	region *region // that its span is in, or nil
@@ -48,8 +50,13 @@ func (f *flight) release() {
 	}
 }
 
-// maxStaged is how many operations are posted together.
-const maxStaged = 32
+// A staging holds operations that are to be posted together.
+type staging struct {
+	wrs [128]transport.SendWR
+	n   int
+}
+
+var stagings = sync.Pool{New: func() any { return new(staging) }}
 
 func (p *pipeline) init(ctx context.Context, qp *transport.QP, depth int) {
 	p.engine, p.depth, p.moved = qp, uint64(depth), make(chan struct{}, 1)
@@ -70,6 +77,7 @@ func (p *pipeline) add(wr *transport.SendWR, f flight) (uint64, error) {
 		}
 		p.mu.Lock()
 	}
+	f.op, f.size = wr.Op, f.size+len(wr.Buf)
 	p.queue.Push(f)
 	number := p.completed + uint64(p.queue.Len())
 	if wr.Op < transport.Read {
@@ -79,7 +87,14 @@ func (p *pipeline) add(wr *transport.SendWR, f flight) (uint64, error) {
 		p.lastHolder = number
 	}
 	p.mu.Unlock()
-	if p.staged = append(p.staged, *wr); len(p.staged) == maxStaged {
+	if wr.ID = number; f.silent {
+		wr.Flags |= transport.Unsignaled
+	}
+	if p.staged == nil {
+		p.staged = stagings.Get().(*staging)
+	}
+	p.staged.wrs[p.staged.n] = *wr
+	if p.staged.n++; p.staged.n == len(p.staged.wrs) {
 		p.flush()
 	}
 	return number, nil
@@ -87,14 +102,18 @@ func (p *pipeline) add(wr *transport.SendWR, f flight) (uint64, error) {
 
 // flush posts what has been added.
 func (p *pipeline) flush() {
-	if len(p.staged) == 0 {
+	if p.staged == nil {
 		return
 	}
-	if err := p.engine.PostSend(p.staged...); err != nil { // every request has been checked
+	wrs := p.staged.wrs[:p.staged.n]
+	wrs[len(wrs)-1].Flags &^= transport.Unsignaled    // its completion frees them all
+	if err := p.engine.PostSend(wrs...); err != nil { // every request has been checked
 		p.engine.Abort(err)
 	}
-	clear(p.staged)
-	p.staged = p.staged[:0]
+	clear(wrs)
+	p.staged.n = 0
+	stagings.Put(p.staged)
+	p.staged = nil
 }
 
 // keepUntil takes h over, and releases it when the given operation has completed.
@@ -131,27 +150,31 @@ func (p *pipeline) awaitCompleted(number uint64) error {
 	}
 }
 
-// complete takes the oldest operation out. The caller gets its data. If it has failed it stays,
-// and so do all after it.
-func (p *pipeline) complete(c *transport.Completion) (f flight, ok bool) {
+// complete takes out the operation that c is for, and the unsignaled ones before it, and counts
+// their bytes. The caller gets its data. If it has failed it stays, and so do all after it.
+func (p *pipeline) complete(c *transport.Completion, m *metrics) (f flight, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.cause == nil {
-		p.cause = c.Err
-	}
 	if p.cause != nil {
 		return f, false
 	}
-	f = p.queue.Pop()
-	if p.completed++; c.Op >= transport.Read {
-		p.lastAnswered = p.completed
+	last := c.ID
+	if p.cause = c.Err; c.Err != nil {
+		last--
 	}
-	f.release()
+	for p.completed < last {
+		f = p.queue.Pop()
+		if p.completed++; f.op >= transport.Read {
+			p.lastAnswered = p.completed
+		}
+		m.countOperation(f.op, f.size)
+		f.release()
+	}
 	select {
 	case p.moved <- struct{}{}:
 	default:
 	}
-	return f, true
+	return f, c.Err == nil
 }
 
 // oldest returns the id of the oldest operation in flight, if there is one, and why it has failed if it has.

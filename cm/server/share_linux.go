@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -101,6 +102,13 @@ func (f *memoryFile) mapFirst(n uint64) ([]byte, error) {
 		return nil, invalid("the memfd is read-only: open it for writing, and give it neither F_SEAL_WRITE nor F_SEAL_FUTURE_WRITE")
 	case err != nil:
 		return nil, cmerr.New(cmerr.Limit, cmerr.PhaseDaemon, "cannot map %d bytes of the memfd: %w", n, err)
+	}
+	// A fault for each page would halve the speed of the first transfer. Each step locks the
+	// process's mappings, so it is short. Linux before 5.14 refuses, and takes the faults.
+	for step := range slices.Chunk(b, 4<<20) {
+		if unix.Madvise(step, unix.MADV_POPULATE_READ) != nil {
+			break
+		}
 	}
 	return b, nil
 }

@@ -158,6 +158,7 @@ func (h *hosted) configure(first *pb.OpenRequest) (err error) {
 	h.maxMessage, h.cq = int(min(cmp.Or(size, defaultMaxMessage), math.MaxInt)), transport.NewCQ(0)
 	h.qp, err = pd.NewQP(transport.QPConfig{
 		SendCQ: h.cq, RecvCQ: h.cq, SendDepth: depth, RecvDepth: depth + 1, ReportEnd: true,
+		Netpoll:      true, // each message passes through gRPC's goroutines too
 		HoldMessages: true, EarlyBytes: earlyBytes, Budget: h.stream.account, CloseTimeout: h.closeTimeout,
 	})
 	if err != nil {

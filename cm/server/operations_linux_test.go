@@ -211,6 +211,29 @@ func TestASlowWatcherIsToldWhatItMissed(t *testing.T) {
 	}
 }
 
+func TestAUsersSlowWatchersShareABound(t *testing.T) {
+	s := startDaemon(t, server.Config{})
+	u, narrow := connectTo(t, s.Socket()), connectNarrowly(t, s.Socket())
+	const watchers, total = 8, 4000 // which one watcher by itself may fall behind
+	slow := narrow.watch()
+	for range watchers - 1 {
+		narrow.watch()
+	}
+	a := u.attach()
+	for i := range uint64(total) {
+		labtest.Check(t, a.outcome(&pb.AttachRequest{CallId: i + 1, Call: &pb.AttachRequest_Restore{Restore: &pb.Connection{Remote: "192.0.2.1:1"}}}))
+	}
+	long := &pb.Connection{Remote: "192.0.2.1:1", Peer: &pb.Peer{PrivateData: make([]byte, 9<<10)}}
+	wantStatus(t, a.outcome(&pb.AttachRequest{CallId: 1, Call: &pb.AttachRequest_Restore{Restore: long}}), codes.InvalidArgument, "the most is 8192")
+	labtest.Check(t, a.CloseSend())
+	labtest.Eventually(t, u.holdsNothing)
+	for seen := 0; must(slow.Recv())(t).Event != pb.EventType_EVENT_TYPE_MISSED; {
+		if seen++; seen == total {
+			t.Fatal("the daemon kept every event for every watcher")
+		}
+	}
+}
+
 func TestMetrics(t *testing.T) {
 	if addr := startDaemon(t, server.Config{}).MetricsAddr(); addr.IsValid() {
 		t.Errorf("metrics are served by default, on %v", addr)

@@ -170,6 +170,19 @@ func TestBatches(t *testing.T) {
 	wantError(t, errorOf(peer.RecvMessage(u.ctx)), cmerr.Reset)
 }
 
+func TestAFailureAmongUnsignaledOperationsIsNamed(t *testing.T) {
+	u := connectTo(t, startDaemon(t, server.Config{}).Socket())
+	r := u.share(u.domain(), 16)
+	s, peer := u.pair(embedded(t), 0)
+	stag := must(peer.QP().Register([]byte("fetched!"), allAccess))(t).Remote().STag
+	s.post(batch(unsignaled(readSpan(1, stag, 0, r.span(0, 8))), unsignaled(send(2, nil, false)), send(3, nil, false)))
+	if s.completion(3); string(r.b[:8]) != "fetched!" {
+		t.Errorf("the region holds %q", r.b)
+	}
+	s.post(batch(unsignaled(readSpan(4, stag, 0, r.span(0, 8))), unsignaled(readSpan(5, stag, 1, r.span(8, 8))), send(6, nil, false)))
+	wantStatus(t, s.end(), codes.Aborted, "operation 5 failed")
+}
+
 func TestBadBatchesSpansAndReceives(t *testing.T) {
 	u, m := withBystander(t)
 	r := u.share(u.domain(), 100)

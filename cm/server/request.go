@@ -30,8 +30,19 @@ const (
 
 // next moves to the next field, and reports whether there is one.
 func (f *fields) next() bool {
-	if len(f.rest) == 0 {
+	b := f.rest
+	if len(b) == 0 {
 		return false
+	}
+	if len(b) >= 2 && b[0] >= 1<<3 && b[0]|b[1] < 0x80 { // most tags, numbers and lengths are one byte
+		switch tag, n := uint64(b[0]), int(b[1]); {
+		case tag&7 == varint:
+			f.rest, f.tag, f.value, f.bytes = b[2:], tag, uint64(n), nil
+			return true
+		case tag&7 == nested && n <= len(b)-2:
+			f.rest, f.tag, f.bytes = b[2+n:], tag, b[2:2+n]
+			return true
+		}
 	}
 	number, kind, n := protowire.ConsumeTag(f.rest)
 	if n >= 0 {

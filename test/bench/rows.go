@@ -238,8 +238,13 @@ func allRows() []row {
 	add("hosted/bw", "Hosted over gRPC: 1 MiB Send", bandwidth, stream(load.Hosted, load.Send, large), rawBulk, none)
 	add("hosted/rate", "Hosted over gRPC: 64 B pipelined Sends", messageRate, stream(load.Hosted, load.Send, small), stream(load.UCX, load.Send, small), none)
 	for _, o := range ops {
-		add("regions/"+o.name, "Hosted, shared regions: 1 MiB "+o.title, bandwidth, stream(load.Regions, o.op, large), rawBulk, atLeast(0.5))
+		deep := stream(load.Regions, o.op, large)
+		if o.op != load.Send { // of which the client keeps as many in flight anyway
+			deep.InFlight = 16
+		}
+		add("regions/"+o.name, "Hosted, shared regions: 1 MiB "+o.title+", 16 in flight", bandwidth, deep, rawBulk, atLeast(0.5))
 	}
+	add("regions/shallow", "Hosted, shared regions: 1 MiB Write, 4 in flight", bandwidth, stream(load.Regions, load.Write, large), rawBulk, none)
 	add("regions/rate", "Hosted, shared regions: 64 B pipelined Sends", messageRate, stream(load.Regions, load.Send, small), stream(load.UCX, load.Send, small), atLeast(3))
 	add("regions/reads", "Hosted, shared regions: 64 B Reads, 16 in flight", requestRate, readsInFlight(16), readsInFlight(1), atLeast(5))
 	add("python/region", "Python: a 200 MiB Write from a region", wholeTime, transfer(load.Python), transfer(load.PySocket), atMost(2))

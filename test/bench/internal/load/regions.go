@@ -17,8 +17,9 @@ import (
 )
 
 // A regionSender is the client of a stream whose QP is in the daemon, and whose
-// text and ring are shared regions. It does what a [sender] does. Each operation
-// has a completion, and those that are ready when it has to wait go as one batch.
+// text and ring are shared regions. It does what a [sender] does, but sends its
+// operations in batches, each half of what it keeps in flight, and asks only for the
+// last one's completion.
 type regionSender struct {
 	*end
 	call       openCall
@@ -26,10 +27,31 @@ type regionSender struct {
 	textRegion uint64
 	ringRegion uint64
 
-	batch   []*pb.OpenRequest // not yet sent
-	pending int               // operations without a completion, those included
-	arrived int64             // messages that have been checked, here or by the server
-	asked   []int64           // the counts that the server's next answers must have
+	requests          []request         // used again for each batch
+	batch             []*pb.OpenRequest // not yet sent
+	posted, completed uint64            // operations, whose ids count from 1
+	arrived           int64             // messages that have been checked, here or by the server
+	asked             []int64           // the counts that the server's next answers must have
+}
+
+// Completions come by a round trip through gRPC, so it keeps sendWindows windows of Sends in
+// flight. Those need no more buffers, here or in the server.
+const (
+	sendWindows = 4
+	queueDepth  = sendWindows * maxWindow
+)
+
+// A request has the parts of an OpenRequest of any kind.
+type request struct {
+	pb.OpenRequest
+	span  pb.Span
+	send  pb.Send
+	write pb.Write
+	read  pb.Read
+
+	isSend  pb.OpenRequest_Send
+	isWrite pb.OpenRequest_Write
+	isRead  pb.OpenRequest_Read
 }
 
 func (e *end) dialRegions() (driver, error) {
@@ -45,7 +67,7 @@ func (e *end) dialRegions() (driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &regionSender{end: e}
+	s := &regionSender{end: e, requests: make([]request, queueDepth)}
 	if s.textRegion, e.text, err = share(e.Socket, domain.GetDomainId(), e.text); err != nil {
 		return nil, err
 	}
@@ -53,7 +75,7 @@ func (e *end) dialRegions() (driver, error) {
 		return nil, err
 	}
 	var conn *pb.Connection
-	if s.call, conn, err = e.openHosted(api, &pb.OpenRequest{BatchEvents: true, QueueDepth: maxWindow}); err != nil {
+	if s.call, conn, err = e.openHosted(api, &pb.OpenRequest{BatchEvents: true, QueueDepth: queueDepth}); err != nil {
 		return nil, err
 	}
 	if err := s.peer.UnmarshalBinary(conn.GetPeer().GetPrivateData()); err != nil {
@@ -114,45 +136,76 @@ func register(socket string, fd int, m *pb.RegisterRequest) (id uint64, err erro
 	return reply.GetRegion().GetRegionId(), err
 }
 
+// next returns the request to fill, once fewer than limit operations are pending.
+func (s *regionSender) next(limit int) (*request, error) {
+	for s.posted-s.completed >= uint64(limit) {
+		if err := s.reap(); err != nil {
+			return nil, err
+		}
+	}
+	r := &s.requests[len(s.batch)]
+	s.posted++
+	r.Id, r.Unsignaled, s.batch = s.posted, true, append(s.batch, &r.OpenRequest)
+	return r, nil
+}
+
+// at returns the request's span, set to n bytes of a region.
+func (r *request) at(region uint64, position, n int) *pb.Span {
+	r.span.RegionId, r.span.Position, r.span.Length = region, uint64(position), uint64(n)
+	return &r.span
+}
+
 // source names msg, which is a part of the text.
-func (s *regionSender) source(msg []byte) *pb.Span {
-	return &pb.Span{RegionId: s.textRegion, Position: uint64(cap(s.text) - cap(msg)), Length: uint64(len(msg))}
+func (s *regionSender) source(r *request, msg []byte) *pb.Span {
+	return r.at(s.textRegion, cap(s.text)-cap(msg), len(msg))
 }
 
 func (s *regionSender) send(_ int64, msg []byte) error {
-	return s.post(&pb.OpenRequest{Operation: &pb.OpenRequest_Send{Send: &pb.Send{Span: s.source(msg)}}}, s.window)
+	r, err := s.next(sendWindows * s.window)
+	if err != nil {
+		return err
+	}
+	r.Operation, r.isSend.Send, r.send.Span = &r.isSend, &r.send, s.source(r, msg)
+	return s.flushHalf(sendWindows * s.window)
 }
 
 func (s *regionSender) read(n int64, _ []byte) error {
-	return s.post(&pb.OpenRequest{Id: uint64(n), Operation: &pb.OpenRequest_Read{Read: &pb.Read{
-		Stag: s.peer.STag, Offset: s.peer.Offset + uint64(s.textOffset(n)),
-		Span: &pb.Span{RegionId: s.ringRegion, Position: uint64(s.ringOffset(n)), Length: uint64(s.size)},
-	}}}, s.window)
+	r, err := s.next(s.window)
+	if err != nil {
+		return err
+	}
+	r.Operation, r.isRead.Read, r.read.Span = &r.isRead, &r.read, r.at(s.ringRegion, s.ringOffset(n), s.size)
+	r.read.Stag, r.read.Offset = s.peer.STag, s.peer.Offset+uint64(s.textOffset(n))
+	return s.flushHalf(s.window)
 }
 
+// write needs a completion only now and then, since the server's answers free the ring.
 func (s *regionSender) write(n int64, msg []byte) error {
 	if err := s.awaitArrival(n + 1 - int64(s.window)); err != nil {
 		return err
 	}
-	write := &pb.Write{Stag: s.peer.STag, Offset: s.peer.Offset + uint64(s.ringOffset(n)), Span: s.source(msg)}
-	err := s.post(&pb.OpenRequest{Operation: &pb.OpenRequest_Write{Write: write}}, maxWindow)
-	if err != nil || (n+1)%s.part() != 0 {
+	r, err := s.next(maxWindow)
+	if err != nil {
 		return err
 	}
+	r.Operation, r.isWrite.Write, r.write.Span = &r.isWrite, &r.write, s.source(r, msg)
+	r.write.Stag, r.write.Offset = s.peer.STag, s.peer.Offset+uint64(s.ringOffset(n))
+	if (n+1)%s.part() != 0 {
+		return nil
+	}
 	s.asked = append(s.asked, n+1)
-	return s.post(&pb.OpenRequest{Operation: &pb.OpenRequest_Send{Send: &pb.Send{}}}, maxWindow)
+	if r, err = s.next(maxWindow); err != nil {
+		return err
+	}
+	r.Operation, r.isSend.Send = &r.isSend, &r.send
+	return nil
 }
 
-// post adds m to the batch once fewer than limit operations are pending.
-func (s *regionSender) post(m *pb.OpenRequest, limit int) error {
-	for s.pending >= limit {
-		if err := s.reap(); err != nil {
-			return err
-		}
+func (s *regionSender) flushHalf(inFlight int) error {
+	if len(s.batch) < inFlight/2 {
+		return nil
 	}
-	s.pending++
-	s.batch = append(s.batch, m)
-	return nil
+	return s.flush()
 }
 
 func (s *regionSender) awaitArrival(count int64) error {
@@ -181,6 +234,7 @@ func (s *regionSender) flush() error {
 	if len(s.batch) == 0 {
 		return nil
 	}
+	s.batch[len(s.batch)-1].Unsignaled = s.Op == Write && s.posted-s.completed < maxWindow/2
 	m := s.batch[0]
 	if len(s.batch) > 1 {
 		m = &pb.OpenRequest{Operation: &pb.OpenRequest_Batch{Batch: &pb.Operations{Requests: s.batch}}}
@@ -204,12 +258,14 @@ func (s *regionSender) note(event *pb.OpenResponse) error {
 		s.arrived, s.asked = s.asked[0], s.asked[1:]
 		return confirmed(event.Message.GetData(), s.arrived)
 	case *pb.OpenResponse_Completion:
-		if s.pending--; s.Op == Read {
-			n := s.arrived
-			if s.arrived++; event.Completion.GetId() != uint64(n) {
-				return fmt.Errorf("the completion of Read %d came in place of %d", event.Completion.GetId(), n)
+		id := event.Completion.GetId()
+		if id <= s.completed || id > s.posted {
+			return fmt.Errorf("the completion of operation %d came after that of %d, of %d", id, s.completed, s.posted)
+		}
+		for s.completed = id; s.Op == Read && s.arrived < int64(id); s.arrived++ {
+			if err := s.check(s.arrived, s.buffer(s.arrived)); err != nil {
+				return err
 			}
-			return s.check(n, s.buffer(n))
 		}
 	}
 	return nil

@@ -63,7 +63,8 @@ type OpenRequest struct {
 	// In the first message: the peer's messages wait for Receives, so a client can
 	// read its completions without taking messages that it has no room for. Once
 	// the client has closed its side or the connection is ending, messages that
-	// find no Receive come without one. FEATURE_POSTED_RECEIVES.
+	// find no Receive come without one. The response to a Read gets past 64 KiB of
+	// waiting messages, or 8 KiB if memory is short. FEATURE_POSTED_RECEIVES.
 	PostedReceives bool `protobuf:"varint,15,opt,name=posted_receives,json=postedReceives,proto3" json:"posted_receives,omitempty"`
 	// In the first message: how many operations may await their completions, and
 	// how many Receives their messages. 0 means 64, and the most is 4096. Each
@@ -1176,7 +1177,7 @@ type Completion struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The operation's id.
 	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Up to 1 MiB of what a Read fetched.
+	// Up to 1 MiB of what a Read fetched, in parts as for Message.data.
 	Data []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
 	// The next Completion goes on with this Read.
 	More bool `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
@@ -1247,7 +1248,8 @@ func (x *Completion) GetOriginal() uint64 {
 // A message from the peer, or a part of one.
 type Message struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Up to 1 MiB of it.
+	// Up to 1 MiB of it. One of over 64 KiB may come in shorter parts while the
+	// user is short of hosted memory.
 	Data []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
 	// The next Message with bytes goes on with this one. Only the last part has
 	// solicited, invalidated_stag and immediate. If the call ends first, the rest

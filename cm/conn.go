@@ -1,11 +1,9 @@
 package cm
 
 import (
-	"cmp"
 	"context"
 	"net/netip"
 
-	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -16,9 +14,8 @@ import (
 // A live Conn must be closed, or else its queue pair or its manager. One that
 // has ended holds nothing, but only its Close tells whether the peer has everything.
 type Conn struct {
-	qp      *transport.QP
-	tracker backend.Tracker // may be nil
-	info    Info
+	qp   *transport.QP
+	info Info
 }
 
 // QP returns the connection's queue pair, for registering memory, posting work
@@ -77,11 +74,4 @@ func (c *Conn) Err() error { return c.qp.Err() }
 //
 // It may be called in any state and more than once. The first call returns an
 // error if the peer may lack some of what was sent, and later ones return nil.
-func (c *Conn) Close() error {
-	err := c.qp.Close()
-	if c.tracker != nil {
-		// Now, so that the caller's next set-up finds the room in a daemon's quota.
-		c.tracker.Ended(cmp.Or(c.qp.Loss(), c.qp.Err()))
-	}
-	return err
-}
+func (c *Conn) Close() error { return c.qp.Close() }

@@ -42,11 +42,10 @@ func (m *Manager) establish(call *backend.Call, link *backend.Link, p *Params) (
 		}
 		return nil, err
 	}
-	c := &Conn{qp: qp, tracker: link.Tracker, info: infoOf(link)}
-	if c.tracker != nil {
-		c.tracker.OnDisconnect(func() { go qp.StartClose() })
+	if link.Tracker != nil {
+		link.Tracker.OnDisconnect(func() { go qp.StartClose() })
 	}
-	return c, nil
+	return &Conn{qp: qp, info: infoOf(link)}, nil
 }
 
 // queuePair returns p's queue pair, or a default one.

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -14,7 +15,8 @@ import (
 type ending struct {
 	ended, closed signal
 	after         []func()
-	reported      bool // a Close or Shutdown has returned
+	watcher       func(cause error, closed bool) // see WatchEnd; nil after its last call
+	reported      bool                           // a Close or Shutdown has returned
 }
 
 // Close is [QP.Shutdown] with the limit of [QPConfig.CloseTimeout]. It also waits
@@ -64,6 +66,10 @@ func (qp *QP) StartClose() { qp.locked(func(core *rdmap.Conn) { core.Close(true)
 func (qp *QP) Loss() error {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
+	return qp.loss()
+}
+
+func (qp *QP) loss() error {
 	if loss := qp.core.Loss(); loss != nil {
 		return loss
 	}
@@ -174,4 +180,28 @@ func (qp *QP) AfterEnd(f func()) {
 		return
 	}
 	qp.end.after = append(qp.end.after, f)
+}
+
+// WatchEnd follows the QP's end without the goroutine of [QP.AfterEnd], and replaces an
+// earlier f. Package cm calls it; a program that uses cm must not.
+//
+// If the QP ends before its socket is closed, f is called then, with [QP.Err]. It is called
+// for the last time once both have happened, with [QP.Loss] if that is not nil. It runs under
+// the QP's lock, and must not block or call this package.
+func (qp *QP) WatchEnd(f func(cause error, closed bool)) {
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	qp.end.watcher = f
+	qp.tellWatcher()
+}
+
+func (qp *QP) tellWatcher() {
+	switch e, f := &qp.end, qp.end.watcher; {
+	case f == nil || !e.ended.fired.IsSet():
+	case e.closed.fired.IsSet():
+		e.watcher = nil
+		f(cmp.Or(qp.loss(), qp.err()), true)
+	default:
+		f(qp.err(), false)
+	}
 }

@@ -222,6 +222,7 @@ func (qp *QP) closeIfDue() {
 		qp.core.FreeBuffers()
 		qp.setTimer()
 		qp.end.closed.fire()
+		qp.tellWatcher()
 	case d.finDue:
 		d.finDue = false
 		d.link.closeWrite()

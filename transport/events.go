@@ -99,6 +99,7 @@ func (qp *QP) endStep(kind rdmap.Kind) {
 		if qp.end.after = nil; d.link == nil {
 			qp.end.closed.fire()
 		}
+		qp.tellWatcher()
 	case rdmap.ShutdownWrite:
 		d.finDue = true
 	case rdmap.CloseStream, rdmap.ResetStream:

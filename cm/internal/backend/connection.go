@@ -1,8 +1,6 @@
 package backend
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"io"
 	"maps"
@@ -54,7 +52,7 @@ func (c *Call) Start(link *Link, qp *transport.QP) error {
 		return err
 	}
 	conn.started = true
-	qp.AfterEnd(conn.ended)
+	qp.WatchEnd(conn.ended)
 	return nil
 }
 
@@ -113,16 +111,14 @@ func (c *connection) abortForPort(gone *removal) {
 }
 
 // ended reports a failure at once, and an orderly end when it has proved to be one.
-func (c *connection) ended() {
-	err := c.qp.Err()
-	orderly := errors.Is(err, cmerr.Closed) || errors.Is(err, io.EOF)
-	if !orderly {
-		c.report(err)
+// So by the time that a Close returns, a daemon's quota has room for the next set-up.
+func (c *connection) ended(cause error, closed bool) {
+	if orderly := errors.Is(cause, cmerr.Closed) || errors.Is(cause, io.EOF); closed || !orderly {
+		c.report(cause)
 	}
-	if _ = c.qp.WaitClosed(context.Background()); orderly { // the engine bounds it, or else CloseQPs
-		c.report(cmp.Or(c.qp.Loss(), err))
+	if closed {
+		c.unregister()
 	}
-	c.unregister()
 }
 
 func (c *connection) report(cause error) {

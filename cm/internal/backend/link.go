@@ -50,7 +50,8 @@ type Tracker interface {
 	OnDisconnect(f func())
 	// Ended is called by the link's owner when the connection is over. cause is
 	// io.EOF for the peer's orderly close, a cmerr.Closed error for the owner's,
-	// and otherwise the failure. It does not block, and only the first call counts.
+	// and otherwise the failure. It does not block or use the queue pair, whose lock
+	// may be held. Only the first call counts.
 	Ended(cause error)
 }
 

@@ -22,9 +22,12 @@ func (s *Socket) Drive(ctx context.Context, want Readiness, task Task) error {
 			if Lead(ctx, &s.reported, nil); s.reported.IsSet() {
 				continue
 			}
+			s.asleep.Store(true)
 			select {
 			case <-s.wake:
 			case <-ctx.Done():
+			}
+			if s.asleep.Store(false); ctx.Err() != nil {
 				return nil
 			}
 		}

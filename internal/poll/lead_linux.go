@@ -28,7 +28,7 @@ func Lead(ctx context.Context, f *Flag, owner any) {
 	if !p.acquire() {
 		return
 	}
-	if l := &p.leadership; l.mu.TryLock() {
+	if l := &p.leadership; p.wokenTasks.Load() == 0 && l.mu.TryLock() {
 		p.lead(ctx, f, owner)
 		l.mu.Unlock()
 		p.startWorkers()
@@ -63,7 +63,7 @@ func (p *poller) lead(ctx context.Context, f *Flag, owner any) {
 		if f.leader.Store(nil); p.report(events) {
 			p.clearWake()
 		}
-		own = p.serveFor(owner, f) && current.Load() == p
+		own = p.serveFor(owner, f) && p.wokenTasks.Load() == 0 && current.Load() == p
 	}
 }
 

@@ -44,6 +44,10 @@ type poller struct {
 	users  atomic.Int32 // see acquire
 	queued atomic.Int32 // the length of ready and backlog together
 
+	// wokenTasks counts the wakings of callers of Drive, until the dispatcher has found
+	// no more to wake. Meanwhile nobody leads, since those callers need the thread.
+	wokenTasks atomic.Uint32
+
 	mu      sync.Mutex        // guards the fields below, and each socket's place
 	sockets map[int32]*Socket // by an id, since descriptors are reused while old events are in flight
 	lastID  int32
@@ -87,12 +91,32 @@ func (p *poller) dispatch() {
 		for _, e := range p.dispatcher.sleep(p.cores.Load() > 1 && !l.taken.Swap(false)) {
 			if e.Fd == dispatcherTimerID {
 				p.endKeeping(&p.dispatcher)
-			} else if p.collect(p.set) && l.mu.TryLock() { // else the wake-up is the leader's
-				p.clearWake()
-				l.mu.Unlock()
+			} else {
+				p.collectMain()
 			}
 		}
 		p.serveReady()
+		p.yieldToTasks()
+	}
+}
+
+// collectMain is the dispatcher's look at the main set.
+func (p *poller) collectMain() {
+	if l := &p.leadership; p.collect(p.set) && l.mu.TryLock() { // else the wake-up is the leader's
+		p.clearWake()
+		l.mu.Unlock()
+	}
+}
+
+// yieldToTasks lets the callers of Drive that have been woken run on the dispatcher's
+// thread, and then looks for more. If it slept at once, another thread would have to be
+// woken for them, and its own again for the answer to each.
+func (p *poller) yieldToTasks() {
+	for n := p.wokenTasks.Load(); n != 0; n = p.wokenTasks.Load() {
+		runtime.Gosched()
+		p.collectMain()
+		p.serveReady()
+		p.wokenTasks.CompareAndSwap(n, 0)
 	}
 }
 

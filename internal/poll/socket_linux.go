@@ -31,6 +31,7 @@ type Socket struct {
 	news     atomic.Uint32 // the Readiness that has been reported before Serve
 	reported Flag          // these two tell Drive of news
 	wake     chan struct{}
+	asleep   atomic.Bool // Drive waits for wake
 
 	// poller.mu guards these. The handler does not change once it is set.
 	handler Handler
@@ -150,7 +151,9 @@ func (s *Socket) notify(r Readiness) bool {
 		return true
 	}
 	s.news.Or(uint32(r))
-	s.reported.Set()
+	if s.reported.Set(); s.asleep.Load() {
+		s.poller.wokenTasks.Add(1)
+	}
 	select {
 	case s.wake <- struct{}{}:
 	default:

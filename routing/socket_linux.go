@@ -5,6 +5,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"unsafe"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -24,6 +25,8 @@ type socket struct {
 	mu  sync.Mutex // held for a whole request; guards the rest
 	fd  int        // -1 once closed
 	buf []byte     // grows to hold the longest record
+
+	kernel unix.SockaddrNetlink
 }
 
 func openSocket() (*socket, error) {
@@ -63,7 +66,26 @@ func (s *socket) exchange(req *nl.NetlinkRequest) ([][]byte, error) {
 }
 
 func (s *socket) send(req *nl.NetlinkRequest) error {
-	return unix.Sendto(s.fd, req.Serialize(), 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK})
+	b := s.buf[:unix.SizeofNlMsghdr]
+	for _, part := range req.Data {
+		b = append(b, part.Serialize()...)
+	}
+	req.Len = uint32(len(b))
+	*(*unix.NlMsghdr)(unsafe.Pointer(&b[0])) = req.NlMsghdr
+	return unix.Sendto(s.fd, b, 0, &s.kernel)
+}
+
+// read returns the whole length of the next datagram, even if it did not fit. Package
+// unix would allocate for the sender's address.
+func (s *socket) read() (n int, sender uint32, err error) {
+	var from unix.RawSockaddrNetlink
+	size := uint32(unsafe.Sizeof(from))
+	length, _, errno := unix.Syscall6(unix.SYS_RECVFROM, uintptr(s.fd), uintptr(unsafe.Pointer(&s.buf[0])), uintptr(len(s.buf)),
+		unix.MSG_TRUNC, uintptr(unsafe.Pointer(&from)), uintptr(unsafe.Pointer(&size)))
+	if errno != 0 {
+		return 0, 0, errno
+	}
+	return int(length), from.Pid, nil
 }
 
 // errTruncated means that a reply was cut short, and the buffer has been made
@@ -74,15 +96,15 @@ var errTruncated = errors.New("the reply did not fit")
 func (s *socket) receive(seq uint32) (replies [][]byte, err error) {
 	var outcome error // what spoils a dump, which must still be read to its end
 	for {
-		n, from, err := unix.Recvfrom(s.fd, s.buf, unix.MSG_TRUNC)
-		switch sender, _ := from.(*unix.SockaddrNetlink); {
+		n, sender, err := s.read()
+		switch {
 		case errors.Is(err, unix.EAGAIN) && outcome != nil:
 			return nil, outcome
 		case errors.Is(err, unix.EAGAIN):
 			return nil, errNoReply
 		case err != nil:
 			return nil, err
-		case sender != nil && sender.Pid != nl.PidKernel:
+		case sender != nl.PidKernel:
 			continue
 		case n > len(s.buf):
 			s.buf, outcome = make([]byte, 2*n), errTruncated

@@ -121,6 +121,7 @@ func Start(cfg Config) (_ *Server, err error) {
 	if s.backend, err = local.Open(cfg.Resolver); err != nil {
 		return nil, err
 	}
+	s.backend.Netpoll = true
 	ids := newIDSource(time.Now())
 	s.table = newTable(s.quotas, ids, s.report)
 	s.memory = newMemory(s.quotas, ids)

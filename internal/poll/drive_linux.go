@@ -2,6 +2,9 @@ package poll
 
 import "context"
 
+// DriveByNetpoller makes Drive wait as in the mode [Netpoll]. It must precede Join.
+func (s *Socket) DriveByNetpoller() { s.driveMode = Netpoll }
+
 // Drive waits until the socket is ready for want, and then has the task take
 // steps, on the caller's goroutine, until it is finished or ctx ends. It fails only
 // if it cannot wait.
@@ -15,14 +18,16 @@ func (s *Socket) Drive(ctx context.Context, want Readiness, task Task) error {
 	// The last step may leave input, and no event would say so again.
 	defer s.news.Or(uint32(Readable))
 	for ; want != 0 && ctx.Err() == nil; want = task.Step() {
-		if err := s.watch(s.poller.set, want); err != nil {
+		if err := s.watch(s.set, want); err != nil {
 			return err
 		}
 		for s.reported.Clear(); s.takeNews(want) == 0; s.reported.Clear() {
-			if Lead(ctx, &s.reported, nil); s.reported.IsSet() {
-				continue
+			if s.driveMode != Netpoll {
+				if Lead(ctx, &s.reported, nil); s.reported.IsSet() {
+					continue
+				}
+				s.asleep.Store(true)
 			}
-			s.asleep.Store(true)
 			select {
 			case <-s.wake:
 			case <-ctx.Done():

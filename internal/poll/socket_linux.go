@@ -25,13 +25,14 @@ type Socket struct {
 	private bool
 
 	poller *poller // nil until Join
-	set    epoll   // the one that it is in, if id is not 0
+	set    epoll   // the one that it is in or, if id is 0, that Drive would put it in
 	id     int32
 
-	news     atomic.Uint32 // the Readiness that has been reported before Serve
-	reported Flag          // these two tell Drive of news
-	wake     chan struct{}
-	asleep   atomic.Bool // Drive waits for wake
+	news      atomic.Uint32 // the Readiness that has been reported before Serve
+	reported  Flag          // these two tell Drive of news
+	wake      chan struct{}
+	asleep    atomic.Bool // Drive waits for wake, in the main set
+	driveMode Mode
 
 	// poller.mu guards these. The handler does not change once it is set.
 	handler Handler
@@ -87,26 +88,24 @@ func (s *Socket) Join() (err error) {
 	case s.poller == nil:
 		s.poller, err = join()
 	}
+	if err == nil && s.id == 0 {
+		s.set, err = s.poller.setFor(s.driveMode)
+	}
 	return err
 }
 
 // Serve gives the socket, which must not be set to linger, to h for good. h is to
 // take it for readable and writable at first. After a failure the socket can only be closed.
-func (s *Socket) Serve(h Handler, mode Mode) (err error) {
+func (s *Socket) Serve(h Handler, mode Mode) error {
 	if err := s.Join(); err != nil {
 		return err
 	}
-	p, set := s.poller, s.poller.set
-	switch mode {
-	case Busy:
-		set, err = p.openBusySet()
-	case Netpoll:
-		set, err = p.openNetpollSet()
-	}
+	p := s.poller
+	set, err := p.setFor(mode)
 	if err != nil {
 		return err
 	}
-	if set != p.set {
+	if set != s.set {
 		s.unwatch()
 	}
 	p.mu.Lock()
@@ -114,6 +113,18 @@ func (s *Socket) Serve(h Handler, mode Mode) (err error) {
 	p.mu.Unlock()
 	h.Notify(Readiness(s.news.Load()))
 	return s.watch(set, Readable)
+}
+
+// setFor returns the set that holds the sockets of a mode.
+func (p *poller) setFor(mode Mode) (epoll, error) {
+	switch mode {
+	case Busy:
+		return p.openBusySet()
+	case Netpoll:
+		return p.openNetpollSet()
+	default:
+		return p.set, nil
+	}
 }
 
 // Mute stops the events of a served socket, for a handler that is in the middle of much

@@ -19,6 +19,11 @@ import (
 // Locks are taken in the order listener.mu, request.mu, the registry's.
 type Backend struct {
 	*Handshaker
+
+	// Netpoll, which may be set before the first use, has Go's netpoller watch the sockets
+	// of handshakes. That wakes fewer threads where the calls come from there too, as gRPC's do.
+	Netpoll bool
+
 	resolver *resolver.Resolver
 	ports    *backend.PortWatch
 	netns    *namespace.Namespace // where every socket is made

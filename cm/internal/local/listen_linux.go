@@ -134,7 +134,7 @@ func (s *listeningSocket) accept(b *Backend) (*tcpConn, netip.AddrPort, error) {
 	if err != nil {
 		return nil, netip.AddrPort{}, err
 	}
-	return d.conn(), b.addrOf(from), nil
+	return b.newConn(d), b.addrOf(from), nil
 }
 
 // settle prepares for close, and returns how many connections accept has yet to return.

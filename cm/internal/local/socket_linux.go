@@ -35,6 +35,15 @@ func (d descriptor) conn() *tcpConn {
 	return &tcpConn{poll.Adopt(d.fd), d}
 }
 
+// newConn is d.conn for a handshake of b's.
+func (b *Backend) newConn(d descriptor) *tcpConn {
+	c := d.conn()
+	if b.Netpoll {
+		c.DriveByNetpoller()
+	}
+	return c
+}
+
 func (c *tcpConn) blocking() blockingConn { return plainStream{c.File()} }
 
 func (c *tcpConn) newLink() backend.Link {
@@ -85,7 +94,7 @@ func (b *Backend) takeOver(s backend.Socket, info *backend.Info) (*tcpConn, erro
 		return nil, err
 	}
 	d.sendAtOnce()
-	return d.conn(), nil
+	return b.newConn(d), nil
 }
 
 // adopt takes over a caller's socket, which it closes, and checks that it is

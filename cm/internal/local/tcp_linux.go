@@ -80,7 +80,7 @@ func (b *Backend) connect(ctx context.Context, h *handshake, d dialer) error {
 		d.close()
 		return err
 	}
-	c := d.conn()
+	c := b.newConn(d.descriptor)
 	h.socket = c
 	if h.info.Local, err = b.localAddr(d.descriptor); err == nil {
 		d.sendAtOnce()

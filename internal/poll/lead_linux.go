@@ -21,8 +21,8 @@ type leadership struct {
 
 // Lead lets a caller that is about to block watch the sockets itself, so that its
 // message wakes no thread but its own. It returns when f is set or ctx ends. It
-// returns sooner if another caller leads, or once it has been woken for work that
-// does not serve owner. The caller then waits in its own way.
+// returns sooner if another caller leads, if callers of Drive are being woken, or once
+// it has been woken for work that does not serve owner. The caller then waits in its own way.
 func Lead(ctx context.Context, f *Flag, owner any) {
 	p := current.Load()
 	if !p.acquire() {

@@ -220,6 +220,44 @@ func TestDriveFindsInputThatAnEarlierOneLeft(t *testing.T) {
 	}
 }
 
+func TestDrivesThatSleepAreWokenAndThenServed(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), labtest.Patience)
+	defer cancel()
+	var (
+		drives  sync.WaitGroup
+		readers [16]reader
+	)
+	for i := range readers {
+		r := &readers[i]
+		if r.socket, r.peer = socketPair(t); i%2 == 1 {
+			r.socket.DriveByNetpoller()
+		}
+		drives.Go(func() {
+			if err := errors.Join(r.socket.Drive(ctx, Readable, oneByte{r.socket}), ctx.Err()); err != nil {
+				t.Errorf("drive %d: %v", i, err)
+			}
+		})
+	}
+	eventually(t, "a sleeper", func() bool { return readers[0].socket.asleep.Load() || readers[2].socket.asleep.Load() })
+	for i := range readers {
+		readers[i].send(t)
+	}
+	drives.Wait()
+
+	for i := range readers {
+		r := &readers[i]
+		if labtest.Check(t, r.socket.Serve(r, Default)); r.socket.set != current.Load().set {
+			t.Errorf("socket %d is not in the main set", i)
+		}
+		r.send(t)
+		eventually(t, "a turn", r.got.IsSet)
+		r.mu.Lock()
+		r.closed = true
+		r.mu.Unlock()
+	}
+	eventually(t, "callers to be let lead again", func() bool { return current.Load().wokenTasks.Load() == 0 })
+}
+
 func TestPollerEndsAfterTheLastSocket(t *testing.T) {
 	var p *poller
 	var done <-chan struct{}

@@ -54,7 +54,9 @@ func (c *Conn) InputSpace() []byte {
 	if cap(to.Bytes()) < size {
 		to = buffer.Get(size)
 	}
-	rx.moveRest(to)
+	if to != rx.input || len(to.B) > cap(to.B)/2 {
+		rx.moveRest(to)
+	}
 	return to.B[len(to.B):cap(to.B)]
 }
 
@@ -123,6 +125,7 @@ func (rx *receiver) shrink() {
 	case rx.stalled != nil:
 	case n == 0:
 		rx.dropInput()
+	case rx.large && n >= minGap: // most reads end inside such an FPDU, and moving it there and back would be slow
 	case cap(rx.input.B) >= inputSize:
 		rx.moveRest(buffer.Get(max(n, least)))
 		rx.loan.repay()

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/server"
@@ -26,8 +28,9 @@ import (
 var modelRuns = flag.Int("model.runs", 3, "how many seeds the random tests of hosted connections try")
 
 const (
-	modelSize    = 2 << 20 // of the peer's region and the client's, and the longest message
-	modelClients = 3
+	modelSize     = 2 << 20 // of the peer's region and the client's, and the longest message
+	modelClients  = 3
+	longestInline = 64 << 10 // of a request that is never refused
 )
 
 // A trial is one connection's part in a run.
@@ -117,14 +120,26 @@ type script struct {
 	near, far   []byte // the client's region and the peer's
 }
 
-// newScript keeps each request short enough never to be refused.
+// add appends m, in one batch with the previous request if that is wanted and short enough.
+func (s *script) add(m *pb.OpenRequest, together bool) {
+	last := len(s.requests) - 1
+	switch {
+	case !together || last < 0 || proto.Size(s.requests[last])+proto.Size(m) > longestInline:
+		s.requests = append(s.requests, m)
+	case s.requests[last].GetBatch() == nil:
+		s.requests[last] = batch(s.requests[last], m)
+	default:
+		s.requests[last] = batch(append(s.requests[last].GetBatch().Requests, m)...)
+	}
+}
+
 func (tr *trial) newScript(stag uint32) *script {
-	const operations, shortest = 150, 64 << 10
+	const operations = 150
 	s := &script{near: slices.Clone(tr.text), far: make([]byte, modelSize)}
 	for id := range uint64(operations) {
 		n := tr.size()
 		here, there := tr.IntN(modelSize-n), tr.IntN(min(modelSize-n, 1<<tr.IntN(22))) // often the same few bytes
-		span, offset, inline := tr.region.span(here, n), uint64(there), tr.text[here:][:min(n, shortest)]
+		span, offset, inline := tr.region.span(here, n), uint64(there), tr.text[here:][:min(n, longestInline)]
 		var m *pb.OpenRequest
 		c := &pb.Completion{Id: id}
 		switch tr.IntN(7) {
@@ -148,7 +163,11 @@ func (tr *trial) newScript(stag uint32) *script {
 			m, c.Original = fetchAdd(id, stag, uint64(modelSize-len(word)), id), binary.NativeEndian.Uint64(word)
 			binary.NativeEndian.PutUint64(word, c.Original+id)
 		}
-		s.requests, s.completions = append(s.requests, m), append(s.completions, c)
+		answered := m.GetFetchAdd() != nil || m.GetRead() != nil && m.GetRead().Span == nil
+		if m.Unsignaled = !answered && tr.IntN(3) == 0; !m.Unsignaled {
+			s.completions = append(s.completions, c)
+		}
+		s.add(m, tr.IntN(3) > 0)
 	}
 	return s
 }

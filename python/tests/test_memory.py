@@ -18,7 +18,7 @@ def test_the_regions_are_shared_if_the_daemon_can(pair, version):
     assert pair[0].register(1, read=True).shared == (version == "current")
 
 
-@pytest.mark.parametrize("size", [1, 300, 20_000, 9 * MIB + 1])
+@pytest.mark.parametrize("size", [1, 300, 20_000, 14 * MIB + 1])
 @pytest.mark.parametrize("local", ["plain", "region", "slice"])
 def test_write_and_read(pair, size, local):
     a, b = pair
@@ -285,6 +285,16 @@ def test_sync_needs_no_message(pair):
     a.read(seen := bytearray(2), region.remote)
     region.sync()
     assert seen == region.buffer == b"\1\2"
+
+
+def test_long_transfers_pass_where_there_is_no_room_to_stage_them(warpcmd, start_daemon):
+    small = start_daemon(warpcmd, "--max-hosted-memory", "6M")
+    data = os.urandom(9 * MIB)
+    with connected({"socket": small.socket}, passive_socket=start_daemon(warpcmd).socket) as (a, b):
+        remote = b.register(len(data), read=True, write=True).remote
+        a.write(data, remote)
+        a.read(back := bytearray(len(data)), remote)
+        assert back == data
 
 
 def test_without_descriptor_passing_the_bytes_travel_inline(pair, monkeypatch):

@@ -141,7 +141,7 @@ def test_a_receiver_that_stays_paused_is_given_up(daemon):
 
 def test_a_send_that_times_out_keeps_its_bytes_and_frees_its_buffer(pair):
     a, b = pair
-    data, sent = bytearray(b"x" * 8 * MIB), 0
+    data, sent = bytearray(b"x" * 12 * MIB), 0
     with pytest.raises(TimeoutError, match="may yet take effect"):
         while sent < 50:
             sent += 1
@@ -150,7 +150,7 @@ def test_a_send_that_times_out_keeps_its_bytes_and_frees_its_buffer(pair):
     with pytest.raises(TimeoutError, match="could not be started"):
         a.send(b"withdrawn", timeout=0.05)
     closing = background(a.close)
-    assert [message.count(b"x") for message in b] == [8 * MIB] * sent
+    assert [message.count(b"x") for message in b] == [12 * MIB] * sent
     closing.result()
 
 

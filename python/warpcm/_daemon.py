@@ -20,7 +20,7 @@ from .v1 import hosted_pb2, service_pb2, service_pb2_grpc, types_pb2
 CALL_TIMEOUT = 30.0
 """Seconds for a call that the daemon answers without waiting for a peer."""
 
-_MAX_STAGING = 64 << 20
+_MAX_STAGING = 128 << 20
 
 _CHANNEL_OPTIONS = (
     ("grpc.default_authority", "localhost"),

@@ -17,7 +17,9 @@ QUEUE_DEPTH = 64
 _ALWAYS_INLINE = 256  # bytes, of which a full queue stays within _INLINE_WINDOW
 _INLINE_WINDOW = 16 << 10  # with much more, the daemon stops reading the stream, and receives wait too
 _MAX_QUEUED = 1024  # operations, beyond which a call waits even if it was asked not to
-_COPY_WINDOW = 4 * CHUNK  # copied bytes in flight, beyond which no further request starts
+_MAX_DETACHED = 4 << 20  # bytes, likewise
+_STAGED_PIECE = 4 << 20  # of a long Write or Read: enough to make a request's own cost small
+_COPY_WINDOW = 3 * _STAGED_PIECE  # copied bytes in flight, beyond which no further request starts
 
 
 class Operation:
@@ -58,6 +60,11 @@ class _InFlight:
     inline: bool = False
     buffer: Region | None = None
 
+    def limit(self, length: int) -> None:
+        """Leaves what is beyond length for a later request, unless this is a Send."""
+        if self.length > length and self.operation.kind != "send":
+            self.length, self.last = length, False
+
 
 class SendQueue:
     """Turns operations into requests, in order. The connection's lock guards it."""
@@ -73,7 +80,7 @@ class SendQueue:
 
     def detach(self, operation: Operation) -> bool:
         """Queues a Send or Write with a copy of its bytes, so that its call need not wait, if there is room."""
-        if len(self.waiting) >= _MAX_QUEUED or self._detached_bytes + operation.length > _COPY_WINDOW:
+        if len(self.waiting) >= _MAX_QUEUED or self._detached_bytes + operation.length > _MAX_DETACHED:
             return False
         operation.view, operation.detached = memoryview(bytes(operation.view or b"")), True
         self.waiting.append(operation)
@@ -111,8 +118,6 @@ class SendQueue:
         piece = _InFlight(operation, position, operation.length - position, last=True)
         span = self._domain.locate(view[position:]) if view is not None and piece.length > _ALWAYS_INLINE else None
         if view is not None and span is None:
-            if kind != "send" and piece.length > CHUNK:
-                piece.length, piece.last = CHUNK, False
             if not self._choose_carrier(piece):
                 return None
             view = view[position : position + piece.length]
@@ -143,13 +148,15 @@ class SendQueue:
         return piece
 
     def _choose_carrier(self, piece: _InFlight) -> bool:
-        """Decides whether a piece travels inline or in a staging buffer. False means that it must wait."""
+        """Decides how long a piece is, and whether it travels inline or staged. False means that it must wait."""
         if self._copied_bytes >= _COPY_WINDOW:
             return False
         if self._inline_bytes + piece.length > _INLINE_WINDOW and piece.length > _ALWAYS_INLINE:
-            piece.buffer = self._staging.take(piece.length)
+            piece.limit(_STAGED_PIECE)
+            piece.buffer = self._staging.take(piece.length, whole=piece.operation.kind == "send")
             if piece.buffer or self._staging.available:
                 return piece.buffer is not None
+        piece.limit(CHUNK)
         piece.inline = True
         return self._inline_bytes <= _INLINE_WINDOW or not self._domain.daemon.takes_receives
 

@@ -11,7 +11,7 @@ from .errors import Error
 from .v1 import hosted_pb2
 
 CHUNK = 1 << 20
-"""The most that is copied at a time, of anything that can be split."""
+"""The most bytes in one gRPC message, and the size of a receive's buffer."""
 _SMALLEST = 16 << 10
 
 
@@ -26,19 +26,22 @@ class Staging:
         self._free: collections.defaultdict[int, list[Region]] = collections.defaultdict(list)  # by size
         self._reserved: set[Region] = set()  # those that count against the process's allowance
         self._surplus: collections.deque[Region] = collections.deque()
-        self._wanted = 0
+        self._wanted, self._wanted_whole = 0, False
         self._last_used = time.monotonic()
         self.available = domain.daemon.shares_memory
         """False while more buffers cannot be had, so that bytes must travel inline."""
 
-    def take(self, length: int) -> Region | None:
-        """Returns a free buffer. If there is none and `available` is true, `maintain` tries to make one."""
+    def take(self, length: int, *, whole: bool = False) -> Region | None:
+        """Returns a free buffer. If there is none and `available` is true, `maintain` tries to make one.
+
+        whole says that the bytes are one message, which the daemon would have to hold even if it came inline.
+        """
         for size in _round_up(length), length:
             if self._free.get(size):
                 self._last_used = time.monotonic()
                 return self._free[size].pop()
         if self.available:
-            self._wanted, self._last_used = length, time.monotonic()
+            self._wanted, self._wanted_whole, self._last_used = length, whole, time.monotonic()
         return None
 
     def give_back(self, buffer: Region) -> None:
@@ -79,8 +82,7 @@ class Staging:
         daemon = self._domain.daemon
         size = _round_up(length)
         reserved = daemon.reserve_staging(size)
-        # A long message gets a buffer for one use in any case: sent in parts, it would cost the daemon as much.
-        if reserved or length > CHUNK:
+        if reserved or (self._wanted_whole and length > CHUNK):  # the second gets a buffer for one use
             try:
                 request = hosted_pb2.RegisterRequest(domain_id=self._domain.id, length=size if reserved else length)
                 buffer = self._domain.share(request)

@@ -146,7 +146,7 @@ _KINDS = {
     "terminated": _Kind(
         AbortedError,
         _errno.ECONNABORTED,
-        "Check that the region is still registered and allows the access, and that the message fits.",
+        "Check that the region is still registered and allows the access, and that a message fits max_message_size.",
     ),
     "reset": _Kind(ResetError, _errno.ECONNRESET, "Check that the peer's program is still running."),
     "port_removed": _Kind(AbortedError, _errno.ENODEV, "'cmctl ports' lists the ports that exist."),

@@ -86,7 +86,8 @@ func Start(cfg Config) (*Server, error) {
 		defer close(s.done)
 		rest, _ := io.ReadAll(log)
 		s.log = first + string(rest)
-		if err := cmd.Wait(); err != nil {
+		// Close's second signal may meet a daemon that has stopped, and no longer catches it.
+		if err := cmd.Wait(); err != nil && (cmd.ProcessState.Exited() || !strings.Contains(s.log, "msg=stopped")) {
 			s.err = fmt.Errorf("warpcmd: %w\n%s", err, s.log)
 		}
 	}()

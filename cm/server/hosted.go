@@ -26,7 +26,7 @@ const (
 	requestBuffer = 33 << 10              // requests, from their arrival to their completion
 	dataBuffer    = 8<<10 + chunkOverhead // a piece of a message, and another of a Read
 
-	// The rest is the engine's 80 KiB, events, queues of defaultDepth and goroutines.
+	// The rest is the engine's 88 KiB, events, queues of defaultDepth and goroutines.
 	connectionMemory = 256 << 10
 
 	defaultDepth = 64

@@ -125,7 +125,7 @@ func TestResidentMemoryStaysNearTheLimit(t *testing.T) {
 			conn.post(send(1, nil, false), send(2, nil, false))
 			conn.completion(1)
 			conn.completion(2)
-			reads := slices.Repeat([]transport.SendWR{{Op: transport.Read, Buf: big[:1<<20], Remote: remoteOf(t, s.region.RegisterResponse)}}, 8)
+			reads := slices.Repeat([]transport.SendWR{{Op: transport.Read, Buf: make([]byte, 1<<20), Remote: remoteOf(t, s.region.RegisterResponse)}}, 8)
 			return func() { labtest.Check(s.t, peer.QP().PostSend(reads...)) }
 		},
 		"peers do not read Sends": func(s scene) func() {

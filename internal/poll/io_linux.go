@@ -8,8 +8,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// These are the most that one WriteRecords and one WritePieces take.
-const MaxRecords, MaxPieces = 128, 129
+// The most that one call takes.
+const (
+	MaxRecords = 128 // for WriteRecords
+	MaxPieces  = 129 // for WritePieces
+)
 
 // MSG_EOR keeps TCP from adding later bytes to the segments of a write.
 const sendFlags = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL | unix.MSG_EOR

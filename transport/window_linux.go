@@ -14,7 +14,7 @@ func (t tcpState) peerNotReading() bool {
 	return t.MSS > 0 && t.Window == 0 && t.probes <= maxUnansweredProbes
 }
 
-func (s *socket) peerNotReading() bool { return s.tcpState().peerNotReading() }
+func (s *socket) peerNotReading() bool { return tcpStateOf(s.FD()).peerNotReading() }
 
 // streamPeerNotReading asks the TCP socket that NetConn methods lead to, if there is one.
 func streamPeerNotReading(conn io.ReadWriteCloser) (notReading bool) {

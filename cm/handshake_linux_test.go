@@ -102,7 +102,7 @@ func TestLargeSegmentsNeedBothSides(t *testing.T) {
 		for bits := range 8 {
 			active, passive := cm.Params{LargeSegments: bits&1 != 0, MaxRevision: 1 + bits/4}, cm.Params{LargeSegments: bits&2 != 0}
 			client, server := r.connect(l, active, passive)
-			if c, s, want := client.Info().LargeSegments, server.Info().LargeSegments, bits&3 == 3; c != want || s != want || server.Info().Peer.LargeSegments != active.LargeSegments {
+			if c, s, want := client.Info().LargeSegments, server.Info().LargeSegments, bits&3 == 3; c != want || s != want {
 				r.Errorf("case %d: the client has %v and the server %v", bits, c, s)
 			}
 			r.ok(client.Send(r.ctx, []byte(long)))

@@ -46,8 +46,6 @@ type Peer struct {
 	Nop      Nop  // the kinds that it named; NopNone if there are none
 	CRC      bool // it asks for CRCs
 	Markers  bool // it asks this side to send markers
-
-	LargeSegments bool // it asks for them, or agrees to them
 }
 
 // Steps holds the time spent in each step of a set-up. A step that was not
@@ -107,7 +105,5 @@ func peerOf(p wire.MPAFrame) Peer {
 		Nop:         Nop(cmp.Or(mpa.NopsOf(&p), mpa.NopNone)),
 		CRC:         p.CRC,
 		Markers:     p.Markers,
-
-		LargeSegments: p.LargeSegments,
 	}
 }

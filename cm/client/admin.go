@@ -137,7 +137,6 @@ func connectionOf(d *rpc.Decoder, m *pb.Connection) Connection {
 			Peer: cm.Peer{
 				PrivateData: peer.PrivateData, Revision: int(peer.Revision), Enhanced: peer.Enhanced,
 				IRD: int(peer.IRD), ORD: int(peer.ORD), Nop: cm.Nop(mpa.NopsOf(peer)), CRC: peer.CRC, Markers: peer.Markers,
-				LargeSegments: peer.LargeSegments,
 			},
 			Revision: int(m.MpaRevision), FellBack: in.FellBack, Nop: cm.Nop(in.Nop),
 			CRC: h.CRC, MarkersIn: h.MarkersIn, MarkersOut: h.MarkersOut, IRD: h.IRD, ORD: h.ORD,

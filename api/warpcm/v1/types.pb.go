@@ -1194,9 +1194,7 @@ type Peer struct {
 	// The peer asked for CRCs.
 	Crc bool `protobuf:"varint,7,opt,name=crc,proto3" json:"crc,omitempty"`
 	// The peer asked for markers.
-	Markers bool `protobuf:"varint,8,opt,name=markers,proto3" json:"markers,omitempty"`
-	// The peer asked for large segments, or agreed to them.
-	LargeSegments bool `protobuf:"varint,9,opt,name=large_segments,json=largeSegments,proto3" json:"large_segments,omitempty"`
+	Markers       bool `protobuf:"varint,8,opt,name=markers,proto3" json:"markers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1283,13 +1281,6 @@ func (x *Peer) GetCrc() bool {
 func (x *Peer) GetMarkers() bool {
 	if x != nil {
 		return x.Markers
-	}
-	return false
-}
-
-func (x *Peer) GetLargeSegments() bool {
-	if x != nil {
-		return x.LargeSegments
 	}
 	return false
 }
@@ -1844,7 +1835,7 @@ const file_warpcm_v1_types_proto_rawDesc = "" +
 	"\x13send_first_delay_us\x18\v \x01(\x03R\x10sendFirstDelayUs\x12\x19\n" +
 	"\bno_nudge\x18\f \x01(\bR\anoNudge\x12/\n" +
 	"\x14dead_peer_timeout_us\x18\r \x01(\x03R\x11deadPeerTimeoutUs\x12%\n" +
-	"\x0elarge_segments\x18\x0e \x01(\bR\rlargeSegments\"\x83\x02\n" +
+	"\x0elarge_segments\x18\x0e \x01(\bR\rlargeSegments\"\xdc\x01\n" +
 	"\x04Peer\x12!\n" +
 	"\fprivate_data\x18\x01 \x01(\fR\vprivateData\x12!\n" +
 	"\fmpa_revision\x18\x02 \x01(\x05R\vmpaRevision\x12\x1a\n" +
@@ -1853,8 +1844,7 @@ const file_warpcm_v1_types_proto_rawDesc = "" +
 	"\x03ord\x18\x05 \x01(\x05R\x03ord\x12\"\n" +
 	"\x04nops\x18\x06 \x03(\x0e2\x0e.warpcm.v1.NopR\x04nops\x12\x10\n" +
 	"\x03crc\x18\a \x01(\bR\x03crc\x12\x18\n" +
-	"\amarkers\x18\b \x01(\bR\amarkers\x12%\n" +
-	"\x0elarge_segments\x18\t \x01(\bR\rlargeSegments\"\x8f\x01\n" +
+	"\amarkers\x18\b \x01(\bR\amarkers\"\x8f\x01\n" +
 	"\x05Steps\x12\x14\n" +
 	"\x05route\x18\x01 \x01(\x03R\x05route\x12\x1a\n" +
 	"\bneighbor\x18\x02 \x01(\x03R\bneighbor\x12\x12\n" +

@@ -108,6 +108,7 @@ func TestEveryFieldTravels(t *testing.T) {
 	link := filled[backend.Link]()
 	link.Info.Steps.Name, link.Info.Steps.Daemon = 0, 0        // the client's to measure
 	link.Info.Peer.Reply, link.Info.Peer.Reject = false, false // an established connection implies them
+	link.Info.Peer.LargeSegments = false                       // only the outcome travels, in the Handover
 	link.Handover.HoldClose = false                            // it follows from the role and the nop
 	link.Handover.Peer = netip.AddrPort{}                      // whoever starts the engine copies it from Info
 	link.Info.Device = 0                                       // the client reads it from the socket

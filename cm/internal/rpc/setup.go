@@ -214,8 +214,6 @@ func Connection(info *backend.Info, h *transport.Handover) *pb.Connection {
 			Nops:        nops(mpa.NopsOf(p)),
 			Crc:         p.CRC,
 			Markers:     p.Markers,
-
-			LargeSegments: p.LargeSegments,
 		}
 	}
 	if s := &info.Steps; *s != (backend.Steps{}) {
@@ -278,8 +276,6 @@ func (d *Decoder) peer(m *pb.Peer) wire.MPAFrame {
 		ORD:         uint16(m.GetOrd()),
 		CRC:         m.GetCrc(),
 		Markers:     m.GetMarkers(),
-
-		LargeSegments: m.GetLargeSegments(),
 	}
 	if m != nil {
 		mpa.NameNops(&f, d.nops(m.GetNops()...))

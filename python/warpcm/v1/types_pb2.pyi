@@ -202,11 +202,10 @@ class Path(_message.Message):
     def __init__(self, destination: _Optional[str] = ..., port: _Optional[str] = ..., port_index: _Optional[int] = ..., source: _Optional[str] = ..., source_gid: _Optional[str] = ..., next_hop: _Optional[str] = ..., hardware_addr: _Optional[str] = ..., neighbor_gid: _Optional[str] = ..., mtu: _Optional[int] = ..., origin: _Optional[_Union[Origin, str]] = ..., predicted: bool = ..., route_us: _Optional[int] = ..., neighbor_us: _Optional[int] = ...) -> None: ...
 
 class Peer(_message.Message):
-    __slots__ = ["crc", "enhanced", "ird", "large_segments", "markers", "mpa_revision", "nops", "ord", "private_data"]
+    __slots__ = ["crc", "enhanced", "ird", "markers", "mpa_revision", "nops", "ord", "private_data"]
     CRC_FIELD_NUMBER: _ClassVar[int]
     ENHANCED_FIELD_NUMBER: _ClassVar[int]
     IRD_FIELD_NUMBER: _ClassVar[int]
-    LARGE_SEGMENTS_FIELD_NUMBER: _ClassVar[int]
     MARKERS_FIELD_NUMBER: _ClassVar[int]
     MPA_REVISION_FIELD_NUMBER: _ClassVar[int]
     NOPS_FIELD_NUMBER: _ClassVar[int]
@@ -215,13 +214,12 @@ class Peer(_message.Message):
     crc: bool
     enhanced: bool
     ird: int
-    large_segments: bool
     markers: bool
     mpa_revision: int
     nops: _containers.RepeatedScalarFieldContainer[Nop]
     ord: int
     private_data: bytes
-    def __init__(self, private_data: _Optional[bytes] = ..., mpa_revision: _Optional[int] = ..., enhanced: bool = ..., ird: _Optional[int] = ..., ord: _Optional[int] = ..., nops: _Optional[_Iterable[_Union[Nop, str]]] = ..., crc: bool = ..., markers: bool = ..., large_segments: bool = ...) -> None: ...
+    def __init__(self, private_data: _Optional[bytes] = ..., mpa_revision: _Optional[int] = ..., enhanced: bool = ..., ird: _Optional[int] = ..., ord: _Optional[int] = ..., nops: _Optional[_Iterable[_Union[Nop, str]]] = ..., crc: bool = ..., markers: bool = ...) -> None: ...
 
 class Port(_message.Message):
     __slots__ = ["addresses", "carrier", "gid", "hardware_addr", "index", "kind", "master", "mtu", "name", "no_arp", "state", "type"]

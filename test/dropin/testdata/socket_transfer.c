@@ -43,7 +43,7 @@ CASE(socket_calls_of_each_kind, "")
 	sockets_close(s);
 }
 
-enum { OVERFULL = 4 << 20 | 1 }; /* more than all the buffers on the way hold */
+enum { OVERFULL = 8 << 20 | 1 }; /* more than all the buffers on the way hold */
 
 static void send_large(void *fd)
 {

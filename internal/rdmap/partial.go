@@ -63,7 +63,7 @@ func (w *Work) splits(n int) bool { return w.Partial && w.Failure == nil && n > 
 // for a connection that holds messages as a rule.
 func (c *Conn) matchUnfinished() {
 	rq := &c.rq
-	for message := rq.current; message != nil && message.early && message == rq.current; {
+	for message := rq.current; message != nil && message == rq.current && message.early; { // it may have been freed
 		w, left := rq.posted.first, message.Len-message.taken
 		switch {
 		case w == nil, w.Caller != nil, w.Failure != nil, !w.Partial && c.config.EarlyBytes == 0:

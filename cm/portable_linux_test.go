@@ -22,6 +22,7 @@ func init() {
 		"BindSaysWhyAnAddressIsOfNoUse",
 		"DialSaysThatThePortHasNoCarrier",
 		"EachStepHasItsOwnError",
+		"OnlyALimitForResolvingOutlastsTCP",
 		"PathAndResolution",
 		"PathIsTrueUnderECMP",
 		"PortRemovedBeforeTheReply",

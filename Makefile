@@ -11,9 +11,8 @@ PLATFORMS := darwin/arm64 windows/amd64 linux/arm64 linux/386
 .PHONY: test build generate generated lint lint-python test-python cross compat baseline guest interop kernels systems programs sim bench soak scale fuzz modules
 
 # Results are never cached: tests depend on the kernel and on programs that they build.
-# They often wait for its timers, so four packages run at once, even on two cores.
 test: modules
-	$(GO) test $(RACE) -p 4 -count=1 -timeout 15m $(ARGS) ./...
+	$(GO) test $(RACE) -count=1 -timeout 15m $(ARGS) ./...
 
 build:
 	CGO_ENABLED=0 $(GO) build -o bin/ ./cmd/...

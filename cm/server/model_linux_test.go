@@ -64,7 +64,9 @@ func eachTrial(t *testing.T, first func(*rand.Rand) *pb.OpenRequest, f func(*tri
 	for seed := range uint64(*modelRuns) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			spare := [...]int64{0, 3 << 20, 1 << 30}[seed%3]
-			u, m := connectNarrowly(t, startDaemon(t, server.Config{Limits: server.Limits{HostedMemory: 16<<20 + spare}}).Socket()), embedded(t)
+			daemon := startDaemon(t, server.Config{Limits: server.Limits{HostedMemory: 16<<20 + spare}})
+			daemon.ExtendQuietPeriod(labtest.Patience)
+			u, m := connectNarrowly(t, daemon.Socket()), embedded(t)
 			owner, leave := u.cancelable()
 			domain := owner.domain()
 			var trials []*trial

@@ -31,7 +31,7 @@ func (b *Backend) newDialer(spec *backend.ConnectSpec, path *resolver.Path, q re
 		_ = raw.Control(func(fd uintptr) {
 			// Package net closes a socket that has connected to itself.
 			_ = syscall.SetsockoptLinger(handle(fd), syscall.SOL_SOCKET, syscall.SO_LINGER, &syscall.Linger{Onoff: 1})
-			_ = descriptor{handle(fd)}.reuseAddr(d.source.IsValid())
+			_ = descriptor{handle(fd)}.reuseAddr(true) // so that a port that the system picks can be shared too
 		})
 		return b.beforeBind(raw, q, bound)
 	}

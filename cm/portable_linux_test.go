@@ -31,6 +31,7 @@ func init() {
 		"ASocketFromAnotherNamespaceHasNoPath",
 		"AcceptAfterTheClientGaveUp",
 		"AnAcceptedSocketsOwnMarkDecidesItsPort",
+		"CostOfAConnection",
 		"DeadPeer",
 		"APausedPeerIsNotReading",
 		"IdleConnectionsAreCheap",

@@ -12,8 +12,8 @@ import (
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/bench"
-	"github.com/warpcm/warpcm/cmd/cmctl/internal/input"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/ui"
+	"github.com/warpcm/warpcm/cmd/internal/cli"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -57,7 +57,7 @@ func (a *app) benchServeCommand() *cobra.Command {
 		Example: "  cmctl bench serve :7175",
 		Args:    arguments(1, 1, "one address, such as :7175"),
 	}
-	cmd.Flags().Var(sizeFlag(&memory, "256M", 1, input.MaxSize), "max-memory", "reject a run that would take the memory of all runs past this")
+	cmd.Flags().Var(cli.Size(&memory, "256M", 1, 1<<30), "max-memory", "reject a run that would take the memory of all runs past this")
 	flags := addConnFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		server := bench.NewServer(memory, a.timeout)
@@ -98,9 +98,9 @@ func (a *app) measureCommand(cmd *cobra.Command, size string, measure func(conte
 	var duration time.Duration
 	cmd.Args = arguments(1, 1, "one address, such as node2:7175")
 	f := cmd.Flags()
-	f.Var(choiceFlag(&plan.Op, bench.Send, bench.Write, bench.Read), "op", "the operation")
-	f.Var(sizeFlag(&plan.Size, size, 1, bench.MaxSize), "size", "the size of each, such as 64, 4k or 1M")
-	f.Var(durationFlag(&duration, 3*time.Second), "duration", "how long to measure")
+	f.Var(cli.Choice(&plan.Op, bench.Send, bench.Write, bench.Read), "op", "the operation")
+	f.Var(cli.Size(&plan.Size, size, 1, bench.MaxSize), "size", "the size of each, such as 64, 4k or 1M")
+	f.Var(cli.Duration(&duration, 3*time.Second), "duration", "how long to measure")
 	f.BoolVar(&plan.BusyPoll, "busy-poll", false, "spin at both ends instead of sleeping; needs a free core at each")
 	offer(cmd, "op", "send", "write", "read")
 	flags := addConnFlags(cmd)
@@ -191,8 +191,8 @@ once it has been established and closed in order.`,
 		Example: "  cmctl bench connect node2:7175 --count 5000 --parallel 16",
 		Args:    arguments(1, 1, "one address, such as node2:7175"),
 	}
-	cmd.Flags().Var(numberFlag(&count, 1000, 1, math.MaxInt32), "count", "how many connections to make")
-	cmd.Flags().Var(numberFlag(&parallel, 1, 1, 10000), "parallel", "how many to make at once")
+	cmd.Flags().Var(cli.Number(&count, 1000, 1, math.MaxInt32), "count", "how many connections to make")
+	cmd.Flags().Var(cli.Number(&parallel, 1, 1, 10000), "parallel", "how many to make at once")
 	flags := addConnFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return a.withDialer(cmd.Context(), args[0], flags, func(ctx context.Context, d *dialer) error {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
+	"github.com/warpcm/warpcm/cmd/internal/cli"
 )
 
 func (a *app) connectCommand() *cobra.Command {
@@ -29,7 +30,7 @@ ADDR is host:port, [v6]:port or [fe80::1%eth0]:port.`,
 		Args: arguments(1, 1, "one address, such as node2:7174"),
 	}
 	cmd.Flags().StringArrayVar(&send, "send", nil, "send `TEXT` as one message; may be repeated")
-	cmd.Flags().Var(numberFlag(&recv, 0, 0, math.MaxInt32), "recv", "wait for this many messages")
+	cmd.Flags().Var(cli.Number(&recv, 0, 0, math.MaxInt32), "recv", "wait for this many messages")
 	flags := addConnFlags(cmd).withPrivateData(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return a.withDialer(cmd.Context(), args[0], flags, func(ctx context.Context, d *dialer) (err error) {

@@ -8,7 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/warpcm/warpcm/cm"
-	"github.com/warpcm/warpcm/cmd/cmctl/internal/input"
+	"github.com/warpcm/warpcm/cmd/internal/cli"
+	"github.com/warpcm/warpcm/internal/input"
 )
 
 // connFlags are the flags of every command that makes connections.
@@ -26,15 +27,15 @@ const defaultReads = 128
 func addConnFlags(cmd *cobra.Command) *connFlags {
 	c := new(connFlags)
 	p, f := &c.params, cmd.Flags()
-	f.Var(parsedFlag(&c.from, "IP[:port]", input.IP), "from", "connect from this address (default: the kernel's choice)")
+	f.Var(cli.Parsed(&c.from, "IP[:port]", input.IP), "from", "connect from this address (default: the kernel's choice)")
 	addDeviceFlag(cmd, &p.Device)
-	f.Var(numberFlag(&p.MaxRevision, 2, 1, 2), "mpa-rev", "the highest MPA revision to use, 1 or 2")
-	f.Var(parsedFlag(&p.Nop, "LIST", parseNop), "nop", "the nops to offer: any of write,read,send, or none (default: all three)")
+	f.Var(cli.Number(&p.MaxRevision, 2, 1, 2), "mpa-rev", "the highest MPA revision to use, 1 or 2")
+	f.Var(cli.Parsed(&p.Nop, "LIST", parseNop), "nop", "the nops to offer: any of write,read,send, or none (default: all three)")
 	f.BoolVar(&p.NoCRC, "no-crc", false, "turn CRCs off, if the peer does too")
 	f.BoolVar(&p.Markers, "markers", false, "ask the peer to send markers")
 	f.BoolVar(&p.LargeSegments, "large-segments", false, "send FPDUs of up to 64 KiB, if the peer asks for them too")
-	f.Var(numberFlag(&c.ird, defaultReads, 0, cm.MaxReads), "ird", "how many Reads the peer may have outstanding; 0 for none")
-	f.Var(numberFlag(&c.ord, defaultReads, 0, cm.MaxReads), "ord", "how many Reads this side may have outstanding; 0 for none")
+	f.Var(cli.Number(&c.ird, defaultReads, 0, cm.MaxReads), "ird", "how many Reads the peer may have outstanding; 0 for none")
+	f.Var(cli.Number(&c.ord, defaultReads, 0, cm.MaxReads), "ord", "how many Reads this side may have outstanding; 0 for none")
 	f.BoolVar(&p.SendFirst, "send-first", false, "as the passive side without a nop, send without waiting for the peer")
 	f.BoolVar(&p.LongPrivateData, "long-private-data", false, "allow 508 bytes of private data, not 252; never with a Linux peer")
 	offer(cmd, "mpa-rev", "1", "2")
@@ -43,7 +44,7 @@ func addConnFlags(cmd *cobra.Command) *connFlags {
 }
 
 func addDeviceFlag(cmd *cobra.Command, name *string) {
-	cmd.Flags().Var(parsedFlag(name, "NAME", parseName), "dev", "use only this network port, such as eth0")
+	cmd.Flags().Var(cli.Parsed(name, "NAME", parseName), "dev", "use only this network port, such as eth0")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("dev", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 		ports, _ := net.Interfaces() // without the list there is nothing to offer
 		var names []string
@@ -58,7 +59,7 @@ func addDeviceFlag(cmd *cobra.Command, name *string) {
 func (c *connFlags) withPrivateData(cmd *cobra.Command) *connFlags {
 	f := cmd.Flags()
 	f.StringVar(&c.text, "private-data", "", "send `TEXT` with the request, accept or reject")
-	f.Var(parsedFlag(&c.params.PrivateData, "HEX", input.Hex), "private-data-hex", "the same, as hex digits")
+	f.Var(cli.Parsed(&c.params.PrivateData, "HEX", input.Hex), "private-data-hex", "the same, as hex digits")
 	return c
 }
 

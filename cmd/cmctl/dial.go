@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/warpcm/warpcm/cm"
-	"github.com/warpcm/warpcm/cmd/cmctl/internal/input"
+	"github.com/warpcm/warpcm/internal/input"
 )
 
 // A dialer connects to the peer of the command line.

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/warpcm/warpcm/cm"
+	"github.com/warpcm/warpcm/cmd/internal/cli"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -42,7 +43,7 @@ Port 0 picks a free port.`,
 	f.BoolVar(&o.echo, "echo", false, "send every message back")
 	f.StringArrayVar(&o.send, "send", nil, "send `TEXT` as soon as a peer is connected; may be repeated")
 	f.BoolVar(&o.reject, "reject", false, "reject every request, with the private data as the reason")
-	f.Var(numberFlag(&o.count, 0, 0, math.MaxInt32), "count", "exit once this many connections have ended (default: no limit)")
+	f.Var(cli.Number(&o.count, 0, 0, math.MaxInt32), "count", "exit once this many connections have ended (default: no limit)")
 	flags := addConnFlags(cmd).withPrivateData(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx, stop := context.WithCancel(cmd.Context())

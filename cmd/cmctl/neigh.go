@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/warpcm/warpcm/cm/client"
-	"github.com/warpcm/warpcm/cmd/cmctl/internal/input"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/ui"
+	"github.com/warpcm/warpcm/internal/input"
 	"github.com/warpcm/warpcm/resolver"
 	"github.com/warpcm/warpcm/routing"
 )

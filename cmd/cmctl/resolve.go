@@ -12,8 +12,9 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
-	"github.com/warpcm/warpcm/cmd/cmctl/internal/input"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/ui"
+	"github.com/warpcm/warpcm/cmd/internal/cli"
+	"github.com/warpcm/warpcm/internal/input"
 	"github.com/warpcm/warpcm/resolver"
 	"github.com/warpcm/warpcm/routing"
 )
@@ -32,9 +33,9 @@ for as long as TCP would ask, or else for as long as --timeout says.`,
   cmctl resolve 198.51.100.7 --from 192.0.2.1 --mark 0x10`,
 		Args: arguments(1, math.MaxInt, "a host name or an address"),
 	}
-	cmd.Flags().Var(parsedFlag(&from, "IP", input.IP), "from", "route from this address of ours")
+	cmd.Flags().Var(cli.Parsed(&from, "IP", input.IP), "from", "route from this address of ours")
 	addDeviceFlag(cmd, &q.Device)
-	cmd.Flags().Var(parsedFlag(&q.Mark, "N", parseMark), "mark", "route as a socket with this firewall mark")
+	cmd.Flags().Var(cli.Parsed(&q.Mark, "N", parseMark), "mark", "route as a socket with this firewall mark")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		hosts := make([]input.Endpoint, len(args))
 		for i, arg := range args {

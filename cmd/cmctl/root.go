@@ -3,11 +3,13 @@ package main
 import (
 	"fmt"
 	"runtime"
-	"runtime/debug"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/warpcm/warpcm/cmd/internal/cli"
+	"github.com/warpcm/warpcm/internal/version"
 )
 
 const defaultTimeout = 10 * time.Second
@@ -57,7 +59,7 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
 	flags.StringVar(&a.socket, "socket", "", "use the daemon at `PATH`, and fail if it is not there (also $WARPCM_SOCKET)")
 	flags.BoolVar(&a.embedded, "embedded", false, "do everything in this process, with no daemon")
 	flags.BoolVar(&asJSON, "json", false, "print one JSON object a line")
-	flags.Var(durationFlag(&a.timeout, defaultTimeout), "timeout", "limit for resolving, connecting and each awaited message")
+	flags.Var(cli.Duration(&a.timeout, defaultTimeout), "timeout", "limit for resolving, connecting and each awaited message")
 
 	addGroup(root, "Start here:", a.demoCommand(), a.doctorCommand())
 	addGroup(root, "C programs:", a.runCommand())
@@ -149,11 +151,7 @@ func arguments(least, most int, what string) cobra.PositionalArgs {
 var noArguments = arguments(0, 0, "no arguments")
 
 func (a *app) printVersion() {
-	version := "(devel)"
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		version = info.Main.Version
-	}
 	platform := fmt.Sprintf("%s/%s", runtime.GOOS, runtime.GOARCH)
-	a.out.Object(map[string]string{"version": version, "go": runtime.Version(), "platform": platform})
-	a.out.Linef("cmctl %s (%s, %s)", version, runtime.Version(), platform)
+	a.out.Object(map[string]string{"version": version.String(), "go": runtime.Version(), "platform": platform})
+	a.out.Linef("cmctl %s (%s, %s)", version.String(), runtime.Version(), platform)
 }

@@ -15,9 +15,10 @@ import (
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/bench"
-	"github.com/warpcm/warpcm/cmd/cmctl/internal/input"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/rping"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/ui"
+	"github.com/warpcm/warpcm/cmd/internal/cli"
+	"github.com/warpcm/warpcm/internal/input"
 )
 
 type rpingOptions struct {
@@ -41,10 +42,10 @@ rdma-core's rping, so either end can be that program.`,
 	f := cmd.Flags()
 	f.BoolVarP(&o.server, "server", "s", false, "be the server")
 	f.BoolVarP(&o.client, "client", "c", false, "be the client")
-	f.VarP(parsedFlag(&o.address, "HOST", input.Host), "address", "a", "the server's address (for the server, default: all)")
-	f.VarP(numberFlag(&o.port, 7174, 0, math.MaxUint16), "port", "p", "the server's port")
-	f.VarP(numberFlag(&o.count, 0, 0, math.MaxInt32), "count", "C", "as the client, stop after this many pings (default: no limit)")
-	f.VarP(sizeFlag(&o.size, strconv.Itoa(rping.DefaultSize), rping.MinSize, rping.MaxSize), "size", "S", "as the client, the size of each ping")
+	f.VarP(cli.Parsed(&o.address, "HOST", input.Host), "address", "a", "the server's address (for the server, default: all)")
+	f.VarP(cli.Number(&o.port, 7174, 0, math.MaxUint16), "port", "p", "the server's port")
+	f.VarP(cli.Number(&o.count, 0, 0, math.MaxInt32), "count", "C", "as the client, stop after this many pings (default: no limit)")
+	f.VarP(cli.Size(&o.size, strconv.Itoa(rping.DefaultSize), rping.MinSize, rping.MaxSize), "size", "S", "as the client, the size of each ping")
 	f.BoolVarP(&o.verbose, "verbose", "v", false, "print each ping's data")
 	f.BoolVarP(&o.validate, "validate", "V", false, "as the client, check that each ping comes back unchanged")
 	f.BoolVarP(&o.persistent, "persistent", "P", false, "as the server, serve any number of clients until interrupted")

@@ -21,6 +21,7 @@ import (
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/doctor"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/preload"
+	"github.com/warpcm/warpcm/cmd/internal/cli"
 	"github.com/warpcm/warpcm/internal/fault"
 	"github.com/warpcm/warpcm/routing"
 )
@@ -106,7 +107,7 @@ With none of these, every time. Each fault is logged on standard error.`,
 	flags.BoolVar(&o.printEnv, "print-env", false, "print the variables as shell commands, and run nothing")
 	flags.BoolVar(&o.iwarp, "iwarp", false, "show the device as iWARP, for real iWARP peers")
 	flags.BoolVar(&o.confirmSends, "confirm-sends", false, "complete a signalled Send only when the peer has received it, as a card does")
-	flags.Var(parsedFlag(&o.ports, "LOW-HIGH", parsePortRange), "tcp-ports", "the TCP ports that QP numbers stand for (default any)")
+	flags.Var(cli.Parsed(&o.ports, "LOW-HIGH", parsePortRange), "tcp-ports", "the TCP ports that QP numbers stand for (default any)")
 	flags.StringArrayVar(&o.faults, "fail", nil, "inject the fault `SPEC`; may be repeated")
 	var points []string
 	for _, point := range fault.Points() {

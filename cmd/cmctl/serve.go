@@ -6,8 +6,8 @@ import (
 	"sync"
 
 	"github.com/warpcm/warpcm/cm"
-	"github.com/warpcm/warpcm/cmd/cmctl/internal/input"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/ui"
+	"github.com/warpcm/warpcm/internal/input"
 )
 
 // A handler answers one request and sees its connection to the end. ctx ends

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/warpcm/warpcm/cmd/internal/cli"
 )
 
 // inProcess runs a command line, split at "|", that needs no network.
@@ -99,7 +101,7 @@ func TestWrongUsageFollowsEveryFormOfJSONFlag(t *testing.T) {
 func TestDurationsAsTyped(t *testing.T) {
 	for text, want := range map[string]time.Duration{"2": 2 * time.Second, " 0.5 ": 500 * time.Millisecond, "10 MS": 10 * time.Millisecond, "1m30s": 90 * time.Second} {
 		var got time.Duration
-		if err := durationFlag(&got, 0).Set(text); err != nil || got != want {
+		if err := cli.Duration(&got, 0).Set(text); err != nil || got != want {
 			t.Errorf("%q: got %v, %v; want %v", text, got, err, want)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/server"
+	"github.com/warpcm/warpcm/internal/version"
 )
 
 func main() {
@@ -40,7 +41,7 @@ the connections that are left.
 Every flag can also be set in the environment: --max-listeners is
 WARPCM_MAX_LISTENERS. A flag wins over its variable.`,
 		Args:          cobra.NoArgs,
-		Version:       version(),
+		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		RunE: func(cmd *cobra.Command, _ []string) error {

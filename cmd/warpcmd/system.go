@@ -3,7 +3,6 @@ package main
 import (
 	"net"
 	"os"
-	"runtime/debug"
 )
 
 // notifyReady tells systemd, if it is waiting, that the socket takes calls
@@ -20,11 +19,4 @@ func notifyReady() error {
 	defer conn.Close()
 	_, err = conn.Write([]byte("READY=1"))
 	return err
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(unknown)"
 }

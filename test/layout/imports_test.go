@@ -23,6 +23,7 @@ const module = "github.com/warpcm/warpcm/"
 var rows = [][]string{
 	{"test", "examples"},
 	{"cmd/warpcmd", "cmd/cmctl", "dropin/core", "internal/scriptpeer"},
+	{"cmd/internal/cli"},
 	{"cm/server", "cm/client", "cm/rdmacm", "cm/stream"},
 	{"cm"},
 	{"cm/internal/local", "cm/internal/rpc"},
@@ -31,6 +32,7 @@ var rows = [][]string{
 	{"internal/mpa", "internal/rdmap"},
 	{"routing", "arpcache", "internal/wire", "internal/poll"},
 	{"api/warpcm/v1", "api/cmerr", "internal/buffer", "internal/fault", "internal/fifo", "internal/namespace", "internal/netlab"},
+	{"internal/escape", "internal/input", "internal/version"},
 }
 
 // confined gives the only parts that may import packages with a given prefix.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
-	"github.com/warpcm/warpcm/cmd/cmctl/internal/input"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/ui"
+	"github.com/warpcm/warpcm/internal/input"
 	"github.com/warpcm/warpcm/resolver"
 )
 

@@ -10,24 +10,6 @@ import (
 	"unicode/utf8"
 )
 
-// Escape returns s with every unprintable character and invalid byte written
-// as in Go source. That covers control sequences, line ends and the marks
-// that reverse the direction of text.
-func Escape(s string) string {
-	var b strings.Builder
-	for len(s) > 0 {
-		r, n := utf8.DecodeRuneInString(s)
-		if strconv.IsPrint(r) && (r != utf8.RuneError || n > 1) {
-			b.WriteString(s[:n])
-		} else {
-			quoted := strconv.Quote(s[:n])
-			b.WriteString(quoted[1 : len(quoted)-1])
-		}
-		s = s[n:]
-	}
-	return b.String()
-}
-
 // terminalBytes is as much of a message as is worth scrolling past.
 const terminalBytes = 512
 

@@ -6,15 +6,17 @@
 package ui
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/term"
+
+	"github.com/warpcm/warpcm/internal/escape"
 )
 
 // A Printer writes either text or JSON lines, unbuffered. Callers offer both
@@ -55,14 +57,14 @@ func (p *Printer) Object(v any) {
 	if !p.json {
 		return
 	}
-	var b strings.Builder
+	var b bytes.Buffer
 	enc := json.NewEncoder(&b)
 	enc.SetEscapeHTML(false)
 	if err := enc.Encode(v); err != nil {
 		p.failed(err)
 		return
 	}
-	p.print(b.String())
+	p.print(string(escape.JSON(b.Bytes())))
 }
 
 // Linef prints one line, if the output is text. The format is trusted and the
@@ -100,7 +102,7 @@ func (p *Printer) Fit(text string, indent int) []string {
 	const narrowest = 30
 	if f, ok := p.out.Writer.(*os.File); ok && p.out.terminal {
 		if width, _, err := term.GetSize(int(f.Fd())); err == nil && width-indent >= narrowest {
-			return wrap(Escape(text), width-indent)
+			return wrap(escape.Text(text), width-indent)
 		}
 	}
 	return []string{text}
@@ -150,7 +152,7 @@ func (s stream) sprintf(format string, args []any) string {
 		case int, int64, uint16, uint32, uint64, float64:
 			safe[i] = arg
 		default:
-			safe[i] = Escape(fmt.Sprint(arg))
+			safe[i] = escape.Text(fmt.Sprint(arg))
 		}
 	}
 	return fmt.Sprintf(format, safe...)
@@ -181,7 +183,7 @@ func (s stream) paint(t Styled) painted {
 	if !s.color {
 		t.sgr = ""
 	}
-	return painted{t.sgr, Escape(t.text)}
+	return painted{t.sgr, escape.Text(t.text)}
 }
 
 // Format keeps the escape sequences out of the field's width.

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/warpcm/warpcm/internal/escape"
 )
 
 // A Table collects rows to print in aligned columns.
@@ -43,7 +45,7 @@ func (p *Printer) Table(t *Table) {
 	widths := make([]int, len(t.rows[0]))
 	for _, row := range t.rows {
 		for i, cell := range row {
-			widths[i] = max(widths[i], utf8.RuneCountInString(Escape(cell.text)))
+			widths[i] = max(widths[i], utf8.RuneCountInString(escape.Text(cell.text)))
 		}
 	}
 	var b strings.Builder

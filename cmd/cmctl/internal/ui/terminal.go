@@ -4,6 +4,8 @@ import (
 	"io"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/warpcm/warpcm/internal/escape"
 )
 
 // LeaveStdout sends all further output to stderr, for a command that has its own use for stdout.
@@ -13,7 +15,7 @@ func (p *Printer) LeaveStdout() { p.out = p.err }
 func (p *Printer) ShowsProgress() bool { return p.err.terminal }
 
 // EscapingWriter returns a writer that passes a peer's text on to a terminal. It is escaped as
-// by [Escape], except for line ends and tabs. The writer ends the status line first. Close writes
+// by [escape.Text], except for line ends and tabs. The writer ends the status line first. Close writes
 // what is left of an incomplete character, and does not close w.
 func (p *Printer) EscapingWriter(w io.Writer) io.WriteCloser { return &escaper{printer: p, w: w} }
 
@@ -47,8 +49,8 @@ func (e *escaper) print(text string) error {
 		if i < 0 {
 			break
 		}
-		b.WriteString(Escape(text[:i]) + text[i:i+1])
+		b.WriteString(escape.Text(text[:i]) + text[i:i+1])
 		text = text[i+1:]
 	}
-	return e.printer.write(stream{Writer: e.w}, b.String()+Escape(text))
+	return e.printer.write(stream{Writer: e.w}, b.String()+escape.Text(text))
 }

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 	"unicode/utf8"
+
+	"github.com/warpcm/warpcm/internal/escape"
 )
 
 func newTestPrinter(t *testing.T, asJSON, terminal bool) (*Printer, *strings.Builder) {
@@ -84,8 +86,8 @@ func TestFormats(t *testing.T) {
 func FuzzEscape(f *testing.F) {
 	f.Add("plain \x1b]0;title\a \xc2\x9b \xff \ufffd")
 	f.Fuzz(func(t *testing.T, s string) {
-		got := Escape(s)
-		if !utf8.ValidString(got) || strings.ContainsFunc(got, func(r rune) bool { return !strconv.IsPrint(r) }) || Escape(got) != got {
+		got := escape.Text(s)
+		if !utf8.ValidString(got) || strings.ContainsFunc(got, func(r rune) bool { return !strconv.IsPrint(r) }) || escape.Text(got) != got {
 			t.Errorf("Escape(%q) = %q", s, got)
 		}
 	})

@@ -30,8 +30,8 @@ func TestSize(t *testing.T) {
 		"4096": "4096", "4k": "4096", "4K": "4096", "4KiB": "4096", "4kb": "4096", "  4 KiB  ": "4096",
 		"1M": "1048576", "1m": "1048576", "1.5k": "1536", "64B": "64", "0": "0", "0X1F": "31", "1G": "1073741824",
 		"": "!a size is a number", "k": "!a size is a number", "1.2.3": "!a size is a number",
-		"-1": "!negative", "4q": `!unknown unit "q"`, "1e3": "!unknown unit", "1.5": "!whole number",
-		"2G": "!largest", "99999999999999999999999": "!largest", "0xg": "!hexadecimal",
+		"-1": "!negative", "4q": `!unknown unit "q"`, "1e3": "!unknown unit", "2G": "2147483648", "1.5": "!whole number",
+		"99999999999999999999999": "!largest", "0xg": "!hexadecimal",
 	})
 }
 
@@ -98,7 +98,7 @@ func FuzzInput(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, s string) {
 		if n, err := Size(s); err == nil {
-			if again, err := Size(strconv.Itoa(n)); err != nil || again != n {
+			if again, err := Size(strconv.FormatInt(n, 10)); err != nil || again != n {
 				t.Errorf("Size(%q) = %d, then %d, %v", s, n, again, err)
 			}
 		}

@@ -35,6 +35,10 @@ func (c *Conn) PrivateData() []byte { return c.info.Peer.PrivateData }
 // in each step.
 func (c *Conn) Info() Info { return c.info }
 
+// Inspect returns the connection's counters and queues, TCP's figures, and what the
+// connection is waiting for. It never waits for the peer or the daemon.
+func (c *Conn) Inspect() transport.Snapshot { return c.qp.Inspect() }
+
 // Send sends b as one message. It returns when b may be used again, which says
 // nothing about its arrival.
 func (c *Conn) Send(ctx context.Context, b []byte) error { return c.qp.Send(ctx, b) }

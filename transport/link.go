@@ -2,6 +2,7 @@ package transport
 
 import (
 	"github.com/warpcm/warpcm/internal/poll"
+	"github.com/warpcm/warpcm/internal/tcpinfo"
 	"github.com/warpcm/warpcm/internal/wire"
 )
 
@@ -38,4 +39,6 @@ type link interface {
 	unacked() (n int, exact bool)
 	// peerNotReading implements rdmap.Host.PeerNotReading.
 	peerNotReading() bool
+	// tcpInfo reports false if the stream is not TCP, or the system does not tell.
+	tcpInfo() (tcpinfo.Info, bool)
 }

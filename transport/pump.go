@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"net"
 	"sync"
 	"time"
 
 	"github.com/warpcm/warpcm/internal/buffer"
 	"github.com/warpcm/warpcm/internal/poll"
+	"github.com/warpcm/warpcm/internal/tcpinfo"
 	"github.com/warpcm/warpcm/internal/wire"
 )
 
@@ -216,6 +218,26 @@ func (p *pump) unacked() (int, bool) {
 }
 
 func (p *pump) peerNotReading() bool { return streamPeerNotReading(p.conn) }
+
+func (p *pump) tcpInfo() (info tcpinfo.Info, ok bool) {
+	withDescriptor(p.conn, func(fd int) { info, ok = tcpinfo.Of(fd) })
+	return info, ok
+}
+
+// withDescriptor calls f with the open TCP socket that NetConn methods lead to, if there is one.
+func withDescriptor(conn io.ReadWriteCloser, f func(fd int)) {
+	const maxLayers = 8
+	for range maxLayers {
+		if layer, ok := conn.(interface{ NetConn() net.Conn }); ok {
+			conn = layer.NetConn()
+		}
+	}
+	if tcp, ok := conn.(*net.TCPConn); ok && tcp != nil {
+		if raw, err := tcp.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { f(int(fd)) }) // it fails only for a closed socket
+		}
+	}
+}
 
 func (p *pump) closeWrite() {
 	p.mu.Lock()

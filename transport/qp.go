@@ -204,6 +204,10 @@ func (qp *QP) StopReporting() {
 func (qp *QP) State() State {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
+	return qp.state()
+}
+
+func (qp *QP) state() State {
 	switch {
 	case qp.core.Err() != nil && !qp.endIsDeferred():
 		return Ended
@@ -216,11 +220,14 @@ func (qp *QP) State() State {
 	}
 }
 
-// Stats returns the counters so far.
+// Stats returns the counters so far. [QP.Inspect] gives more, and costs more.
 func (qp *QP) Stats() Stats {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
-	s := qp.core.Stats()
+	return statsOf(qp.core.Stats())
+}
+
+func statsOf(s rdmap.Stats) Stats {
 	return Stats{Sent: Traffic(s.Sent), Received: Traffic(s.Received), RecvStalls: s.RecvStalls}
 }
 

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warpcm/warpcm/internal/poll"
+	"github.com/warpcm/warpcm/internal/tcpinfo"
 	"github.com/warpcm/warpcm/internal/wire"
 )
 
@@ -69,6 +70,8 @@ func (s *socket) unacked() (int, bool) {
 	_, _, _ = syscall.RawSyscall(unix.SYS_IOCTL, uintptr(s.FD()), unix.SIOCOUTQ, uintptr(unsafe.Pointer(&n)))
 	return int(n), true
 }
+
+func (s *socket) tcpInfo() (tcpinfo.Info, bool) { return tcpinfo.Of(s.FD()) }
 
 func (s *socket) closeWrite() {
 	_, _, _ = syscall.RawSyscall(unix.SYS_SHUTDOWN, uintptr(s.FD()), unix.SHUT_WR, 0) // a dead socket fails its next read

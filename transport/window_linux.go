@@ -1,9 +1,6 @@
 package transport
 
-import (
-	"io"
-	"net"
-)
+import "io"
 
 // maxUnansweredProbes is how many window probes a live peer may leave unanswered:
 // Linux answers only one in half a second.
@@ -16,20 +13,8 @@ func (t tcpState) peerNotReading() bool {
 
 func (s *socket) peerNotReading() bool { return tcpStateOf(s.FD()).peerNotReading() }
 
-// streamPeerNotReading asks the TCP socket that NetConn methods lead to, if there is one.
+// streamPeerNotReading asks the TCP socket under conn, if there is one.
 func streamPeerNotReading(conn io.ReadWriteCloser) (notReading bool) {
-	const maxLayers = 8
-	for range maxLayers {
-		if layer, ok := conn.(interface{ NetConn() net.Conn }); ok {
-			conn = layer.NetConn()
-		}
-	}
-	tcp, ok := conn.(*net.TCPConn)
-	if !ok || tcp == nil {
-		return false
-	}
-	if raw, err := tcp.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { notReading = tcpStateOf(int(fd)).peerNotReading() }) // a closed socket cannot tell
-	}
+	withDescriptor(conn, func(fd int) { notReading = tcpStateOf(fd).peerNotReading() })
 	return notReading
 }

@@ -6,7 +6,7 @@ import "github.com/warpcm/warpcm/internal/wire"
 type Event struct {
 	Kind   Kind
 	Opcode wire.Opcode // of a message
-	N      int32       // how many bytes or FPDUs
+	N      int32       // how many bytes or FPDUs; for a received Write, the bits of its uint32 length
 	Work   *Work       // that is complete, and is the driver's again
 }
 
@@ -21,6 +21,7 @@ const (
 	fpdusReceived
 	messageSent
 	messageReceived
+	readServed
 	stalled
 
 	Completed // a work request has its result
@@ -39,7 +40,11 @@ const (
 type Stats struct {
 	Sent, Received Traffic
 	RecvStalls     uint64
+	Served         Served
 }
+
+// Served counts the payload of the peer's Reads and Writes.
+type Served struct{ ReadBytes, WriteBytes uint64 }
 
 // Traffic counts one direction of a connection.
 type Traffic struct {
@@ -72,7 +77,11 @@ func (c *Conn) emit(e Event) {
 	case messageSent:
 		s.Sent.countMessage(e.Opcode)
 	case messageReceived:
-		s.Received.countMessage(e.Opcode)
+		if s.Received.countMessage(e.Opcode); e.Opcode == wire.OpWrite {
+			s.Served.WriteBytes += uint64(uint32(e.N))
+		}
+	case readServed:
+		s.Served.ReadBytes += uint64(e.N)
 	case stalled:
 		s.RecvStalls++
 	default:

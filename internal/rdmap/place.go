@@ -32,7 +32,7 @@ func (c *Conn) placeWrite(h *wire.Header, payload []byte) wire.Cause {
 	}
 	c.rx.writeLen += uint32(len(payload))
 	if h.Last && (c.rx.midWrite || len(payload) > 0) {
-		c.emit(Event{Kind: messageReceived, Opcode: wire.OpWrite})
+		c.emit(Event{Kind: messageReceived, Opcode: wire.OpWrite, N: int32(c.rx.writeLen)})
 	}
 	c.rx.midWrite = !h.Last
 	return OK

@@ -31,7 +31,8 @@ type receiver struct {
 
 	// stalled is the segment in input that must wait: for a receive, for its region,
 	// or for our responses to earlier requests. Nothing is read while there is one.
-	stalled []byte
+	stalled    []byte
+	stalledFor wire.Cause // which of those, while there is one
 
 	hungUp bool // the peer sends no more, though the stream may hold some input
 	eof    bool // the input has ended
@@ -258,8 +259,10 @@ func (c *Conn) act(segment []byte) wire.Cause {
 	}
 	switch {
 	case verdict == RegionBusy, verdict == responsesOwed:
+		c.rx.stalledFor = verdict
 		return verdict
 	case verdict == noReceive && c.config.RecvWait >= 0:
+		c.rx.stalledFor = verdict
 		c.beginStall()
 		return noReceive
 	case verdict == noReceive: // RFC 5041, section 7.1

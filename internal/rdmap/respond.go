@@ -149,6 +149,7 @@ func (c *Conn) stageReadResponse(r *request) (done bool, verdict wire.Cause) {
 		source = source[:r.read.Size]
 		n := c.stageSegments(&h, &vector{head: source}, len(source))
 		r.read.SourceOffset, r.read.SinkOffset, r.read.Size = r.read.SourceOffset+uint64(n), h.Offset, r.read.Size-uint32(n)
+		c.emit(Event{Kind: readServed, N: int32(n)})
 	}
 	c.host.Release()
 	return h.Last, verdict

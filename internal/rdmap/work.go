@@ -205,7 +205,10 @@ func (w *Work) copyUnstaged() {
 
 // A List is a queue of work requests, from which any one can be taken in constant
 // time. A request is in one list at most. The zero List is empty.
-type List struct{ first, last *Work }
+type List struct {
+	first, last *Work
+	len         int
+}
 
 // Empty reports whether the list has no request.
 func (l *List) Empty() bool { return l.first == nil }
@@ -218,6 +221,7 @@ func (l *List) Push(w *Work) {
 		l.last.next = w
 	}
 	l.last = w
+	l.len++
 }
 
 // Pop removes the oldest request. It returns nil if there is none.
@@ -241,6 +245,7 @@ func (l *List) remove(w *Work) {
 		w.next.prev = w.prev
 	}
 	w.list, w.prev, w.next = nil, nil, nil
+	l.len--
 }
 
 // complete gives w, which is in no list, back to the driver.

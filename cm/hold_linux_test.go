@@ -262,35 +262,56 @@ func TestLinuxGetsItsNopInPlaceOfATerminate(t *testing.T) {
 
 func TestHoldsAreBounded(t *testing.T) {
 	suite(t, func(r *rig) {
-		const bound = 1024
-		l := r.tcpListener()
-		ctx, cancel := context.WithCancel(r.ctx)
-		var (
-			peers []*scriptpeer.Peer
-			dials []pending
-		)
-		for range bound + 1 {
-			dials = append(dials, r.dial(ctx, l.Addr(), cm.Params{}))
-			peers = append(peers, r.script(l.Accept()))
-			r.frame(peers[len(peers)-1])
-		}
-		cancel()
-		for _, dialed := range dials {
-			r.canceled(errOf(dialed()))
-		}
-		nops := 0
-		for _, peer := range peers {
-			if peer.SendFrame(acceptWithNop) == nil && errOf(peer.Recv()) == nil {
-				nops++
+		const attempts = 4 // on a slow machine, holds can run out before the bound is reached
+		for range attempts {
+			if r.overfillHolds() {
+				return
 			}
 		}
-		if nops == 0 || nops > bound {
-			r.Errorf("%d of %d requests were held", nops, len(peers))
-		}
-		for _, peer := range peers {
-			peer.Conn.Close()
-		}
+		r.Errorf("in %d attempts, no request beyond the bound was closed at once while others were held", attempts)
 	})
+}
+
+// overfillHolds gives up one request more than can be held. It reports whether one was
+// closed before any hold could have run out, and another still got its nop after that.
+func (r *rig) overfillHolds() bool {
+	const bound, holdTime = 1024, 2 * time.Second
+	l := r.tcpListener()
+	ctx, cancel := context.WithCancel(r.ctx)
+	var (
+		peers  []*scriptpeer.Peer
+		dials  []pending
+		gotNop = make(chan bool, bound+1)
+	)
+	for range bound + 1 {
+		dials = append(dials, r.dial(ctx, l.Addr(), cm.Params{}))
+		peer := r.script(l.Accept())
+		defer peer.Conn.Close()
+		r.frame(peer)
+		peers = append(peers, peer)
+		r.ok(peer.Conn.SetDeadline(time.Now().Add(time.Minute)))
+		go func() { gotNop <- errOf(peer.Conn.Read(make([]byte, 1))) == nil }()
+	}
+	began := time.Now()
+	cancel()
+	// A daemon learns of a cancellation after the call has returned, so only the close shows that it has.
+	if <-gotNop {
+		r.Fatal("a nop came before the reply")
+	}
+	closedAtOnce := time.Since(began) < holdTime
+	for _, dialed := range dials {
+		r.canceled(errOf(dialed()))
+	}
+	for _, peer := range peers {
+		_ = peer.SendFrame(acceptWithNop) // it may be closed
+	}
+	nops := 0
+	for range bound {
+		if <-gotNop {
+			nops++
+		}
+	}
+	return closedAtOnce && nops > 0
 }
 
 // fragileResponder serves connections until stop is called, and fails the test

@@ -151,6 +151,10 @@ func (h *handoffService) join(conn *net.UnixConn, c *caller) error {
 	if a == nil || a.scope.uid != c.uid || errors.Is(c.refusal, cmerr.Permission) {
 		return invalid("the token is not that of a call by user %d", c.uid)
 	}
+	if c.unaffordable {
+		a.fail(c.refusal)
+		return c.refusal
+	}
 	if err := errors.Join(conn.SetDeadline(time.Time{}), conn.SetWriteBuffer(passerBuffer)); err != nil {
 		return err
 	}

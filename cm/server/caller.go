@@ -23,10 +23,11 @@ type identity struct {
 // A caller is the process at the far end of a gRPC connection.
 type caller struct {
 	identity
-	admin     bool            // it is root or the daemon's own user
-	refusal   error           // if not nil, the answer to its every call
-	greeted   func() bool     // notes that it has got as far as a call
-	connected context.Context // ends with its connection
+	admin        bool            // it is root or the daemon's own user
+	refusal      error           // if not nil, the answer to its every call
+	unaffordable bool            // the refusal is for want of a descriptor
+	greeted      func() bool     // notes that it has got as far as a call
+	connected    context.Context // ends with its connection
 }
 
 // AuthType makes a caller a credentials.AuthInfo.

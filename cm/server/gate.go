@@ -24,6 +24,8 @@ import (
 const (
 	refusedLifetime = 5 * time.Second
 	maxRefused      = 256
+	// unaffordableLifetime is shorter, since other callers may be waiting for the descriptor.
+	unaffordableLifetime = 2 * time.Second
 )
 
 // A gate decides who may call. As gRPC's transport credentials it identifies
@@ -52,13 +54,17 @@ func newGate(s *Server, allowOtherNamespaces bool) *gate {
 // ServerHandshake identifies the caller, and takes a connection that is for
 // descriptors away from gRPC.
 func (g *gate) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	conn := raw.(*net.UnixConn)
+	short, unaffordable := raw.(unaffordableConn)
+	conn := short.UnixConn
+	if !unaffordable {
+		conn = raw.(*net.UnixConn)
+	}
 	id, err := identify(conn)
 	if err != nil {
 		g.s.log.failure("cannot identify a client", err)
 		return nil, nil, err
 	}
-	c := &caller{identity: id, admin: id.uid == 0 || id.uid == ownUID}
+	c := &caller{identity: id, admin: id.uid == 0 || id.uid == ownUID, refusal: short.refusal, unaffordable: unaffordable}
 	client, err := g.admit(conn, c)
 	if err != nil {
 		return nil, nil, err
@@ -109,23 +115,28 @@ func (g *gate) admit(conn *net.UnixConn, c *caller) (*clientConn, error) {
 	if !g.admitAny && namespaceOf(conn) != g.own {
 		c.refusal = cmerr.New(cmerr.Permission, cmerr.PhaseDaemon,
 			"the daemon at %s serves another network namespace than the caller's (warpcmd --allow-other-namespaces permits that)", g.s.socket.path)
-	} else {
+	} else if c.refusal == nil {
 		c.refusal = g.s.quotas.take(c.uid, clients, 1)
 	}
 	if c.refusal == nil {
-		return &clientConn{UnixConn: conn, release: sync.OnceFunc(func() { g.s.quotas.give(c.uid, clients, 1) })}, nil
+		return &clientConn{UnixConn: conn, reserve: &g.s.socket.reserve, release: sync.OnceFunc(func() { g.s.quotas.give(c.uid, clients, 1) })}, nil
 	}
 	if g.refused.Add(1) > maxRefused {
 		g.refused.Add(-1)
 		return nil, c.refusal
 	}
-	expiry := time.AfterFunc(refusedLifetime, func() { conn.Close() })
-	return &clientConn{UnixConn: conn, release: sync.OnceFunc(func() { expiry.Stop(); g.refused.Add(-1) })}, nil
+	lifetime := refusedLifetime
+	if c.unaffordable {
+		lifetime = unaffordableLifetime
+	}
+	expiry := time.AfterFunc(lifetime, func() { conn.Close() })
+	return &clientConn{UnixConn: conn, reserve: &g.s.socket.reserve, release: sync.OnceFunc(func() { expiry.Stop(); g.refused.Add(-1) })}, nil
 }
 
 // A clientConn stops being counted when it is closed.
 type clientConn struct {
 	*net.UnixConn
+	reserve *fdReserve
 	release func()
 	greeted func() bool
 	leave   func()
@@ -135,7 +146,9 @@ func (c *clientConn) Close() error {
 	c.release()
 	c.greeted()
 	c.leave()
-	return c.UnixConn.Close()
+	err := c.UnixConn.Close()
+	_ = c.reserve.fill() // before anything else takes the descriptor
+	return err
 }
 
 func (*gate) ClientHandshake(context.Context, string, net.Conn) (net.Conn, credentials.AuthInfo, error) {

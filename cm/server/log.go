@@ -18,14 +18,18 @@ const (
 type logger struct {
 	*slog.Logger
 	limiter    *rate.Limiter
+	dropped    func() uint64 // see Config.DroppedLogLines
 	suppressed atomic.Uint64 // failures since the last line
 }
 
-func newLogger(l *slog.Logger) *logger {
+func newLogger(l *slog.Logger, dropped func() uint64) *logger {
+	if dropped == nil {
+		dropped = func() uint64 { return 0 }
+	}
 	if l == nil {
 		l = slog.New(slog.DiscardHandler)
 	}
-	return &logger{Logger: l, limiter: rate.NewLimiter(failureLinesPerSecond, failureLineBurst)}
+	return &logger{Logger: l, dropped: dropped, limiter: rate.NewLimiter(failureLinesPerSecond, failureLineBurst)}
 }
 
 // failure logs err unless too many were logged of late. The next line that is

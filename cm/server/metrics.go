@@ -1,26 +1,16 @@
 package server
 
 import (
-	"net"
-	"net/http"
-	"net/netip"
-	"sync"
-	"time"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"golang.org/x/net/netutil"
 
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
 	"github.com/warpcm/warpcm/transport"
 )
-
-// maxScrapers bounds the descriptors that the metrics address can cost.
-const maxScrapers = 32
 
 // metrics holds the daemon's counters. Every label's values are a fixed set:
 // none comes from a peer, a client or the name of a port.
@@ -32,9 +22,7 @@ type metrics struct {
 
 	sent, received, written, read prometheus.Counter
 
-	addr    netip.AddrPort
-	http    *http.Server // nil without an address
-	serving sync.WaitGroup
+	endpoint metricsEndpoint
 }
 
 func startMetrics(addr string, s *Server) (*metrics, error) {
@@ -62,23 +50,7 @@ func startMetrics(addr string, s *Server) (*metrics, error) {
 	if addr == "" {
 		return m, nil
 	}
-	l, err := net.Listen("tcp", addr)
-	if err != nil {
-		return nil, listenError(err, "cannot serve metrics on %q", addr)
-	}
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	m.addr = l.Addr().(*net.TCPAddr).AddrPort()
-	m.http = &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, MaxHeaderBytes: 16 << 10}
-	m.serving.Go(func() { _ = m.http.Serve(netutil.LimitListener(l, maxScrapers)) }) // it ends only in close
-	return m, nil
-}
-
-func (m *metrics) close() {
-	if m.http != nil {
-		m.http.Close()
-		m.serving.Wait()
-	}
+	return m, m.endpoint.start(addr, promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), s.log)
 }
 
 func (m *metrics) countOperation(op transport.Op, bytes int) {
@@ -134,6 +106,8 @@ func (p sampler) Collect(out chan<- prometheus.Metric) {
 	emit(counter, "warpcm_probe_timeouts_total", "Series of probes that nobody answered.", float64(stats.ProbeTimeouts))
 	emit(counter, "warpcm_netlink_overflows_total", "Times that the kernel dropped notifications.", float64(stats.Overflows))
 	emit(gauge, "warpcm_cached_neighbors", "Neighbours in the cache.", float64(stats.CachedNeighbors))
+
+	emit(counter, "warpcm_log_dropped_lines_total", "Log lines that could not be written in time.", float64(p.s.log.dropped()))
 
 	counts := p.s.table.count()
 	for kind := pb.Kind_KIND_LISTENER; kind <= pb.Kind_KIND_HANDED_OFF; kind++ {

@@ -48,11 +48,15 @@ type Config struct {
 	AllowOtherNamespaces bool
 
 	// MetricsAddr is the TCP address on which to serve Prometheus metrics, at
-	// /metrics. Empty means none.
+	// /metrics. Empty means none. If the host does not have the address yet, the
+	// daemon starts without it, logs that, and serves it when it comes.
 	MetricsAddr string
 	// Logger gets the daemon's log, which never holds private data or messages.
-	// Nil means no log.
+	// Nil means no log. Its handler must not block.
 	Logger *slog.Logger
+	// DroppedLogLines, if not nil, returns how many lines that handler has
+	// dropped so far, for the metrics. Any goroutine may call it.
+	DroppedLogLines func() uint64
 
 	Limits   Limits
 	Resolver resolver.Config
@@ -114,7 +118,7 @@ func Start(cfg Config) (_ *Server, err error) {
 			return nil, err
 		}
 	}
-	s := &Server{log: newLogger(cfg.Logger), events: newEvents(), health: health.NewServer()}
+	s := &Server{log: newLogger(cfg.Logger, cfg.DroppedLogLines), events: newEvents(), health: health.NewServer()}
 	if s.quotas, err = newQuotas(cfg.Limits); err != nil {
 		return nil, err
 	}
@@ -130,7 +134,7 @@ func Start(cfg Config) (_ *Server, err error) {
 		return nil, err
 	}
 	if s.socket, err = listenSocket(cfg.Socket, cfg.Group); err != nil {
-		s.metrics.close()
+		s.metrics.endpoint.close()
 		s.backend.Close()
 		return nil, err
 	}
@@ -143,6 +147,7 @@ func (s *Server) serve(cfg *Config) {
 	s.stopped, s.endCalls = context.WithCancelCause(context.Background())
 	s.closeSocket, s.close = sync.OnceValue(s.socket.Close), sync.OnceValue(s.release)
 	s.socket.onError = func(err error) { s.log.failure("cannot accept a client", err) }
+	_ = s.socket.reserve.fill() // Accept tries again
 	s.backend.WatchPorts(func(e resolver.PortEvent) { s.events.publish(rpc.PortEvent(e)) })
 
 	s.handoff = &handoffService{s: s, waiting: map[token]*attachment{}}
@@ -174,8 +179,8 @@ func (s *Server) serve(cfg *Config) {
 
 	caps := s.backend.Resolver().Capabilities()
 	attrs := []any{"socket", cfg.Socket, "pid", os.Getpid(), "cap_net_raw", caps.NetRaw, "cap_net_admin", caps.NetAdmin, "cap_chown", caps.Chown}
-	if s.metrics.addr.IsValid() {
-		attrs = append(attrs, "metrics", s.metrics.addr.String())
+	if addr := s.MetricsAddr(); addr.IsValid() {
+		attrs = append(attrs, "metrics", addr.String())
 	}
 	s.log.Info("listening", attrs...)
 	s.serving.Go(func() { _ = s.grpc.Serve(onceCloser{s.socket, s.closeSocket}) }) // it ends only when the socket is closed
@@ -193,5 +198,5 @@ func (c onceCloser) Close() error { return c.close() }
 func (s *Server) Socket() string { return s.socket.path }
 
 // MetricsAddr returns the address that serves metrics, with the port that was
-// picked, or the zero AddrPort if there is none.
-func (s *Server) MetricsAddr() netip.AddrPort { return s.metrics.addr }
+// picked, or the zero AddrPort while there is none.
+func (s *Server) MetricsAddr() netip.AddrPort { return s.metrics.endpoint.address() }

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
@@ -33,20 +34,52 @@ type socketFile struct {
 	path string
 	file fs.FileInfo
 
+	reserve fdReserve
 	onError func(error) // told of each failure to accept
+}
+
+// acceptPause is the time between attempts to accept, after a failure.
+const acceptPause = 50 * time.Millisecond
+
+// An unaffordableConn was accepted only to be refused, for want of a descriptor.
+type unaffordableConn struct {
+	*net.UnixConn
+	refusal error
 }
 
 // Accept waits for a connection, and outlasts any shortage of descriptors or
 // memory. It fails only once the socket is closed.
 func (s *socketFile) Accept() (net.Conn, error) {
 	for {
-		conn, err := s.UnixListener.Accept()
-		if err == nil || errors.Is(err, net.ErrClosed) {
-			return conn, err
+		conn, err := s.AcceptUnix()
+		if outOfDescriptors(err) { // which Linux says even if nobody is calling
+			if !awaitClient(s, acceptPause) {
+				_ = s.reserve.fill()
+				continue
+			}
+			if s.reserve.spend() {
+				conn, err = s.AcceptUnix()
+			}
 		}
-		s.onError(err)
-		time.Sleep(50 * time.Millisecond)
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return nil, err
+		case err != nil:
+			s.onError(err)
+			time.Sleep(acceptPause)
+			continue
+		}
+		if err := s.reserve.fill(); err != nil {
+			return unaffordableConn{conn, cmerr.New(cmerr.Limit, cmerr.PhaseDaemon,
+				"the daemon at %s has run out of file descriptors; close some connections, or raise its limit (LimitNOFILE under systemd): %w",
+				s.path, errors.Unwrap(err))}, nil
+		}
+		return conn, nil
 	}
+}
+
+func outOfDescriptors(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }
 
 // Close removes the name, unless it has come to mean another file, and then
@@ -55,5 +88,6 @@ func (s *socketFile) Close() error {
 	if now, err := os.Lstat(s.path); err == nil && os.SameFile(now, s.file) {
 		_ = os.Remove(s.path) // the next daemon replaces a leftover
 	}
+	s.reserve.close()
 	return s.UnixListener.Close()
 }

@@ -90,6 +90,19 @@ func (s *socketFile) publish(temp string, gid int) (err error) {
 	return os.Link(temp, s.path)
 }
 
+// awaitClient reports whether a client waits to be accepted, or comes within limit.
+func awaitClient(l syscall.Conn, limit time.Duration) (waiting bool) {
+	if raw, err := l.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, int(limit.Milliseconds()))
+			if waiting = n > 0; errors.Is(err, unix.EINVAL) { // the limit on descriptors is 0
+				time.Sleep(limit)
+			}
+		})
+	}
+	return waiting
+}
+
 // lockDirectory keeps two daemons that start at once from both replacing a
 // leftover socket. Anyone who can read the directory can hold its lock, so
 // after a second we go on without it. Closing dir releases the lock.

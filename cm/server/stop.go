@@ -108,7 +108,7 @@ func (s *Server) release() error {
 	s.beginStop(errStopping)
 	s.endCalls(errStopping)
 	s.serving.Wait()
-	s.metrics.close()
+	s.metrics.endpoint.close()
 	s.memory.close()
 	s.backend.Close()
 	s.log.Info("stopped", s.log.withSuppressed(nil)...)

@@ -5,12 +5,14 @@ package server
 import (
 	"net"
 	"syscall"
+	"time"
 )
 
 func listenSocket(string, string) (*socketFile, error) { return nil, errNotLinux }
 func identify(*net.UnixConn) (identity, error)         { return identity{}, errNotLinux }
 func peekByte(*net.UnixConn) (byte, error)             { return 0, errNotLinux }
 func namespaceOf(syscall.Conn) uint64                  { return 0 }
+func awaitClient(syscall.Conn, time.Duration) bool     { return false }
 func portOf(syscall.Conn) uint16                       { return 0 }
 
 type (

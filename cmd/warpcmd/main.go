@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
@@ -21,6 +22,7 @@ import (
 func main() {
 	// A log reader that goes away must not take the daemon with it.
 	signal.Ignore(syscall.SIGPIPE)
+	routeGRPCLog()
 	os.Exit(run(os.Args[1:], os.Stdout, os.Stderr))
 }
 
@@ -35,8 +37,8 @@ func run(args []string, stdout, stderr io.Writer) int {
 		Short: "Set up RDMA (iWARP) connections for the programs on this host",
 		Long: `Warpcmd sets up RDMA (iWARP) connections for the programs on this host, which
 call it over gRPC on a Unix socket. It runs in the foreground, logs to standard
-error, and stops gracefully on SIGTERM, SIGINT or SIGHUP. A second signal resets
-the connections that are left.
+error, and stops gracefully on SIGTERM or SIGINT. A second signal resets the
+connections that are left. SIGHUP is logged, and changes nothing.
 
 Every flag can also be set in the environment: --max-listeners is
 WARPCM_MAX_LISTENERS. A flag wins over its variable.`,
@@ -48,7 +50,10 @@ WARPCM_MAX_LISTENERS. A flag wins over its variable.`,
 			if err := applyEnvironment(cmd.Flags()); err != nil {
 				return err
 			}
-			o.server.Logger = o.logger(stderr)
+			queue := newLogQueue(stderr, o.logger)
+			defer queue.close()
+			o.server.Logger, o.server.DroppedLogLines = o.logger(queue), queue.dropped.Load
+			slog.SetDefault(o.server.Logger) // for the libraries, which must not block on standard error either
 			o.server.Resolver.Logger = o.server.Logger
 			if err := serve(&o); err != nil {
 				o.server.Logger.Error("cannot start", "code", string(cmerr.CodeOf(err)), "error", err)
@@ -68,14 +73,13 @@ WARPCM_MAX_LISTENERS. A flag wins over its variable.`,
 	return status
 }
 
-// serve runs the daemon until a signal comes.
+// serve runs the daemon until SIGTERM or SIGINT comes.
 func serve(o *options) error {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
-	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup(1)
-		signal.Notify(signals, syscall.SIGHUP)
-	}
 	defer signal.Stop(signals) // until then, no further signal cuts a close hold short
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP) // for good: one during the exit must not kill either
 
 	s, err := server.Start(o.server)
 	if err != nil {
@@ -85,7 +89,15 @@ func serve(o *options) error {
 	if err := notifyReady(); err != nil {
 		log.Warn("cannot tell systemd that the daemon is ready", "error", err)
 	}
-	log.Info("stopping", "signal", (<-signals).String())
+	for running := true; running; {
+		select {
+		case <-hangups:
+			log.Info("ignoring SIGHUP: there is nothing to reload, and new settings need a restart")
+		case sig := <-signals:
+			log.Info("stopping", "signal", sig.String())
+			running = false
+		}
+	}
 
 	ctx, cancel := context.WithTimeout(context.Background(), o.stopTimeout)
 	defer cancel()

@@ -70,9 +70,11 @@ func (m *Manager) shutdown() error {
 	handles := m.handles
 	m.handles = nil
 	m.mu.Unlock()
+	var closing sync.WaitGroup // each listener may wait for a daemon, and those waits must not add up
 	for h := range handles {
-		_ = h.Close()
+		closing.Go(func() { _ = h.Close() })
 	}
+	closing.Wait()
 
 	qps := m.registry.CloseQPs()
 	m.registry.Wait() // first, so that a daemon hears how the connections ended

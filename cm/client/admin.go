@@ -209,19 +209,26 @@ type Watcher struct {
 }
 
 // Watch returns a watcher that gets everything from now on. It lasts until ctx
-// ends or the Admin is closed.
+// ends or the Admin is closed. The daemon has 10 seconds to confirm the watch.
 func (a *Admin) Watch(ctx context.Context) (*Watcher, error) {
 	ch, release, err := a.daemon.acquire(ctx)
 	if err != nil {
 		return nil, err
 	}
+	streamCtx, cancel := context.WithCancel(ctx)
 	// gRPC calls it once the stream has ended, for whatever reason, and perhaps during Close.
-	finished := grpc.OnFinish(func(error) { go release() })
-	stream, err := ch.api.WatchEvents(ctx, &pb.WatchEventsRequest{}, finished)
+	finished := grpc.OnFinish(func(error) { cancel(); go release() })
+	patience := time.AfterFunc(callTimeout, cancel)
+	stream, err := ch.api.WatchEvents(streamCtx, &pb.WatchEventsRequest{}, finished)
 	if err == nil {
 		_, err = stream.Recv() // which says that the watch is in place
 	}
+	if !patience.Stop() {
+		release()
+		return nil, ch.gaveUp(context.DeadlineExceeded)
+	}
 	if err != nil {
+		cancel()
 		release()
 		return nil, ch.explain(ctx, err)
 	}

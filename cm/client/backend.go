@@ -74,13 +74,15 @@ func (b *daemonBackend) Close() error {
 }
 
 // unary makes a call that needs no more than gRPC offers.
-func unary[T any](ctx context.Context, b *daemonBackend, call func(*session, *rpc.Decoder) (T, error)) (v T, err error) {
+func unary[T any](ctx context.Context, b *daemonBackend, call func(context.Context, *session, *rpc.Decoder) (T, error)) (v T, err error) {
+	ctx, cancel := withLimit(ctx, callTimeout)
+	defer cancel()
 	s, err := b.current(ctx)
 	if err != nil {
 		return v, err
 	}
 	var d rpc.Decoder
-	result, err := call(s, &d)
+	result, err := call(ctx, s, &d)
 	if err == nil {
 		return decoded(s.channel, &d, result)
 	}
@@ -93,11 +95,15 @@ func unary[T any](ctx context.Context, b *daemonBackend, call func(*session, *rp
 
 func (b *daemonBackend) Resolve(ctx context.Context, dst netip.Addr, q resolver.Query) (resolver.Path, error) {
 	q.Device = b.device(q.Device, nil)
-	return unary(ctx, b, func(s *session, d *rpc.Decoder) (resolver.Path, error) {
+	_, timed := ctx.Deadline()
+	ctx, cancel := withLimit(ctx, resolveTimeout)
+	defer cancel()
+	return unary(ctx, b, func(ctx context.Context, s *session, d *rpc.Decoder) (resolver.Path, error) {
 		m, callCtx := rpc.ResolveRequest(dst, q), ctx
-		if left := timeLeft(ctx); left > 0 && ctx.Err() == nil {
+		if timed && ctx.Err() == nil {
 			// The daemon keeps the deadline, so that its error can name the step.
 			var cancel context.CancelFunc
+			left := timeLeft(ctx)
 			m.TimeoutUs = rpc.Micros(left)
 			callCtx, cancel = context.WithTimeout(context.WithoutCancel(ctx), max(left, left+grace))
 			defer cancel()
@@ -113,21 +119,21 @@ func (b *daemonBackend) Resolve(ctx context.Context, dst netip.Addr, q resolver.
 }
 
 func (b *daemonBackend) Ports(ctx context.Context) ([]routing.Port, error) {
-	return unary(ctx, b, func(s *session, d *rpc.Decoder) ([]routing.Port, error) {
+	return unary(ctx, b, func(ctx context.Context, s *session, d *rpc.Decoder) ([]routing.Port, error) {
 		reply, err := s.api.ListPorts(ctx, &pb.ListPortsRequest{})
 		return rpc.Map(reply.GetPorts(), d.Port), err
 	})
 }
 
 func (b *daemonBackend) Neighbors(ctx context.Context) ([]resolver.Neighbor, error) {
-	return unary(ctx, b, func(s *session, d *rpc.Decoder) ([]resolver.Neighbor, error) {
+	return unary(ctx, b, func(ctx context.Context, s *session, d *rpc.Decoder) ([]resolver.Neighbor, error) {
 		reply, err := s.api.ListNeighbors(ctx, &pb.ListNeighborsRequest{})
 		return rpc.Map(reply.GetNeighbors(), d.Neighbor), err
 	})
 }
 
 func (b *daemonBackend) FlushNeighbors(ctx context.Context, addr netip.Addr) (int, error) {
-	return unary(ctx, b, func(s *session, _ *rpc.Decoder) (int, error) {
+	return unary(ctx, b, func(ctx context.Context, s *session, _ *rpc.Decoder) (int, error) {
 		reply, err := s.api.FlushNeighbors(ctx, &pb.FlushNeighborsRequest{Address: rpc.Addr(addr)})
 		return int(reply.GetFlushed()), err
 	})
@@ -162,6 +168,8 @@ func (b *daemonBackend) device(given string, bound backend.Socket) string {
 }
 
 func (b *daemonBackend) Bind(ctx context.Context, spec backend.BindSpec) (backend.Socket, netip.AddrPort, error) {
+	ctx, cancel := withLimit(ctx, callTimeout)
+	defer cancel()
 	spec.Device = b.device(spec.Device, nil)
 	s, err := b.ready(ctx, nil, nil)
 	if err != nil {

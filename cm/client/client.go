@@ -9,6 +9,11 @@
 // listener's Next goes on waiting. When it is back, the manager attaches again
 // and restores its listeners on the addresses that they had.
 //
+// A daemon that is there but does not answer makes a call fail with cmerr.Timeout
+// at its context's deadline. Without one, the limit is 30 seconds for a set-up or
+// for Resolve, and 10 seconds for any other call. Only waiting for a request or an
+// event has no limit.
+//
 // [OpenAdmin] gives an operator's view: the daemon's connections and events.
 package client
 
@@ -20,7 +25,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -42,8 +46,6 @@ type Config struct {
 }
 
 const (
-	// openTimeout bounds the first exchange with a daemon.
-	openTimeout = 10 * time.Second
 	// streamWindow is how much the daemon may send before this side reads it.
 	streamWindow = 1 << 20
 	// maxResponse fits the longest list of neighbours.
@@ -89,7 +91,7 @@ func (c Config) sockets() []string {
 
 // search opens the first of cfg's sockets that has a daemon.
 func search[T any](ctx context.Context, cfg Config, open func(context.Context, string) (T, error)) (v T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var tried []string
 	for _, socket := range cfg.sockets() {
@@ -150,6 +152,7 @@ func openChannel(ctx context.Context, socket string) (*channel, error) {
 		grpc.WithStaticConnWindowSize(rpc.ConnWindow),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponse)),
 		grpc.WithDisableRetry(),
+		grpc.WithUnaryInterceptor(limitCall),
 	)
 	if err != nil {
 		conn.Close()

@@ -325,13 +325,7 @@ func TestAFrozenDaemon(t *testing.T) {
 	r := newRig(t)
 	m := r.manager()
 	l := must(r.embedded().Listen(r.ctx, "127.0.0.1:0", cm.ListenConfig{}))(t)
-	labtest.Check(t, r.daemon.Signal(syscall.SIGSTOP))
-	labtest.Eventually(t, func() error {
-		if stat := must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", r.daemon.Pid())))(t); !strings.Contains(string(stat), ") T ") {
-			return errors.New("the daemon still runs")
-		}
-		return nil
-	})
+	r.freeze()
 	hurried := func() context.Context {
 		ctx, cancel := context.WithTimeout(r.ctx, 20*time.Millisecond)
 		t.Cleanup(cancel)

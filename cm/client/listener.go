@@ -39,6 +39,8 @@ type listenCall struct {
 }
 
 func (b *daemonBackend) Listen(ctx context.Context, spec backend.ListenSpec) (backend.Listener, error) {
+	ctx, cancel := withLimit(ctx, callTimeout)
+	defer cancel()
 	bound := spec.Bound
 	spec.Device = b.device(spec.Device, bound)
 	s, err := b.ready(ctx, bound, spec.Check())

@@ -40,6 +40,8 @@ func (b *daemonBackend) current(ctx context.Context) (*session, error) {
 	if s := b.latest(); s != nil && s.live() && b.alive.Err() == nil {
 		return s, nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout) // which includes the wait for others' attempts
+	defer cancel()
 	select {
 	case b.attaching <- struct{}{}:
 		defer func() { <-b.attaching }()
@@ -57,8 +59,6 @@ func (b *daemonBackend) current(ctx context.Context) (*session, error) {
 		old.running.Wait()
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, openTimeout)
-	defer cancel()
 	defer context.AfterFunc(b.alive, cancel)()
 	var (
 		s     *session

@@ -89,7 +89,7 @@ func (r *request) Reject(offer backend.Offer) error {
 	if err := r.use(&offer); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), openTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
 	return r.finish(r.session.call(ctx, r.rejection(rpc.Offer(&offer)), nil).err)
 }

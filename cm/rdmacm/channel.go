@@ -83,13 +83,16 @@ func channelDestroyed() error {
 	return cmerr.New(cmerr.Closed, cmerr.PhaseData, "the event channel has been destroyed")
 }
 
-// discard destroys the ids that only the given events know of.
+// discard destroys the ids that only the given events know of. It does so all at
+// once, since each may have to wait for a daemon.
 func discard(events []Event) {
+	var destroying sync.WaitGroup
 	for _, ev := range events {
 		if ev.Type == EventConnectRequest {
-			ev.ID.Destroy()
+			destroying.Go(ev.ID.Destroy)
 		}
 	}
+	destroying.Wait()
 }
 
 // edit runs f with the queue to itself. Events wait in the queue, and not in a

@@ -93,7 +93,10 @@ func (id *ID) Destroy() {
 	unread := ch.withdraw(id)
 	id.mu.Unlock()
 
-	discard(unread)
+	if len(unread) > 0 {
+		go id.release() // so that its waits for a daemon do not follow those of discard
+		discard(unread)
+	}
 	id.release()
 	if conn := id.Conn(); conn != nil {
 		_ = conn.Close() // a caller that wants the outcome calls Disconnect first

@@ -89,7 +89,7 @@ func (id *ID) serve(l *cm.Listener, backlog chan struct{}) {
 			ports, _ = id.m.Ports(id.life)
 		}
 		if child, ok := id.announce(request, portWith(ports, request.LocalAddr().Addr()), backlog); !ok {
-			child.Destroy()
+			id.work.Go(child.Destroy) // it may wait for a daemon, and more may follow
 		}
 	}
 }

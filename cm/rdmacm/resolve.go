@@ -22,10 +22,10 @@ var (
 // BindAddr claims a local address and TCP port; port 0 picks one. An addr
 // without an IP address is the wildcard of both IP versions. A specific one
 // ties the ID to the device that has it, if any does. BindAddr leads to no event.
-func (id *ID) BindAddr(addr netip.AddrPort) error { return id.bindAddr(addr, false) }
+func (id *ID) BindAddr(addr netip.AddrPort) error { return id.bindAddr(id.life, addr, false) }
 
 // bindAddr is BindAddr. With anyPort, the port is only reserved; see [ID.reserve].
-func (id *ID) bindAddr(addr netip.AddrPort, anyPort bool) error {
+func (id *ID) bindAddr(ctx context.Context, addr netip.AddrPort, anyPort bool) error {
 	op, err := id.begin(callBindAddr, busy)
 	if err != nil {
 		return err
@@ -36,12 +36,18 @@ func (id *ID) bindAddr(addr netip.AddrPort, anyPort bool) error {
 			bind = id.reserve
 		}
 		var ports []routing.Port
-		binding, err := bind(id.life, addr, op.settings)
+		binding, err := bind(ctx, addr, op.settings)
 		if binding != nil {
 			addr = binding.Addr()
 		}
 		if err == nil && isSpecific(addr.Addr()) {
-			ports, _ = id.m.Ports(id.life) // the ID can do without a device
+			// The ID can do without a device, but its next step must not wait for a frozen daemon too.
+			var lost error
+			if ports, lost = id.m.Ports(ctx); errors.Is(lost, cmerr.Timeout) {
+				if err = lost; binding != nil {
+					binding.Close()
+				}
+			}
 		}
 		return func() (state, Event) {
 			if err != nil {
@@ -94,8 +100,11 @@ func (id *ID) ResolveAddr(src, dst netip.AddrPort, timeout time.Duration) error 
 	if dst.Addr().IsUnspecified() {
 		dst = netip.AddrPortFrom(loopback(dst.Addr().Is4()), dst.Port())
 	}
+	start := time.Now()
 	if src != (netip.AddrPort{}) && locked(id, &id.state) == idle {
-		if err := id.bindAddr(src, src.Port() == 0); err != nil {
+		ctx, cancel := id.forBinding(start, timeout)
+		defer cancel()
+		if err := id.bindAddr(ctx, src, src.Port() == 0); err != nil {
 			return err
 		}
 	}
@@ -110,7 +119,9 @@ func (id *ID) ResolveAddr(src, dst netip.AddrPort, timeout time.Duration) error 
 		path, err := op.resolve(ctx, dst)
 		if err == nil && op.before == idle {
 			// The address is left to the kernel, as plain TCP's is: binding it can change the route.
-			binding, err = id.reserve(id.life, netip.AddrPortFrom(wildcard(path.Destination.Is4()), 0), op.settings)
+			ctx, cancel := id.forBinding(start, timeout)
+			defer cancel()
+			binding, err = id.reserve(ctx, netip.AddrPortFrom(wildcard(path.Destination.Is4()), 0), op.settings)
 		}
 		return func() (state, Event) {
 			if err != nil {
@@ -171,6 +182,16 @@ func (id *ID) within(timeout time.Duration) (context.Context, context.CancelFunc
 		return context.WithCancel(id.life)
 	}
 	return context.WithTimeout(id.life, timeout)
+}
+
+// forBinding returns the context in which a ResolveAddr that began at start binds. That
+// has a little more than timeout, since a resolution may use all of it and succeed.
+func (id *ID) forBinding(start time.Time, timeout time.Duration) (context.Context, context.CancelFunc) {
+	const margin = 2 * time.Second
+	if timeout == 0 {
+		return context.WithCancel(id.life)
+	}
+	return context.WithDeadline(id.life, start.Add(timeout).Add(margin))
 }
 
 func loopback(ipv4 bool) netip.Addr {

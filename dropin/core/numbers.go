@@ -38,21 +38,23 @@ type qpPort struct {
 }
 
 var qpPorts struct {
-	mu     sync.Mutex // guards the fields below, and each qpPort
-	all    []*qpPort
-	offset int // into settings.ports, of the port that was tried last
-	slot   int // the one that was given out last on any port
+	mu      sync.Mutex // guards the fields below, and each qpPort
+	all     []*qpPort
+	offset  int // into settings.ports, of the port that was tried last
+	slot    int // the one that was given out last on any port
+	timeout sharedTimeout
 }
 
 func (p *qpPort) number() uint32 { return uint32(p.binding.Addr().Port()) << slotBits }
 
 // assignNumber gives qp its number.
 func assignNumber(qp *queuePair) error {
+	arrived := time.Now()
 	qpPorts.mu.Lock()
 	defer qpPorts.mu.Unlock()
 	p := portBelow(comfortableSlots)
 	if p == nil {
-		binding, err := bindPort()
+		binding, err := unlessTimedOut(&qpPorts.timeout, arrived, bindPort)
 		if err == nil {
 			p = &qpPort{binding: binding, slot: qpPorts.slot}
 			qpPorts.all = append(qpPorts.all, p)
@@ -123,12 +125,15 @@ func qpByNumber(number uint32) *queuePair {
 
 // listen has the port take callers, unless it does already.
 func (p *qpPort) listen() error {
+	arrived := time.Now()
 	qpPorts.mu.Lock()
 	defer qpPorts.mu.Unlock()
 	if p.listener != nil {
 		return nil
 	}
-	l, err := p.binding.Listen(context.Background(), cm.ListenConfig{HandshakeTimeout: callerTimeout})
+	l, err := unlessTimedOut(&qpPorts.timeout, arrived, func() (*cm.Listener, error) {
+		return p.binding.Listen(context.Background(), cm.ListenConfig{HandshakeTimeout: callerTimeout})
+	})
 	if err != nil {
 		return err
 	}

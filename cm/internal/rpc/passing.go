@@ -1,7 +1,9 @@
 package rpc
 
 import (
+	"cmp"
 	"encoding/binary"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -61,11 +63,17 @@ func (p *Passer) Send(m proto.Message, socket syscall.Conn) error {
 	if err != nil {
 		return err
 	}
-	var sendErr error
-	if err := raw.Control(func(fd uintptr) { _, _, sendErr = p.WriteMsgUnix(frame, rights(fd), nil) }); err != nil {
+	conn, err := p.SyscallConn()
+	if err != nil {
 		return err
 	}
-	return sendErr
+	// The socket is not held while this waits for room, or its Close would wait too.
+	var sendErr, closed error
+	err = conn.Write(func(to uintptr) bool {
+		closed = raw.Control(func(fd uintptr) { sendErr = sendRights(to, frame, fd) })
+		return closed != nil || !errors.Is(sendErr, syscall.EAGAIN)
+	})
+	return cmp.Or(err, closed, sendErr)
 }
 
 // Receive reads the next frame into m, unless that is nil, and returns its

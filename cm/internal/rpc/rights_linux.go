@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -8,7 +9,10 @@ import (
 	"github.com/warpcm/warpcm/internal/poll"
 )
 
-func rights(fd uintptr) []byte { return unix.UnixRights(int(fd)) }
+// sendRights sends a frame and the descriptor fd on a Unix socket, without waiting.
+func sendRights(to uintptr, frame []byte, fd uintptr) error {
+	return os.NewSyscallError("sendmsg", unix.Sendmsg(int(to), frame, unix.UnixRights(int(fd)), nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL))
+}
 
 // takeRights returns the first descriptor in the control messages, if there is
 // one, and closes the others.

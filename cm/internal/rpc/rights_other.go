@@ -6,8 +6,8 @@ import "syscall"
 
 // There is no daemon on these systems, so no connection ever gets this far.
 
-func rights(uintptr) []byte    { return nil }
-func takeRights([]byte) Passed { return nil }
+func sendRights(uintptr, []byte, uintptr) error { return nil }
+func takeRights([]byte) Passed                  { return nil }
 
 // DeviceOf returns 0: no socket is passed on this system.
 func DeviceOf(syscall.Conn) int { return 0 }

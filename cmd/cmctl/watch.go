@@ -2,11 +2,13 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/client"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/ui"
 )
@@ -16,7 +18,9 @@ func (a *app) watchCommand() *cobra.Command {
 		Use:   "watch",
 		Short: "Print the daemon's events as they happen",
 		Long: `Print the daemon's events as they happen, until interrupted: listeners,
-requests, connections, failed set-ups and changes to the network ports.`,
+requests, connections, failed set-ups and changes to the network ports.
+
+If the daemon goes away, watch says so, waits for it, and goes on.`,
 		Example: `  cmctl watch
   cmctl watch --json | jq 'select(.error)'`,
 		Args: noArguments,
@@ -39,10 +43,41 @@ func (a *app) watch(ctx context.Context) error {
 		e, err := w.Next()
 		if ctx.Err() != nil {
 			return nil
-		} else if err != nil {
+		} else if err == nil {
+			a.printDaemonEvent(e)
+			continue
+		} else if !errors.Is(err, cmerr.NoDaemon) {
 			return err
 		}
-		a.printDaemonEvent(e)
+		a.printDaemonEvent(client.Event{Type: eventDaemonLost, Time: time.Now(), Err: err})
+		if w, err = watchAgain(ctx, admin); w == nil {
+			return err
+		}
+		a.printDaemonEvent(client.Event{Type: eventDaemonBack, Time: time.Now()})
+	}
+}
+
+// These events are watch's own.
+const (
+	eventDaemonLost client.EventType = "daemon_lost"
+	eventDaemonBack client.EventType = "daemon_back"
+)
+
+// watchAgain waits for the next daemon. If ctx ends first, both results are nil.
+func watchAgain(ctx context.Context, admin *client.Admin) (*client.Watcher, error) {
+	const pause = 100 * time.Millisecond
+	for {
+		w, err := admin.Watch(ctx)
+		switch cmerr.CodeOf(err) {
+		case cmerr.NoDaemon, cmerr.Timeout, cmerr.Limit, cmerr.Canceled:
+		default:
+			return w, err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil, nil
+		}
 	}
 }
 
@@ -61,6 +96,10 @@ func (a *app) printDaemonEvent(e client.Event) {
 	var name any = e.Type
 	var detail string
 	switch c, p := e.Connection, e.Port; e.Type {
+	case eventDaemonLost:
+		detail = "waiting for it to come back"
+	case eventDaemonBack:
+		detail = "what happened meanwhile is not shown"
 	case client.EventMissed:
 		name, detail = ui.Warn(string(e.Type)), fmt.Sprintf("%d events were dropped because this watcher fell behind", e.Missed)
 	case client.EventPortAdded, client.EventPortChanged, client.EventPortRemoved:

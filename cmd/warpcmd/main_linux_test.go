@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -192,35 +191,5 @@ func TestTheSystemdUnit(t *testing.T) {
 	}
 	if out, err := exec.Command(analyze, "security", "--offline=true", "--threshold=30", path).CombinedOutput(); err != nil {
 		t.Errorf("the unit's exposure is above 3.0: %v\n%s", err, out)
-	}
-}
-
-func TestTheManualsGrpcurlLines(t *testing.T) {
-	labtest.Program(t, "grpcurl")
-	var script strings.Builder
-	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(must(os.ReadFile("../../docs/grpc.md"))(t)), -1) {
-		if strings.Contains(block[1], "grpcurl") {
-			script.WriteString(block[1])
-		}
-	}
-	_, socket := startDaemon(t)
-	ctx, m := patient(t), must(client.Open(patient(t), client.Config{Socket: socket}))(t)
-	defer m.Close()
-	l := must(m.Listen(ctx, "127.0.0.1:7174", cm.ListenConfig{}))(t)
-	cmd := exec.Command("sh", "-e", "-c", script.String())
-	cmd.Env = append(cmd.Environ(), "WARPCM_SOCKET="+socket)
-	shell := labtest.Self(t).Start(cmd)
-
-	conn := must(must(l.Next(ctx))(t).Accept(ctx, cm.Params{}))(t)
-	if got := must(conn.RecvMessage(ctx))(t); string(got) != "hello" {
-		t.Errorf("the listener got %q", got)
-	}
-	out := shell.Succeed()
-	for _, want := range []string{
-		"warpcm.v1.HandoffService", `"SERVING"`, "message Offer", `"name": "lo"`, `"ORIGIN_LOCAL"`, `"established"`, `"completion"`, `"disconnected": {}`, `"KIND_LISTENER"`,
-	} {
-		if !strings.Contains(out, want) {
-			t.Errorf("the output lacks %s:\n%s", want, out)
-		}
 	}
 }

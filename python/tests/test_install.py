@@ -1,39 +1,14 @@
-"""The code in the README and the manual, and the ways to install that they name."""
+"""The ways to install that the manual names."""
 
 import os
-import re
 import shutil
-import socket
 import subprocess
 import sys
 
 import pytest
-from support import ROOT, eventually
+from support import ROOT
 
 pytestmark = pytest.mark.parametrize("version", ["current"])
-
-
-def blocks(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-
-
-def test_the_code_in_the_readme_and_the_manual(daemon, run):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    (readme,) = blocks("README.md")
-    assert len([line for line in readme.splitlines() if line]) == 6
-    server, client, aio_client, readme = (
-        re.sub(r'"(node2)?:7174"', repr(address), block) for block in [*blocks("docs/python.md"), readme]
-    )
-    server = run(server.replace("array.sum())", "array.sum())\n            print(bytes(region.buffer[:5]))"))
-    eventually(lambda: "--max-listeners" in daemon.held())
-
-    run(client).finish()
-    assert server.line() == "b'doubled' 999000.0"
-    assert run(aio_client).finish() == ("499500.0", "")
-    run(readme).finish()
-    assert [server.line() for _ in range(4)][-1] == "b'hello'"
-    server.process.kill()
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

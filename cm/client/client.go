@@ -21,7 +21,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"os"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -41,7 +40,7 @@ import (
 type Config struct {
 	// Socket is the path of the daemon's socket. Empty means $WARPCM_SOCKET, and
 	// without that, $XDG_RUNTIME_DIR/warpcm/warpcm.sock if a daemon is there, or
-	// else /run/warpcm/warpcm.sock.
+	// else /run/warpcm/warpcm.sock. Both may have gRPC's form, unix:///PATH.
 	Socket string
 }
 
@@ -71,30 +70,33 @@ func Open(ctx context.Context, cfg Config) (*cm.Manager, error) {
 // which a quiet fallback would hide.
 func OpenOrEmbed(ctx context.Context, cfg Config, embedded cm.Config) (*cm.Manager, error) {
 	m, err := Open(ctx, cfg)
-	if errors.Is(err, cmerr.NoDaemon) && cfg.Socket == "" && os.Getenv(rpc.SocketEnv) == "" {
+	if named, _ := rpc.NamedSocket(cfg.Socket); errors.Is(err, cmerr.NoDaemon) && named == "" { // a faulty name is cmerr.Invalid
 		return cm.Open(embedded)
 	}
 	return m, err
 }
 
-func (c Config) sockets() []string {
-	switch env, user := os.Getenv(rpc.SocketEnv), rpc.UserSocket(); {
-	case c.Socket != "":
-		return []string{c.Socket}
-	case env != "":
-		return []string{env}
+func (c Config) sockets() ([]string, error) {
+	named, err := rpc.NamedSocket(c.Socket)
+	switch user := rpc.UserSocket(); {
+	case named != "" || err != nil:
+		return []string{named}, err
 	case user != "" && user != rpc.SystemSocket:
-		return []string{user, rpc.SystemSocket}
+		return []string{user, rpc.SystemSocket}, nil
 	}
-	return []string{rpc.SystemSocket}
+	return []string{rpc.SystemSocket}, nil
 }
 
 // search opens the first of cfg's sockets that has a daemon.
 func search[T any](ctx context.Context, cfg Config, open func(context.Context, string) (T, error)) (v T, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	sockets, err := cfg.sockets()
+	if err != nil {
+		return v, err
+	}
 	var tried []string
-	for _, socket := range cfg.sockets() {
+	for _, socket := range sockets {
 		if v, err = open(ctx, socket); !errors.Is(err, cmerr.NoDaemon) {
 			return v, err
 		}

@@ -16,9 +16,9 @@ import (
 // one: $WARPCM_SOCKET, else /run/warpcm/warpcm.sock for root, else
 // $XDG_RUNTIME_DIR/warpcm/warpcm.sock.
 func DefaultSocket() (string, error) {
-	switch {
-	case os.Getenv(rpc.SocketEnv) != "":
-		return os.Getenv(rpc.SocketEnv), nil
+	switch named, err := rpc.NamedSocket(""); {
+	case named != "" || err != nil:
+		return named, err
 	case os.Geteuid() == 0:
 		return rpc.SystemSocket, nil
 	case rpc.UserSocket() != "":

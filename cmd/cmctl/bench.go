@@ -25,8 +25,8 @@ func (a *app) benchCommand() *cobra.Command {
   cmctl bench lat node2:7175 --op send --size 64       # on another
   cmctl bench bw node2:7175 --op write --size 1M
   cmctl bench connect node2:7175 --parallel 16`,
-		Args: noSubcommand,
-		RunE: needSubcommand,
+		Args: cli.NoSubcommand,
+		RunE: cli.NeedSubcommand,
 	}
 	lat := a.measureCommand(&cobra.Command{
 		Use:   "lat ADDR",
@@ -105,6 +105,9 @@ func (a *app) measureCommand(cmd *cobra.Command, size string, measure func(conte
 	offer(cmd, "op", "send", "write", "read")
 	flags := addConnFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if plan.Op == bench.Read && flags.ord == 0 {
+			return usagef("--op read needs --ord above 0, such as --ord 16")
+		}
 		return a.withDialer(cmd.Context(), args[0], flags, func(ctx context.Context, d *dialer) error {
 			return measure(ctx, d.benchClient(), plan, duration)
 		})

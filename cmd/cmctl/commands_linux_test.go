@@ -46,7 +46,6 @@ func TestInputAsTyped(t *testing.T) {
 	has(t, b.run("connect localhost:47174").objects(exitOK)[0], "event=established port=lo")
 	has(t, a.run("resolve", " [2001:db8::2] ").last(exitOK), "hardware_addr=02:00:00:00:00:02")
 	has(t, a.run("connect 192.0.2.2:47174 --from 192.0.2.1:5000 --dev", " eth0 ").objects(exitOK)[0], "local=192.0.2.1:5000")
-	a.run("connect [fe80::2]:47174").fails("invalid", "zone")
 	a.run("connect 192.0.2.2:47174 --dev eth9").fails("invalid", "eth9")
 	a.run("connect nowhere.invalid:47174").fails("no_host", "nowhere.invalid")
 }
@@ -192,11 +191,11 @@ func TestBenchMovesWhatItReports(t *testing.T) {
 func TestBenchFailures(t *testing.T) {
 	t.Parallel()
 	a, b := twoHosts(t)
-	server := b.serve("bench serve :7175 --max-memory 8M")
+	server := b.serve("bench serve :7175 --max-memory 8M --ird 0")
 	b.serve("listen :7174")
 	a.run("bench lat 192.0.2.2:7174").fails("protocol", "not cmctl bench serve")
 	a.run("bench connect 192.0.2.2:9 --count 1000000").fails("refused", "192.0.2.2:9")
-	a.run("bench lat 192.0.2.2:7175 --op read --ord 0").fails("invalid", "--ord above 0")
+	a.run("bench lat 192.0.2.2:7175 --op read").fails("invalid", "--ird above 0")
 	server.Await(`"served"`)
 	a.run("connect 192.0.2.2:7175").fails("rejected", hex.EncodeToString([]byte("not from cmctl bench")))
 

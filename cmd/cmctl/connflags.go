@@ -4,11 +4,14 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"strings"
+	"unicode"
 
 	"github.com/spf13/cobra"
 
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cmd/internal/cli"
+	"github.com/warpcm/warpcm/internal/escape"
 	"github.com/warpcm/warpcm/internal/input"
 )
 
@@ -49,7 +52,9 @@ func addDeviceFlag(cmd *cobra.Command, name *string) {
 		ports, _ := net.Interfaces() // without the list there is nothing to offer
 		var names []string
 		for _, port := range ports {
-			names = append(names, port.Name)
+			if escape.Text(port.Name) == port.Name { // the shell would print it as it is
+				names = append(names, port.Name)
+			}
 		}
 		return names, cobra.ShellCompDirectiveNoFileComp
 	}))
@@ -64,6 +69,10 @@ func (c *connFlags) withPrivateData(cmd *cobra.Command) *connFlags {
 }
 
 func parseNop(s string) (nop cm.Nop, err error) {
+	names := strings.FieldsFunc(s, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`,;+|"'`, r) })
+	if s = strings.Join(names, ","); strings.EqualFold(s, "all") {
+		return 0, nil // the default
+	}
 	err = nop.UnmarshalText([]byte(s))
 	return nop, err
 }

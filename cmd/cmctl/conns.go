@@ -11,6 +11,7 @@ import (
 
 	"github.com/warpcm/warpcm/cm/client"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/ui"
+	"github.com/warpcm/warpcm/cmd/internal/cli"
 )
 
 func (a *app) connsCommand() *cobra.Command {
@@ -23,7 +24,7 @@ connection runs in the daemon, and a handed-off one in the process shown.
 Root and the daemon's own user see everyone's, and other users their own.`,
 		Example: `  cmctl conns
   cmctl conns close 3098072496518`,
-		Args: noSubcommand,
+		Args: cli.NoSubcommand,
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.listConnections(cmd.Context()) },
 	}
 	cmd.AddCommand(&cobra.Command{

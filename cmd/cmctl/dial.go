@@ -18,7 +18,7 @@ type dialer struct {
 func (a *app) withDialer(ctx context.Context, addr string, flags *connFlags, use func(context.Context, *dialer) error) error {
 	peer, err := input.Remote(addr)
 	if err != nil {
-		return usageError{err}
+		return usage(err)
 	}
 	params, err := flags.active()
 	if err != nil {

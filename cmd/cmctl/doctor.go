@@ -36,8 +36,9 @@ the neighbour.`,
 			target, err = input.Remote(args[0])
 		}
 		if err != nil {
-			return usageError{err}
+			return usage(err)
 		}
+		a.warnIfAmbiguous(args[0])
 		params, err := flags.active()
 		if err != nil {
 			return err

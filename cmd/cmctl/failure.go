@@ -6,18 +6,29 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/doctor"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/ui"
+	"github.com/warpcm/warpcm/cmd/internal/cli"
+	"github.com/warpcm/warpcm/internal/input"
 )
 
-// A usageError is a fault in the command line.
-type usageError struct{ error }
+// usage marks err as a fault in the command line.
+func usage(err error) error { return cli.UsageError{Err: err} }
 
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+func usagef(format string, args ...any) error { return usage(fmt.Errorf(format, args...)) }
+
+// impossible reports whether the library refused addresses or flags that no
+// connection could have, on any host. That is wrong usage too.
+func impossible(err error) bool {
+	e, ok := errors.AsType[*cmerr.Error](err)
+	return ok && e.Code == cmerr.Invalid &&
+		(e.Phase == cmerr.PhaseName || e.Phase == cmerr.PhaseHandshake || e.Phase == cmerr.PhaseRoute && e.Errno == syscall.EINVAL)
+}
 
 // An operationError is the failure of a command whose command line was sound.
 // Any other error, such as one of cobra's, is wrong usage.
@@ -25,7 +36,7 @@ type operationError struct{ error }
 
 // failure classifies what a command's body returned.
 func failure(err error) error {
-	if _, usage := errors.AsType[usageError](err); usage || err == nil {
+	if _, wrong := errors.AsType[cli.UsageError](err); wrong || err == nil {
 		return err
 	}
 	return operationError{err}
@@ -33,6 +44,19 @@ func failure(err error) error {
 
 // errReported fails a command that has already printed why.
 var errReported = errors.New("the failure has been reported")
+
+// reported is like errReported, but keeps the cause for the exit status.
+func reported(cause error) error { return errors.Join(errReported, cause) }
+
+// warn prints a remark on stderr, whatever the output is.
+func (a *app) warn(text string) { a.out.Notef("%s %s", ui.Warn("cmctl:"), text) }
+
+// warnIfAmbiguous says so if the end of an IPv6 address may have been meant as a port.
+func (a *app) warnIfAmbiguous(address string) {
+	if a.hint = input.Ambiguity(address); a.hint != "" {
+		a.warn(a.hint)
+	}
+}
 
 // finish reports how cmd ended, and returns the exit status.
 func (a *app) finish(cmd *cobra.Command, err error) int {
@@ -42,6 +66,9 @@ func (a *app) finish(cmd *cobra.Command, err error) int {
 	if op, ok := errors.AsType[operationError](err); ok {
 		if !errors.Is(op.error, errReported) {
 			a.printError(op.error, "")
+		}
+		if impossible(op.error) {
+			return exitUsage
 		}
 		return exitFailed
 	}
@@ -132,6 +159,9 @@ func (a *app) advise(err error, e *errorObject) string {
 	plain := []cmerr.Code{cmerr.Invalid, cmerr.Rejected, cmerr.Canceled} // doctor could add nothing
 	if a.peer != "" && slices.Contains(onTheWay, e.Phase) && !slices.Contains(plain, e.Code) {
 		advice += fmt.Sprintf(" 'cmctl doctor %s' checks each step.", a.peer)
+	}
+	if a.hint != "" && a.out.JSON() { // a script does not see the warning
+		advice += " " + a.hint + "."
 	}
 	return advice
 }

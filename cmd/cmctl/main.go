@@ -8,7 +8,6 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -16,6 +15,8 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/ui"
+	"github.com/warpcm/warpcm/cmd/internal/cli"
+	"github.com/warpcm/warpcm/internal/input"
 )
 
 // The exit statuses.
@@ -39,6 +40,8 @@ type app struct {
 
 	// peer is the address that the command connects to, for advice on failure.
 	peer string
+	// hint says how else the command line may have been meant, also for that advice.
+	hint string
 }
 
 // run runs one command line and returns the exit status.
@@ -69,7 +72,7 @@ func run(interrupt context.Context, args []string, stdout, stderr io.Writer) int
 	if a.out.JSON() {
 		root.SetOut(stderr) // help is not JSON
 	}
-	addBuiltins(root)
+	cli.Complete(root)
 
 	cmd, err := root.ExecuteContextC(ctx)
 	a.out.EndProgress()
@@ -90,7 +93,7 @@ func wantsJSON(args []string) (asJSON bool) {
 			break
 		}
 		if name, value, hasValue := strings.Cut(arg, "="); name == "--json" {
-			on, err := strconv.ParseBool(value)
+			on, err := input.Bool(value)
 			asJSON = !hasValue || on || err != nil
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/warpcm/warpcm/cm/client"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/ui"
+	"github.com/warpcm/warpcm/cmd/internal/cli"
 	"github.com/warpcm/warpcm/internal/input"
 	"github.com/warpcm/warpcm/resolver"
 	"github.com/warpcm/warpcm/routing"
@@ -24,7 +25,7 @@ func (a *app) neighCommand() *cobra.Command {
 The cache lives in the daemon. Without one, only the kernel's entries show.`,
 		Example: `  cmctl neigh
   cmctl neigh flush 192.0.2.2`,
-		Args: noSubcommand,
+		Args: cli.NoSubcommand,
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.listNeighbors(cmd.Context()) },
 	}
 	cmd.AddCommand(&cobra.Command{
@@ -37,7 +38,7 @@ The cache lives in the daemon. Without one, only the kernel's entries show.`,
 			var only netip.AddrPort
 			if len(args) > 0 {
 				if only, err = input.IP(args[0]); err != nil {
-					return usageError{err}
+					return usage(err)
 				}
 			}
 			return a.flushNeighbors(cmd.Context(), only.Addr())

@@ -40,8 +40,12 @@ for as long as TCP would ask, or else for as long as --timeout says.`,
 		hosts := make([]input.Endpoint, len(args))
 		for i, arg := range args {
 			if hosts[i], err = input.Host(arg); err != nil {
-				return usageError{err}
+				return usage(err)
 			}
+			a.warnIfAmbiguous(arg)
+		}
+		if len(args) > 1 {
+			a.hint = "" // it is not for every host
 		}
 		q.Source, q.SourcePort = from.Addr(), from.Port()
 		return a.resolveAll(cmd.Context(), hosts, q, cmd.Flags().Changed("timeout"))
@@ -77,7 +81,9 @@ func (a *app) resolveAll(ctx context.Context, hosts []input.Endpoint, q resolver
 		if errors.Is(err, cmerr.Canceled) {
 			return err
 		} else if err != nil {
-			a.peer, failed = host.Host, errReported
+			if a.peer = host.Host; failed == nil || impossible(failed) {
+				failed = reported(err) // wrong usage only if nothing else failed
+			}
 			a.printError(err, host.Host)
 			continue
 		}

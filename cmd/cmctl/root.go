@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/warpcm/warpcm/cmd/internal/cli"
+	"github.com/warpcm/warpcm/internal/input"
 	"github.com/warpcm/warpcm/internal/version"
 )
 
@@ -34,29 +35,28 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
   cmctl doctor node2:7174                       # if that fails`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
-		Args:          noSubcommand,
+		Args:          cli.NoSubcommand,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			parsed(asJSON)
-			if a.socket = strings.TrimSpace(a.socket); a.socket == "" && cmd.Flags().Changed("socket") {
-				return usagef("--socket needs a path")
+			for _, warning := range cli.MisspeltVariables() {
+				if cmd.Name() != cobra.ShellCompRequestCmd {
+					a.warn(warning)
+				}
 			}
-			if a.embedded && a.socket != "" {
-				return usagef("--embedded and --socket exclude each other: one uses no daemon and the other names one")
-			}
-			return nil
+			return a.checkSocket(cmd.Flags().Changed("socket"))
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if showVersion {
 				a.printVersion()
 				return nil
 			}
-			return needSubcommand(cmd, args)
+			return cli.NeedSubcommand(cmd, args)
 		},
 	}
 	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages", ".FlagUsagesWrapped 80"))
 	root.Flags().BoolVar(&showVersion, "version", false, "print the version")
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.socket, "socket", "", "use the daemon at `PATH`, and fail if it is not there (also $WARPCM_SOCKET)")
+	flags.Var(cli.Socket(&a.socket), "socket", "use the daemon at `PATH`, and fail if it is not there (also $WARPCM_SOCKET)")
 	flags.BoolVar(&a.embedded, "embedded", false, "do everything in this process, with no daemon")
 	flags.BoolVar(&asJSON, "json", false, "print one JSON object a line")
 	flags.Var(cli.Duration(&a.timeout, defaultTimeout), "timeout", "limit for resolving, connecting and each awaited message")
@@ -69,25 +69,18 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
 	return root
 }
 
-// addBuiltins adds cobra's help and completion, which left to themselves exit 0
-// after wrong usage. root's output must have been set.
-func addBuiltins(root *cobra.Command) {
-	root.InitDefaultHelpCmd()
-	root.InitDefaultCompletionCmd()
-	for _, cmd := range root.Commands() {
-		switch cmd.Name() {
-		case "help":
-			cmd.Args = func(_ *cobra.Command, args []string) error {
-				topic, rest, err := root.Find(args)
-				if err != nil {
-					return err
-				}
-				return noSubcommand(topic, rest)
-			}
-		case "completion":
-			cmd.Args, cmd.RunE = noSubcommand, needSubcommand
-		}
+// checkSocket checks what names the daemon. given tells whether --socket does.
+func (a *app) checkSocket(given bool) error {
+	switch {
+	case given && a.socket == "":
+		return usagef("--socket needs a path, such as /run/warpcm/warpcm.sock")
+	case given && a.embedded:
+		return usagef("--embedded and --socket exclude each other: one uses no daemon and the other names one")
+	case !given && !a.embedded:
+		_, err := variable(socketEnv, input.Socket)
+		return err
 	}
+	return nil
 }
 
 func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
@@ -113,27 +106,6 @@ func prepare(cmd *cobra.Command) {
 	}
 }
 
-// noSubcommand refuses a word that is not one of cmd's subcommands.
-func noSubcommand(cmd *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return nil
-	}
-	cmd.SuggestionsMinimumDistance = 2
-	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-		return usagef("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
-	}
-	return usagef("unknown command %q", args[0])
-}
-
-// needSubcommand is the body of a command that only holds others.
-func needSubcommand(cmd *cobra.Command, _ []string) error {
-	cmd.SetOut(cmd.ErrOrStderr())
-	if err := cmd.Help(); err != nil {
-		return err
-	}
-	return usagef("a command is missing")
-}
-
 // arguments accepts from least to most arguments; what describes them.
 func arguments(least, most int, what string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
@@ -142,10 +114,23 @@ func arguments(least, most int, what string) cobra.PositionalArgs {
 		case len(args) < least:
 			return usagef("%s needs %s", name, what)
 		case len(args) > most:
-			return usagef("%s takes %s, so %q is one word too many", name, what, args[most])
+			return usagef("%s takes %s, so %q is one word too many%s", name, what, args[most], strayHint(cmd, args, most))
 		}
 		return nil
 	}
+}
+
+// strayHint returns the end of a message about args[i], which is one too many.
+func strayHint(cmd *cobra.Command, args []string, i int) string {
+	if i == 1 && (strings.Contains(cmd.Use, "ADDR") || strings.Contains(cmd.Use, "PORT")) {
+		host, hostErr := input.Any(args[0])
+		port, portErr := input.Port(args[1])
+		if hostErr == nil && portErr == nil && !host.HasPort {
+			host.Port = port
+			return "; write it as in " + host.String()
+		}
+	}
+	return cli.Stray(cmd, args[i])
 }
 
 var noArguments = arguments(0, 0, "no arguments")

@@ -24,8 +24,10 @@ import (
 type rpingOptions struct {
 	server, client                bool
 	verbose, validate, persistent bool
-	address                       input.Endpoint
-	port, count, size             int
+	debug                         bool
+	address, source               input.Endpoint
+	port                          uint16
+	count, size                   int
 }
 
 func (a *app) rpingCommand() *cobra.Command {
@@ -42,13 +44,16 @@ rdma-core's rping, so either end can be that program.`,
 	f := cmd.Flags()
 	f.BoolVarP(&o.server, "server", "s", false, "be the server")
 	f.BoolVarP(&o.client, "client", "c", false, "be the client")
-	f.VarP(cli.Parsed(&o.address, "HOST", input.Host), "address", "a", "the server's address (for the server, default: all)")
-	f.VarP(cli.Number(&o.port, 7174, 0, math.MaxUint16), "port", "p", "the server's port")
+	f.VarP(cli.Parsed(&o.address, "HOST", input.Any), "address", "a", "the server's address (for the server, default: all)")
+	f.VarP(cli.Preset(&o.port, "PORT", "7174", input.Port), "port", "p", "the server's port")
 	f.VarP(cli.Number(&o.count, 0, 0, math.MaxInt32), "count", "C", "as the client, stop after this many pings (default: no limit)")
 	f.VarP(cli.Size(&o.size, strconv.Itoa(rping.DefaultSize), rping.MinSize, rping.MaxSize), "size", "S", "as the client, the size of each ping")
 	f.BoolVarP(&o.verbose, "verbose", "v", false, "print each ping's data")
 	f.BoolVarP(&o.validate, "validate", "V", false, "as the client, check that each ping comes back unchanged")
 	f.BoolVarP(&o.persistent, "persistent", "P", false, "as the server, serve any number of clients until interrupted")
+	f.VarP(cli.Parsed(&o.source, "HOST", input.Host), "source", "I", "as the client, connect from this address")
+	f.BoolVarP(&o.debug, "debug", "d", false, "print a line for each ping on standard error")
+	f.BoolP("own-qp", "q", false, "has no effect, since cmctl always makes its own QP")
 	flags := addConnFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		switch {
@@ -56,19 +61,39 @@ rdma-core's rping, so either end can be that program.`,
 			return usagef("rping needs either -s, to be the server, or -c, to be the client")
 		case o.client && o.address.Host == "":
 			return usagef("rping -c needs the server's address, as in -a 192.0.2.2")
+		case f.Changed("source") && (o.server || f.Changed("from")):
+			return usagef("-I is for the client, in place of --from; a server's address goes after -a")
 		case !o.address.HasPort:
-			o.address.Port = uint16(o.port)
-		case f.Changed("port") && int(o.address.Port) != o.port:
+			if o.address.Port = o.port; !f.Changed("port") {
+				a.warnIfAmbiguous(f.Lookup("address").Value.String())
+			}
+		case f.Changed("port") && o.address.Port != o.port:
 			return usagef("-a gives port %d and -p gives port %d", o.address.Port, o.port)
 		}
 		if o.server {
 			return a.rpingServer(cmd.Context(), &o, flags)
+		}
+		if f.Changed("source") {
+			var err error
+			if flags.from, err = within(cmd.Context(), a, o.lookupSource); err != nil {
+				return err
+			}
 		}
 		return a.withDialer(cmd.Context(), o.address.String(), flags, func(ctx context.Context, d *dialer) error {
 			return a.rpingClient(ctx, d, &o)
 		})
 	}
 	return cmd
+}
+
+// lookupSource returns the address after -I, which rdma-core's rping lets be a name.
+func (o *rpingOptions) lookupSource(ctx context.Context) (netip.AddrPort, error) {
+	ips, err := cm.LookupHost(ctx, o.source.Host)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	server, _ := o.address.IP()
+	return netip.AddrPortFrom(input.Reachable(ips, server)[0], o.source.Port), nil
 }
 
 func (a *app) rpingServer(ctx context.Context, o *rpingOptions, flags *connFlags) error {
@@ -102,6 +127,9 @@ func (a *app) answerPings(ctx context.Context, req *cm.Request, p cm.Params, o *
 	err = rping.Serve(ctx, conn.QP(), func(text []byte) {
 		if o.verbose {
 			a.printPing("server ping data", conn.RemoteAddr(), pings, text)
+		}
+		if o.debug {
+			a.out.Notef("ping %d from %v: read %s", pings, conn.RemoteAddr(), ui.Count(len(text), "character"))
 		}
 		pings++
 	})
@@ -166,7 +194,11 @@ func (a *app) sendPings(ctx context.Context, conn *cm.Conn, o *rpingOptions, tim
 		} else if err != nil {
 			return err
 		}
-		times.Add(time.Since(start))
+		took := time.Since(start)
+		times.Add(took)
+		if o.debug {
+			a.out.Notef("ping %d to %v: %s read and written back in %s", times.Count-1, conn.RemoteAddr(), ui.Size(o.size), ui.Duration(took))
+		}
 		if o.verbose {
 			a.printPing("ping data", conn.RemoteAddr(), times.Count-1, text)
 		} else if start.Sub(shown) >= bench.ReportEvery {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +13,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -23,6 +23,7 @@ import (
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/preload"
 	"github.com/warpcm/warpcm/cmd/internal/cli"
 	"github.com/warpcm/warpcm/internal/fault"
+	"github.com/warpcm/warpcm/internal/input"
 	"github.com/warpcm/warpcm/routing"
 )
 
@@ -140,8 +141,11 @@ func (a *app) runEnvironment(cmd *cobra.Command, o runOptions) (map[string]strin
 	}
 
 	if a.socket == "" && !a.embedded {
-		if a.embedded = os.Getenv(embeddedEnv) == "1"; !a.embedded {
-			a.socket = os.Getenv(socketEnv)
+		if a.embedded, err = variable(embeddedEnv, input.Bool); err == nil && !a.embedded {
+			a.socket, err = variable(socketEnv, input.Socket)
+		}
+		if err != nil {
+			return nil, err
 		}
 	}
 	switch {
@@ -156,24 +160,27 @@ func (a *app) runEnvironment(cmd *cobra.Command, o runOptions) (map[string]strin
 		set(socketEnv, a.socket)
 	}
 
-	setSwitch := func(name, flag string, on bool) {
-		if on {
-			set(name, "1")
-		} else if cmd.Flags().Changed(flag) {
-			set(name, "")
+	setSwitch := func(name, flag string, on bool) (err error) {
+		if !cmd.Flags().Changed(flag) {
+			on, err = variable(name, input.Bool)
 		}
+		if set(name, ""); on {
+			set(name, "1")
+		}
+		return err
 	}
-	setSwitch(iwarpEnv, "iwarp", o.iwarp)
-	setSwitch(confirmEnv, "confirm-sends", o.confirmSends)
-	if inherited := os.Getenv(portsEnv); o.ports == "" && inherited != "" {
-		if o.ports, err = parsePortRange(inherited); err != nil {
-			return nil, usagef("%s is %.64q: %v", portsEnv, inherited, err)
+	if err := cmp.Or(setSwitch(iwarpEnv, "iwarp", o.iwarp), setSwitch(confirmEnv, "confirm-sends", o.confirmSends)); err != nil {
+		return nil, err
+	}
+	if o.ports == "" {
+		if o.ports, err = variable(portsEnv, parsePortRange); err != nil {
+			return nil, err
 		}
 	}
 	set(portsEnv, o.ports)
 	set(failEnv, faults)
 	if o.device == "" {
-		o.device = os.Getenv(deviceEnv)
+		o.device = input.Trim(os.Getenv(deviceEnv))
 	}
 	set(deviceEnv, o.device)
 	return env, a.checkSettings(cmd.Context(), o.device)
@@ -200,16 +207,8 @@ func chooseFaults(specs []string) (string, error) {
 // parsePortRange checks LOW-HIGH or a single port, and returns it as the
 // libraries read it.
 func parsePortRange(s string) (string, error) {
-	first, last, isRange := strings.Cut(s, "-")
-	if !isRange {
-		last = first
-	}
-	low, lowErr := strconv.ParseUint(strings.TrimSpace(first), 10, 16)
-	high, highErr := strconv.ParseUint(strings.TrimSpace(last), 10, 16)
-	if lowErr != nil || highErr != nil || low == 0 || low > high {
-		return "", errors.New("give ports from 1 to 65535, the lower first, such as 40000-40099")
-	}
-	return fmt.Sprintf("%d-%d", low, high), nil
+	low, high, err := input.PortRange(s)
+	return fmt.Sprintf("%d-%d", low, high), err
 }
 
 // absolute returns a path that still holds once the program has changed its

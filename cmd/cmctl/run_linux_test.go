@@ -106,7 +106,7 @@ func TestRunVariables(t *testing.T) {
 
 func TestRunRefusesBadPorts(t *testing.T) {
 	h, _ := runHost(t)
-	for _, ports := range []string{"0-9", "9-8", "1-65536", "1-", "-1", "1-2-3", "1:2", "http"} {
+	for _, ports := range []string{"0-9", "9-8", "1-65536", "1-", "-1", "1-2-3", "1,2", "http"} {
 		for _, line := range []string{`"$0" run --tcp-ports=` + ports, "WARPCM_TCP_PORTS=" + ports + ` "$0" run`} {
 			got := h.shell(line + ` echo started 2>&1 || echo "status $?"`)
 			if strings.Contains(got, "started") || !strings.Contains(got, "such as 40000-40099") || !strings.Contains(got, "status 2") {

@@ -25,7 +25,7 @@ type listening struct {
 func (a *app) withListener(ctx context.Context, addr string, flags *connFlags, use func(context.Context, *listening) error) error {
 	local, err := input.Local(addr)
 	if err != nil {
-		return usageError{err}
+		return usage(err)
 	}
 	params, err := flags.passive()
 	if err != nil {

@@ -7,11 +7,8 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/spf13/cobra"
-
-	"github.com/warpcm/warpcm/cmd/internal/cli"
 )
 
 // inProcess runs a command line, split at "|", that needs no network.
@@ -67,6 +64,24 @@ func TestWrongUsage(t *testing.T) {
 		"bench|lat|h:1|--op|atomic":      "one of send, write, read",
 		"bench|connect|h:1|--parallel|0": "from 1 to",
 
+		"connect|192.0.2.2,7174":          "write it as in 192.0.2.2:7174",
+		"doctor|2001:db8::2|7200":         "write it as in [2001:db8::2]:7200",
+		"connect|h:1|--nocrc":             "did you mean --no-crc?",
+		"connect|h:1|--private_data|x":    "did you mean --private-data?",
+		"connect|h:1|-timeout|1":          "did you mean --timeout?",
+		"connect|h:1|—markers":            "did you mean --markers?",
+		"connect|h:1|--markers|yes":       "--markers=yes",
+		"connect|h:1|--markers=2":         "true or false",
+		"connect|h:1|--echo":              "it belongs to listen",
+		"--echo|listen|:1":                "it goes after one of these commands: listen",
+		"version":                         "did you mean --version?",
+		"ports|--socket|unix://run/a":     "write unix:///run/a",
+		"ports|--socket|@a":               "abstract",
+		"listen|224.0.0.1:1":              "multicast",
+		"listen|[fe80::1]:1":              "needs a zone",
+		"rping|-s|-I|192.0.2.1":           "-I is for the client",
+		"bench|lat|h:1|--op|read|--ord|0": "--ord above 0",
+
 		"listen|:1|--private-data|a|--private-data-hex|61":                           "not both",
 		"listen|:1|--private-data|" + strings.Repeat("x", 253):                       "--long-private-data allows 508",
 		"connect|h:1|--long-private-data|--private-data|" + strings.Repeat("x", 509): "509 bytes",
@@ -88,21 +103,14 @@ func TestWrongUsage(t *testing.T) {
 func TestWrongUsageFollowsEveryFormOfJSONFlag(t *testing.T) {
 	for line, asJSON := range map[string]bool{
 		"--nope|--json=1":            true,
+		"--nope|--json=yes":          true,
+		"--nope|--json=Off":          false,
 		"--json=maybe":               true,
 		"--json|--nope|--json=false": false,
 		"ports|--|--json":            false,
 	} {
 		if status, stdout, _ := inProcess(t, line); status != exitUsage || json.Valid([]byte(stdout)) != asJSON {
 			t.Errorf("%s: status %d, stdout %q", line, status, stdout)
-		}
-	}
-}
-
-func TestDurationsAsTyped(t *testing.T) {
-	for text, want := range map[string]time.Duration{"2": 2 * time.Second, " 0.5 ": 500 * time.Millisecond, "10 MS": 10 * time.Millisecond, "1m30s": 90 * time.Second} {
-		var got time.Duration
-		if err := cli.Duration(&got, 0).Set(text); err != nil || got != want {
-			t.Errorf("%q: got %v, %v; want %v", text, got, err, want)
 		}
 	}
 }

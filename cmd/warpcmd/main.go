@@ -16,6 +16,8 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/server"
+	"github.com/warpcm/warpcm/cmd/internal/cli"
+	"github.com/warpcm/warpcm/internal/escape"
 	"github.com/warpcm/warpcm/internal/version"
 )
 
@@ -42,12 +44,16 @@ connections that are left. SIGHUP is logged, and changes nothing.
 
 Every flag can also be set in the environment: --max-listeners is
 WARPCM_MAX_LISTENERS. A flag wins over its variable.`,
-		Args:          cobra.NoArgs,
+		Example: `  warpcmd
+  warpcmd --socket /tmp/warpcm.sock --metrics 9174 --log-level debug
+  WARPCM_MAX_HOSTED_MEMORY=4G warpcmd`,
+		Annotations:   map[string]string{cli.ManualSection: "8"},
+		Args:          cli.NoSubcommand,
 		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := applyEnvironment(cmd.Flags()); err != nil {
+			if err := cli.ApplyEnvironment(cmd.Flags()); err != nil {
 				return err
 			}
 			queue := newLogQueue(stderr, o.logger)
@@ -55,6 +61,7 @@ WARPCM_MAX_LISTENERS. A flag wins over its variable.`,
 			o.server.Logger, o.server.DroppedLogLines = o.logger(queue), queue.dropped.Load
 			slog.SetDefault(o.server.Logger) // for the libraries, which must not block on standard error either
 			o.server.Resolver.Logger = o.server.Logger
+			warnOfUnknownVariables(o.server.Logger, cmd.Flags())
 			if err := serve(&o); err != nil {
 				o.server.Logger.Error("cannot start", "code", string(cmerr.CodeOf(err)), "error", err)
 				status = 1
@@ -66,8 +73,9 @@ WARPCM_MAX_LISTENERS. A flag wins over its variable.`,
 	cmd.SetArgs(args)
 	cmd.SetOut(stdout)
 	cmd.SetErr(stderr)
+	cli.Complete(cmd)
 	if err := cmd.Execute(); err != nil {
-		fmt.Fprintf(stderr, "warpcmd: %v\nRun \"warpcmd --help\" for usage.\n", err)
+		fmt.Fprintf(stderr, "warpcmd: %s\nRun \"warpcmd --help\" for usage.\n", escape.Text(err.Error()))
 		return 2
 	}
 	return status

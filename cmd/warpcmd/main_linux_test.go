@@ -69,7 +69,20 @@ func TestWrongUsage(t *testing.T) {
 		{"--bogus", "", 2, "unknown flag"},
 		{"--log-format=xml", "", 2, "one of text, json"},
 		{"--max-listeners=0", "", 2, "from 1 to"},
-		{"--max-hosted-memory=1GB", "", 2, "such as 4096"},
+		{"--max-hosted-memory=1,5G", "", 2, "write 1.5G or 15G"},
+		{"--max-hosted-memory=0", "", 2, "a size from 1"},
+		{"--max-calls=10k", "", 2, "1000 or 1024"},
+		{"--metrics=localhost", "", 2, "localhost:9174"},
+		{"--metrics=99999", "", 2, "0 to 65535"},
+		{"--metrics=true", "", 2, "such as 9174"},
+		{"--socket=@warpcm", "", 2, "abstract"},
+		{"--socket=--no-cache", "", 2, "the path is missing"},
+		{"--socket=/" + strings.Repeat("x", 107), "", 2, "allows 107"},
+		{"--no-cache=maybe", "", 2, "true or false"},
+		{"--nocache", "", 2, "did you mean --no-cache?"},
+		{"-metrics", "", 2, "did you mean --metrics?"},
+		{"version", "", 2, "did you mean --version?"},
+		{"--\u009b2J", "", 2, `--\u009b2J`},
 		{"--max-hosted-memory=99999999999T", "", 2, "such as 4096"},
 		{"--stop-timeout=-1s", "", 2, "such as 5s"},
 		{"--log-level=warn", "many", 2, `"many" in WARPCM_MAX_CALLS`},
@@ -82,20 +95,6 @@ func TestWrongUsage(t *testing.T) {
 			t.Errorf("%s: status %d and %q, want %d and %q", tt.arg, status, &out, tt.status, tt.want)
 		}
 	}
-}
-
-func FuzzParseSize(f *testing.F) {
-	for text, want := range map[string]int64{"4096": 4096, "4k": 4096, "4KiB": 4096, "512M": 512 << 20, "2G": 2 << 30, "": 0, "k": 0, "-1": 0, "8388608T": 0} {
-		if got, _ := parseSize(text); got != want {
-			f.Errorf("parseSize(%q) = %d, want %d", text, got, want)
-		}
-		f.Add(text)
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		if n, err := parseSize(text); err == nil && n < 1 {
-			t.Errorf("parseSize(%q) = %d", text, n)
-		}
-	})
 }
 
 func TestTheManualHasEveryFlagAndLimit(t *testing.T) {

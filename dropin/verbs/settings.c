@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "verbs.h"
@@ -22,11 +23,19 @@ static const char *text(const char *name)
 	return copy ? copy : "";
 }
 
+/* The words for "no" are those of input.Bool in Go. Any other turns the setting on. */
 static bool flag(const char *name)
 {
+	static const char *const no[] = {"0", "f", "false", "n", "no", "off", "disable", "disabled"};
 	const char *value = secure_getenv(name);
+	char word[16];
 
-	return value && *value && strcmp(value, "0") != 0;
+	if (!value || sscanf(value, "%15s", word) != 1)
+		return false;
+	for (size_t i = 0; i < sizeof(no) / sizeof(*no); i++)
+		if (strcasecmp(word, no[i]) == 0)
+			return false;
+	return true;
 }
 
 /* Reads LOW-HIGH. */

@@ -47,12 +47,21 @@ func JSON(encoded []byte) []byte {
 
 // JSONWriter returns a writer that applies [JSON] to each write, which must end
 // at the end of a character.
-func JSONWriter(w io.Writer) io.Writer { return jsonWriter{w} }
+func JSONWriter(w io.Writer) io.Writer { return writer{w, JSON} }
 
-type jsonWriter struct{ w io.Writer }
+// LineWriter returns a writer that takes each write for one line, and applies
+// [Text] to all but its end.
+func LineWriter(w io.Writer) io.Writer {
+	return writer{w, func(line []byte) []byte { return []byte(Text(strings.TrimSuffix(string(line), "\n")) + "\n") }}
+}
 
-func (j jsonWriter) Write(b []byte) (int, error) {
-	if _, err := j.w.Write(JSON(b)); err != nil {
+type writer struct {
+	w      io.Writer
+	escape func([]byte) []byte
+}
+
+func (w writer) Write(b []byte) (int, error) {
+	if _, err := w.w.Write(w.escape(b)); err != nil {
 		return 0, err
 	}
 	return len(b), nil

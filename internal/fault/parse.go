@@ -4,11 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/warpcm/warpcm/internal/input"
 )
 
 const (
@@ -176,55 +177,34 @@ func findFailure(failures []Failure, value string) (Failure, error) {
 }
 
 func parseCount(value string, least uint64) (uint64, error) {
-	n, err := strconv.ParseUint(value, 10, 64)
-	if err != nil || n < least {
+	n, err := input.Number(value, least, math.MaxUint64)
+	if err != nil {
 		return 0, fmt.Errorf("a whole number from %d up", least)
 	}
 	return n, nil
 }
 
-var quantity = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)\s*([a-zµ%]*)$`)
-
-// scale reads a decimal number and one of the units.
-func scale(value string, units map[string]float64) (float64, bool) {
-	match := quantity.FindStringSubmatch(value)
-	if match == nil {
-		return 0, false
-	}
-	n, err := strconv.ParseFloat(match[1], 64)
-	unit, known := units[match[2]]
-	return n * unit, err == nil && known
-}
-
-// As for cmctl's other flags, a bare time is in seconds, and all sizes are powers of two.
-var (
-	timeUnits = map[string]float64{"us": 1e3, "µs": 1e3, "ms": 1e6, "": 1e9, "s": 1e9, "m": 60e9, "h": 3600e9}
-	sizeUnits = map[string]float64{
-		"": 1, "b": 1, "k": 1 << 10, "kb": 1 << 10, "kib": 1 << 10,
-		"m": 1 << 20, "mb": 1 << 20, "mib": 1 << 20, "g": 1 << 30, "gb": 1 << 30, "gib": 1 << 30,
-	}
-)
-
 func parseTime(value string, least time.Duration) (time.Duration, error) {
-	n, ok := scale(value, timeUnits)
-	if !ok || n < float64(least) || n > float64(maxTime) {
+	d, err := input.Duration(value)
+	if err != nil || d < least || d > maxTime {
 		return 0, errors.New("a time such as 500ms or 2s, above 0 and up to 24h")
 	}
-	return time.Duration(math.Round(n)), nil
+	return d, nil
 }
 
 func parseSize(value string) (uint64, error) {
-	n, ok := scale(value, sizeUnits)
-	if !ok || n < 1 || n > 1<<53 || n != math.Trunc(n) {
+	n, err := input.Size(value)
+	if err != nil || n < 1 || n > 1<<53 {
 		return 0, errors.New("a whole number of bytes above 0, such as 4096, 64k or 1G")
 	}
 	return uint64(n), nil
 }
 
 func parseProbability(value string) (float64, error) {
-	p, ok := scale(value, map[string]float64{"": 1, "%": 0.01})
-	if !ok {
-		p, _ = strconv.ParseFloat(value, 64) // such as 1e-6; an error gives 0 or infinity
+	number, percent := strings.CutSuffix(value, "%")
+	p, _ := strconv.ParseFloat(strings.TrimSpace(number), 64) // an error gives 0 or infinity
+	if percent {
+		p /= 100
 	}
 	if p > 0 && p <= 1 {
 		return p, nil

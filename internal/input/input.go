@@ -13,9 +13,9 @@ import (
 	"unicode"
 )
 
-// trim removes what copying and quoting leave around a value: spaces, line
+// Trim removes what copying and quoting leave around a value: spaces, line
 // ends, a byte order mark, and the quotes that no shell has removed.
-func trim(s string) string {
+func Trim(s string) string {
 	s = trimSpace(s)
 	for _, quotes := range [][2]string{{`"`, `"`}, {"'", "'"}, {"“", "”"}, {"‘", "’"}} {
 		if rest, ok := strings.CutPrefix(s, quotes[0]); ok {
@@ -32,7 +32,7 @@ func trimSpace(s string) string {
 }
 
 // fold returns a trimmed value in lower case, with one plain space for each run of spaces.
-func fold(s string) string { return strings.Join(strings.Fields(strings.ToLower(trim(s))), " ") }
+func fold(s string) string { return strings.Join(strings.Fields(strings.ToLower(Trim(s))), " ") }
 
 // Bool reads yes or no, in any of the usual words.
 func Bool(s string) (bool, error) {
@@ -57,7 +57,7 @@ func Choice[T ~string](s string, choices ...T) (T, error) {
 	for i, choice := range choices {
 		names[i] = string(choice)
 	}
-	return "", fmt.Errorf("give one of %s%s", strings.Join(names, ", "), DidYouMean("", Nearest(s, names)))
+	return "", fmt.Errorf("give one of %s%s", strings.Join(names, ", "), DidYouMean("", Similar(s, names)))
 }
 
 // Level reads a log level, and returns debug, info, warn or error.
@@ -73,21 +73,25 @@ func Level(s string) (string, error) {
 	return Choice(s, "debug", "info", "warn", "error")
 }
 
-// Hex reads bytes in either case. Spaces, colons or commas may separate
-// groups of whole bytes, and each group may start with 0x.
+// Hex reads bytes in either case. Spaces, colons, commas or hyphens may separate
+// groups of whole bytes, and each group may start with 0x or \x.
 func Hex(s string) ([]byte, error) {
-	groups := strings.FieldsFunc(trim(s), func(r rune) bool { return unicode.IsSpace(r) || r == ':' || r == ',' })
+	s = strings.ReplaceAll(Trim(s), `\x`, " ")
+	if strings.HasPrefix(s, "-") {
+		return nil, errors.New("bytes have no sign; give hex digits such as c0ffee")
+	}
+	groups := strings.FieldsFunc(s, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(":,-", r) })
 	b := []byte{}
 	for _, group := range groups {
 		digits := strings.TrimPrefix(strings.TrimPrefix(group, "0x"), "0X")
 		for _, r := range digits {
 			if !unicode.Is(unicode.ASCII_Hex_Digit, r) {
-				return nil, fmt.Errorf("%q is not a hex digit", r)
+				return nil, fmt.Errorf("%q is not a hex digit; give bytes as in c0ffee", r)
 			}
 		}
 		var err error
 		if b, err = hex.AppendDecode(b, []byte(digits)); err != nil {
-			return nil, fmt.Errorf("%q has an odd number of hex digits; each byte takes two", group)
+			return nil, fmt.Errorf("%q has an odd number of hex digits; each byte takes two, as in 0f", group)
 		}
 	}
 	return b, nil

@@ -106,7 +106,7 @@ func sizeUnit(unit string) int64 {
 // Size reads a number of bytes such as 4096, 4k, 4 KiB, 1.5GB or 0x1000. Every
 // unit is a power of two. From 1M up, a fraction of a byte is dropped.
 func Size(s string) (int64, error) {
-	typed := strings.TrimPrefix(trim(s), "+")
+	typed := strings.TrimPrefix(Trim(s), "+")
 	s = fold(typed)
 	if n, err := digits(s); err == nil && n <= math.MaxInt64 {
 		return int64(n), nil

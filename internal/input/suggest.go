@@ -15,24 +15,32 @@ func Nearest(word string, names []string) []string {
 	}
 	allowed := min(len(typed)/3, 2) // one slip in a short word, and two in a long one
 	var nearest []string
-	best := allowed + 1
 	for _, name := range names {
-		known := letters(name)
-		d := distance(typed, known)
-		if d > allowed {
-			if !isPartOf(typed, known) && !isPartOf(known, typed) {
-				continue
-			}
-			d = allowed + 1
+		d := distance(typed, letters(name))
+		if d < allowed {
+			allowed, nearest = d, nil
 		}
-		if d < best {
-			best, nearest = d, nil
-		}
-		if d == best {
+		if d == allowed {
 			nearest = append(nearest, name)
 		}
 	}
 	return nearest
+}
+
+// Similar is [Nearest], or if that finds none, the names that hold word or are
+// a part of it.
+func Similar(word string, names []string) []string {
+	similar := Nearest(word, names)
+	if len(similar) > 0 {
+		return similar
+	}
+	typed := letters(word)
+	for _, name := range names {
+		if known := letters(name); isPartOf(typed, known) || isPartOf(known, typed) {
+			similar = append(similar, name)
+		}
+	}
+	return similar
 }
 
 // DidYouMean returns the end of a message that suggests the names, each after

@@ -34,7 +34,14 @@ _opening: dict[str, threading.Lock] = {}  # by path, held while a channel is mad
 async def find(named: SocketPath | None, deadline: Deadline) -> Daemon:
     """Returns the daemon at the named socket, or at $WARPCM_SOCKET or a default one, or else a private daemon."""
     path = os.fsdecode(named if named is not None else "") or os.environ.get("WARPCM_SOCKET")
-    return await Job(lambda: _reach(path) if path else _search()).run(deadline)
+    return await Job(lambda: _reach(_without_scheme(path)) if path else _search()).run(deadline)
+
+
+def _without_scheme(name: str) -> str:
+    """Takes gRPC's unix:PATH and unix:///PATH, as cmctl and warpcmd do."""
+    if name.startswith("unix://") and not name.startswith("unix:///"):
+        raise Error("invalid", "daemon", f"{name!r} needs three slashes for an absolute path, as in unix:///run/a.sock")
+    return name.removeprefix("unix://").removeprefix("unix:")
 
 
 def _search() -> Daemon:

@@ -1,11 +1,13 @@
 package rpc
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/input"
 )
 
 const (
@@ -28,12 +30,25 @@ func UserSocket() string {
 
 // CheckSocketPath reports why path cannot name the daemon's socket, if it cannot.
 func CheckSocketPath(path string) error {
-	const maxLen = 107 // sockaddr_un, less the terminating zero
-	switch {
-	case len(path) > maxLen:
-		return cmerr.New(cmerr.Invalid, cmerr.PhaseDaemon, "the socket path %q has %d bytes, and the kernel allows %d", path, len(path), maxLen)
-	case strings.HasPrefix(path, "@"), strings.ContainsRune(path, 0):
-		return cmerr.New(cmerr.Invalid, cmerr.PhaseDaemon, "%q is not a file name: an abstract socket has no permissions, so it is not used", path)
+	return socketError(path, input.CheckSocket(path))
+}
+
+// NamedSocket returns the path that name stands for, or if that is empty, the
+// one in [SocketEnv], or "". Both may have gRPC's form, unix:PATH.
+func NamedSocket(name string) (string, error) {
+	if name != "" && !strings.HasPrefix(name, "unix:") {
+		return name, nil
 	}
-	return nil
+	if name = cmp.Or(name, input.Trim(os.Getenv(SocketEnv))); name == "" {
+		return "", nil
+	}
+	path, err := input.Socket(name)
+	return path, socketError(name, err)
+}
+
+func socketError(name string, cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return cmerr.New(cmerr.Invalid, cmerr.PhaseDaemon, "cannot use the socket %q: %v", name, cause)
 }

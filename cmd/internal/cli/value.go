@@ -75,6 +75,20 @@ func Size[N int | int64](target *N, preset string, least, most N) pflag.Value {
 	})
 }
 
+// Socket returns a flag for the path of the daemon's socket. An empty one is
+// left for the caller to judge.
+func Socket(target *string) pflag.Value {
+	return Parsed(target, "PATH", func(s string) (string, error) {
+		switch {
+		case s == "":
+			return "", nil
+		case strings.HasPrefix(s, "--"):
+			return "", fmt.Errorf("the path is missing before that flag; a file of that name is ./%s", s)
+		}
+		return input.Socket(s)
+	})
+}
+
 // Choice returns a flag whose default is the first choice.
 func Choice[T ~string](target *T, choices ...T) pflag.Value {
 	names := make([]string, len(choices))

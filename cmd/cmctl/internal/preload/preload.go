@@ -4,6 +4,7 @@ package preload
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,9 +12,11 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/doctor"
+	"github.com/warpcm/warpcm/internal/escape"
 )
 
 // The libraries' files. The first two are preloaded, and load the core when a
@@ -119,10 +122,26 @@ func asanOptions(old string) string {
 
 var plainWord = regexp.MustCompile(`^[\w/.:=,+@%-]+$`)
 
-// Quote returns s as one word for a POSIX shell.
+// Quote returns s as one word for a POSIX shell. Except for line ends, what is
+// unprintable is left to printf, so the word is safe to show on a terminal.
 func Quote(s string) string {
 	if plainWord.MatchString(s) {
 		return s
 	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+	var word strings.Builder
+	for len(s) > 0 {
+		_, n := utf8.DecodeRuneInString(s)
+		switch char := s[:n]; {
+		case char == "'":
+			word.WriteString(`'\''`)
+		case char == "\n" || escape.Text(char) == char:
+			word.WriteString(char)
+		default:
+			for _, b := range []byte(char) {
+				fmt.Fprintf(&word, `'"$(printf '\%03o')"'`, b)
+			}
+		}
+		s = s[n:]
+	}
+	return "'" + word.String() + "'"
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm"
@@ -90,4 +91,31 @@ func ExampleRequest_Reject() {
 		fmt.Printf("rejected: %s\n", e.Reject.PrivateData)
 	}
 	// Output: rejected: try later
+}
+
+// The client sends a message, and the server never asks for it.
+func ExampleConn_Inspect() {
+	ctx := context.Background()
+	m := must(cm.Open(cm.Config{}))
+	defer m.Close()
+
+	l := must(m.Listen(ctx, "127.0.0.1:0", cm.ListenConfig{}))
+	go func() {
+		if err := must(m.Dial(ctx, l.Addr().String(), cm.Params{})).Send(ctx, []byte("hello")); err != nil {
+			log.Fatal(err)
+		}
+	}()
+	conn := must(must(l.Next(ctx)).Accept(ctx, cm.Params{}))
+	for conn.QP().Stats().Received.Sends == 0 {
+		time.Sleep(time.Millisecond)
+	}
+
+	s := conn.Inspect()
+	fmt.Println(s.Received.Sends, "received,", s.Queues.HeldMessages, "held")
+	for _, w := range s.Waits {
+		fmt.Println("waiting for", w.Explain())
+	}
+	// Output:
+	// 1 received, 1 held
+	// waiting for a receive that nobody posted: a message has arrived, and the program on this side has not asked for it
 }

@@ -43,7 +43,7 @@ func (m *Manager) establish(call *backend.Call, link *backend.Link, p *Params) (
 		return nil, err
 	}
 	if link.Tracker != nil {
-		link.Tracker.OnDisconnect(func() { go qp.StartClose() })
+		link.Tracker.Started(qp)
 	}
 	return &Conn{qp: qp, info: infoOf(link)}, nil
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/warpcm/warpcm/routing"
 )
 
-// An Admin lists, watches and closes a daemon's connections. It sees those of
+// An Admin lists, inspects, watches and closes a daemon's connections. It sees those of
 // its own user; root and the daemon's own user see everyone's. It is safe for
 // concurrent use.
 //
@@ -51,6 +51,11 @@ type Status struct {
 	UID          uint32
 	Capabilities resolver.Capabilities
 	Quotas       []Quota
+
+	// These are zero for a daemon that is too old for [Admin.Inspect], [Admin.Regions]
+	// and [Admin.Users], and names no programs.
+	Version string
+	Uptime  time.Duration
 }
 
 // A Resource is something of which each user of a daemon may hold only so much.
@@ -81,6 +86,8 @@ func (a *Admin) Status(ctx context.Context) (Status, error) {
 			UID:          m.GetUid(),
 			Capabilities: resolver.Capabilities{NetRaw: m.GetCapNetRaw(), NetAdmin: m.GetCapNetAdmin(), Chown: m.GetCapChown()},
 			Quotas:       rpc.Map(m.GetQuotas(), quotaOf),
+			Version:      m.GetVersion(),
+			Uptime:       rpc.Duration(m.GetUptimeUs()),
 		}, err
 	})
 }
@@ -110,6 +117,10 @@ type Connection struct {
 	PID   int       // 0 if the daemon cannot see the process
 	Since time.Time // when the daemon learnt of it
 
+	// Program is the name of the process, which can choose it freely. It is empty
+	// if the daemon cannot see the process.
+	Program string
+
 	Local, Remote netip.AddrPort // a listener has no Remote
 
 	// Info holds as much as is known: for a request, the peer's side. Only the
@@ -131,7 +142,7 @@ func connectionOf(d *rpc.Decoder, m *pb.Connection) Connection {
 	in, h, peer := &link.Info, &link.Handover, &link.Info.Peer
 	return Connection{
 		ID: m.Id, Kind: kinds.Name(m.Kind), UID: m.Uid, PID: int(m.Pid), Since: time.UnixMicro(m.SinceUnixUs),
-		Local: in.Local, Remote: in.Remote,
+		Program: m.Program, Local: in.Local, Remote: in.Remote,
 		Info: cm.Info{
 			Local: in.Local, Remote: in.Remote, Path: in.Path, Passive: h.Passive,
 			Peer: cm.Peer{

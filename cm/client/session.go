@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
@@ -94,7 +95,7 @@ func attach(ctx context.Context, socket string, registry *backend.Registry) (*se
 }
 
 func (s *session) greet(ctx context.Context) (_ []*pb.Port, err error) {
-	if s.stream, err = pb.NewHandoffServiceClient(s.channel).Attach(context.Background()); err != nil {
+	if s.stream, err = pb.NewHandoffServiceClient(s.channel).Attach(metadata.AppendToOutgoingContext(context.Background(), rpc.AnswersInspect, "1")); err != nil {
 		return nil, s.explain(ctx, err)
 	}
 	m, err := s.stream.Recv()
@@ -311,6 +312,9 @@ func (s *session) dispatch(m *pb.AttachResponse) {
 		if t != nil { // otherwise its socket is still on the way, and the daemon asks again
 			t.askToClose()
 		}
+		return
+	case *pb.AttachResponse_Inspect:
+		go s.answerInspect(event.Inspect.GetIds()) // the daemon asks one question at a time
 		return
 	case *pb.AttachResponse_Failed:
 		a.err = rpc.ErrorOf(event.Failed.GetError())

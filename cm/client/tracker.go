@@ -4,6 +4,8 @@ import (
 	"sync"
 
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
+	"github.com/warpcm/warpcm/cm/internal/rpc"
+	"github.com/warpcm/warpcm/transport"
 )
 
 // A tracker keeps the daemon's list true of one handed-off connection, in
@@ -12,13 +14,13 @@ type tracker struct {
 	backend *daemonBackend
 	listing *pb.Connection // as the first daemon described it
 
-	mu           sync.Mutex // guards the fields below; taken before a session's
-	session      *session
-	id           uint64 // in session, or 0 until the daemon has given one
-	ended        bool
-	cause        error
-	asked        bool // the daemon has asked for a close
-	onDisconnect func()
+	mu      sync.Mutex // guards the fields below; taken before a session's
+	session *session
+	id      uint64 // in session, or 0 until the daemon has given one
+	ended   bool
+	cause   error
+	asked   bool          // the daemon has asked for a close
+	qp      *transport.QP // nil until it has started
 }
 
 func (b *daemonBackend) track(s *session, listing *pb.Connection) *tracker {
@@ -72,24 +74,29 @@ func (t *tracker) restore(s *session) {
 
 func (t *tracker) askToClose() {
 	t.mu.Lock()
-	f := t.onDisconnect
-	t.asked, t.onDisconnect = true, nil
-	t.mu.Unlock()
-	if f != nil {
-		f()
+	defer t.mu.Unlock()
+	if !t.asked && t.qp != nil {
+		go t.qp.StartClose()
+	}
+	t.asked = true
+}
+
+func (t *tracker) Started(qp *transport.QP) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.qp = qp; t.asked {
+		go qp.StartClose()
 	}
 }
 
-func (t *tracker) OnDisconnect(f func()) {
+// queuePair returns nil until the connection has one. t may be nil.
+func (t *tracker) queuePair() *transport.QP {
+	if t == nil {
+		return nil
+	}
 	t.mu.Lock()
-	asked := t.asked
-	if !asked {
-		t.onDisconnect = f
-	}
-	t.mu.Unlock()
-	if asked {
-		f()
-	}
+	defer t.mu.Unlock()
+	return t.qp
 }
 
 func (t *tracker) Ended(cause error) {
@@ -102,8 +109,27 @@ func (t *tracker) Ended(cause error) {
 	if t.ended {
 		return
 	}
-	t.ended, t.cause, t.onDisconnect = true, cause, nil
+	t.ended, t.cause = true, cause
 	if t.id != 0 {
 		t.session.noteEnded(t.id, cause)
+	}
+}
+
+// answerInspect describes the given connections to the daemon. It waits for their locks.
+func (s *session) answerInspect(ids []uint64) {
+	answer := new(pb.Inspected)
+	for _, id := range ids {
+		s.mu.Lock()
+		t := s.trackers[id]
+		s.mu.Unlock()
+		if qp := t.queuePair(); qp != nil {
+			answer.Snapshots = append(answer.Snapshots, rpc.Snapshot(id, qp.Inspect()))
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err == nil {
+		s.unsent = append(s.unsent, outgoing{m: &pb.AttachRequest{Inspected: answer}})
+		s.wakeWriter()
 	}
 }

@@ -52,6 +52,7 @@ type attachment struct {
 	ctx         context.Context
 	fail        context.CancelCauseFunc // ends the whole call
 	dropNotices atomic.Int32
+	questions   questions
 
 	idle chan call // on which workers wait; closed when no more calls will come
 
@@ -226,6 +227,9 @@ func (a *attachment) dispatch(m *pb.AttachRequest) error {
 			a.s.table.end(e, pb.Kind_KIND_HANDED_OFF, rpc.ErrorOf(end.GetError()))
 		}
 	}
+	if m.Inspected != nil {
+		a.questions.answer(m.Inspected)
+	}
 	if err := checkSocketUse(m); err != nil {
 		return err
 	}
@@ -275,7 +279,7 @@ func (a *attachment) dispatch(m *pb.AttachRequest) error {
 			m.GetInitiate().GetTimeoutUs(), m.GetRespond().GetTimeoutUs()))
 	}
 	// A call is kept for as long as it lasts, and counts only as a connection or a listener.
-	m.Ended = nil
+	m.Ended, m.Inspected = nil, nil
 	if size := proto.Size(m); size > callBuffer {
 		c.m, c.fault = &pb.AttachRequest{CallId: m.CallId}, invalid("call %d has %d bytes, and the most is %d", m.CallId, size, callBuffer)
 	}

@@ -65,7 +65,7 @@ func checkSocketUse(m *pb.AttachRequest) error {
 		if m.WithSocket {
 			return invalid("call %d takes no socket, and with_socket is set", m.CallId)
 		}
-		if m.Call == nil && len(m.Ended) == 0 {
+		if m.Call == nil && len(m.Ended) == 0 && m.Inspected == nil {
 			return invalid("the message holds neither a call nor a notice")
 		}
 	}
@@ -147,7 +147,7 @@ func (a *attachment) handOff(id uint64, e *entry, link *backend.Link, start time
 func (a *attachment) handedOff(e *entry) state {
 	ask := func() { a.send(&pb.AttachResponse{Event: &pb.AttachResponse_Disconnect{Disconnect: e.id}}) }
 	var asking atomic.Bool
-	return state{kind: pb.Kind_KIND_HANDED_OFF, stop: func(error) {
+	return state{kind: pb.Kind_KIND_HANDED_OFF, attachment: a, stop: func(error) {
 		if !asking.Swap(true) {
 			go func() { ask(); asking.Store(false) }()
 		}
@@ -194,7 +194,7 @@ func (a *attachment) restore(id uint64, m *pb.Connection) error {
 		return err
 	}
 	st := a.handedOff(e)
-	st.local, st.remote, st.link = link.Info.Local, link.Info.Remote, &link
+	st.local, st.remote, st.link, st.restored = link.Info.Local, link.Info.Remote, &link, true
 	if _, err := a.s.table.become(e, st, pb.EventType_EVENT_TYPE_UNSPECIFIED); err != nil {
 		a.s.table.end(e, pb.Kind_KIND_CONNECTING, err)
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 
 	"google.golang.org/grpc/peer"
@@ -16,8 +17,9 @@ import (
 type identity struct {
 	uid      uint32
 	pid      int
-	lowPorts bool // it could bind a privileged port itself
-	marks    bool // it could set a socket's mark itself
+	program  string // its name, which it may have chosen itself
+	lowPorts bool   // it could bind a privileged port itself
+	marks    bool   // it could set a socket's mark itself
 }
 
 // A caller is the process at the far end of a gRPC connection.
@@ -28,6 +30,8 @@ type caller struct {
 	unaffordable bool            // the refusal is for want of a descriptor
 	greeted      func() bool     // notes that it has got as far as a call
 	connected    context.Context // ends with its connection
+
+	held [resourceCount]atomic.Int64 // what its calls have charged to its user
 }
 
 // AuthType makes a caller a credentials.AuthInfo.

@@ -31,11 +31,26 @@ func identify(conn *net.UnixConn) (id identity, err error) {
 		id = identity{
 			uid:      cred.Uid,
 			pid:      int(cred.Pid),
+			program:  programOf(int(cred.Pid)),
 			lowPorts: caps&(1<<unix.CAP_NET_BIND_SERVICE) != 0,
 			marks:    caps&(1<<unix.CAP_NET_ADMIN|1<<unix.CAP_NET_RAW) != 0,
 		}
 	})
 	return id, cmp.Or(err, credErr)
+}
+
+// programOf returns the name of a process, or "" if it cannot be seen.
+func programOf(pid int) string {
+	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
+	return strings.ToValidUTF8(strings.TrimSuffix(string(name), "\n"), "\uFFFD")
+}
+
+// processState reports whether a signal has stopped a process, and whether a debugger has.
+// A tracer such as strace does the latter for a moment at each system call.
+func processState(pid int) (stopped, traced bool) {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	state := stat[bytes.LastIndexByte(stat, ')')+1:] // behind the name, which may hold anything
+	return bytes.HasPrefix(state, []byte(" T")), bytes.HasPrefix(state, []byte(" t"))
 }
 
 // peerCapabilities returns the capabilities that the peer of a Unix socket has

@@ -103,7 +103,7 @@ func (ev *events) publishAbout(event pb.EventType, r *record, err error) {
 }
 
 func eventFor(uid uint32, event pb.EventType, r *record, err error) *pb.WatchEventsResponse {
-	m := &pb.WatchEventsResponse{Event: event, TimeUnixUs: time.Now().UnixMicro(), Connection: r.message(uid), Error: rpc.Error(err)}
+	m := &pb.WatchEventsResponse{Event: event, TimeUnixUs: time.Now().UnixMicro(), Connection: r.listing(uid), Error: rpc.Error(err)}
 	if reject := m.Error.GetReject(); reject != nil && uid != r.owner.uid {
 		reject.PrivateData = nil
 	}

@@ -74,6 +74,9 @@ func (g *gate) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, er
 	c.connected, client.leave = context.WithCancel(context.Background())
 	first, err := peekByte(conn)
 	if err == nil && first != rpc.Preface[0] {
+		if c.refusal == nil {
+			g.s.callers.add(c)
+		}
 		return client, c, nil
 	}
 	// A connection for sockets is part of an Attach call, and counts as that.

@@ -79,6 +79,7 @@ type hosted struct {
 	inline   inlineMessage
 	out      outbox
 	end      hostedEnd
+	counted  counts // what the metrics have of it; guarded by their totals' lock
 }
 
 func (v *service) Open(stream grpc.BidiStreamingServer[pb.OpenRequest, pb.OpenResponse]) error {

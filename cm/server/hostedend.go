@@ -201,6 +201,7 @@ func (h *hosted) leaveTable() {
 		} else if h.s.stopping.Err() != nil && !clientLeft && h.end.delivered.Load() {
 			h.s.stopOutcome.addReader(callerOf(h.stream.Context()))
 		}
+		h.s.metrics.totals.update(h)
 		h.s.table.end(h.entry, pb.Kind_KIND_HOSTED, cmp.Or(failure, rpc.Failure(request)))
 	})
 }

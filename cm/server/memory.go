@@ -45,10 +45,10 @@ type memory struct {
 }
 
 type domain struct {
-	id      uint64
-	uid     uint32
-	pd      *transport.PD
-	regions map[uint64]*region // nil once the domain is closed
+	id       uint64
+	identity // of the caller that holds it
+	pd       *transport.PD
+	regions  map[uint64]*region // nil once the domain is closed
 }
 
 // A region's bytes last until it has been deregistered and no operation uses them.
@@ -58,11 +58,19 @@ type region struct {
 	domain *domain
 	mr     *transport.MR
 	bytes  []byte
+	terms  regionTerms
+	since  time.Time
 	length uint64
 	cost   uint64
 	shared bool
 	mapped bool         // it is a private mapping
 	users  atomic.Int32 // the operations, and the registration
+}
+
+// regionTerms says who may reach a region, and how.
+type regionTerms struct {
+	access     transport.Access
+	connection uint64 // the only one that may, or 0
 }
 
 func newMemory(q *quotas, ids *idSource) *memory {
@@ -77,8 +85,8 @@ func (m *memory) close() {
 	}
 }
 
-func (m *memory) openDomain(uid uint32) *domain {
-	d := &domain{id: m.ids.next(), uid: uid, pd: transport.NewPD(), regions: map[uint64]*region{}}
+func (m *memory) openDomain(owner identity) *domain {
+	d := &domain{id: m.ids.next(), identity: owner, pd: transport.NewPD(), regions: map[uint64]*region{}}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.domains[d.id] = d
@@ -115,6 +123,18 @@ func (m *memory) region(uid uint32, id, position, length uint64) (*region, error
 	return m.regionLocked(uid, id, position, length)
 }
 
+// visible returns the regions after an id that c may see, in no order.
+func (m *memory) visible(c *caller, after uint64) (list []*region) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for id, r := range m.regions {
+		if id > after && c.sees(r.domain.uid) {
+			list = append(list, r)
+		}
+	}
+	return list
+}
+
 // use is like region, and also returns the bytes. They stay valid until the region's release.
 func (m *memory) use(uid uint32, id, position, length uint64) (*region, []byte, error) {
 	m.mu.Lock()
@@ -139,8 +159,8 @@ func (m *memory) regionLocked(uid uint32, id, position, length uint64) (*region,
 }
 
 // add makes a region of d, which register gives to the engine. It is the start of file, unless that is nil.
-func (m *memory) add(d *domain, length uint64, file *memoryFile, register func([]byte) (*transport.MR, error)) (_ *region, err error) {
-	r := &region{id: m.ids.next(), memory: m, domain: d, length: length, cost: length + regionOverhead, shared: file != nil}
+func (m *memory) add(d *domain, length uint64, terms regionTerms, file *memoryFile, register func([]byte) (*transport.MR, error)) (_ *region, err error) {
+	r := &region{id: m.ids.next(), memory: m, domain: d, terms: terms, since: time.Now(), length: length, cost: length + regionOverhead, shared: file != nil}
 	if r.shared {
 		r.cost = file.held + regionOverhead
 	}

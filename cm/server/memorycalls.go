@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc"
 
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
+	"github.com/warpcm/warpcm/cm/internal/rpc"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -17,7 +18,7 @@ const maxRegion = min(math.MaxUint32, math.MaxInt)
 func (v *service) OpenDomain(_ *pb.OpenDomainRequest, stream grpc.ServerStreamingServer[pb.OpenDomainResponse]) error {
 	ctx, stop := until(stream.Context(), v.s.stopped)
 	defer stop(nil)
-	d := v.s.memory.openDomain(callerOf(ctx).uid)
+	d := v.s.memory.openDomain(callerOf(ctx).identity)
 	defer v.s.memory.closeDomain(d)
 	if err := stream.Send(&pb.OpenDomainResponse{DomainId: d.id}); err != nil {
 		return err
@@ -32,16 +33,7 @@ func (v *service) Register(ctx context.Context, m *pb.RegisterRequest) (*pb.Regi
 
 // register makes a region: a shared one in file, unless that is nil.
 func (s *Server) register(uid uint32, m *pb.RegisterRequest, file *memoryFile) (*pb.RegisterResponse, error) {
-	var access transport.Access
-	if m.GetRemoteRead() {
-		access |= transport.RemoteRead
-	}
-	if m.GetRemoteWrite() {
-		access |= transport.RemoteWrite
-	}
-	if m.GetRemoteAtomic() {
-		access |= transport.RemoteAtomic
-	}
+	access := rpc.AccessOf(m)
 	switch {
 	case m.GetLength() == 0 || m.GetLength() > maxRegion:
 		return nil, invalid("length is %d, and must be from 1 to %d", m.GetLength(), uint64(maxRegion))
@@ -65,7 +57,7 @@ func (s *Server) register(uid uint32, m *pb.RegisterRequest, file *memoryFile) (
 		}
 		registerAt = st.hosted.qp.RegisterAt
 	}
-	r, err := s.memory.add(d, m.GetLength(), file, func(b []byte) (*transport.MR, error) { return registerAt(b, access, m.GetOffset()) })
+	r, err := s.memory.add(d, m.GetLength(), regionTerms{access, m.GetConnectionId()}, file, func(b []byte) (*transport.MR, error) { return registerAt(b, access, m.GetOffset()) })
 	if err != nil {
 		return nil, err
 	}

@@ -136,8 +136,20 @@ func (m *meter) charge(r resource, n uint64) error {
 	if err := q.take(uid, r, n); err != nil {
 		return err
 	}
-	m.whenIdle(func() { q.give(uid, r, n) })
+	held := &callerOf(m.ctx).held[r]
+	held.Add(int64(n))
+	m.whenIdle(func() { q.give(uid, r, n); held.Add(-int64(n)) })
 	return nil
+}
+
+// undelivered returns how many bytes of responses gRPC has yet to write.
+func (m *meter) undelivered() (n int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for c := range m.queued {
+		n += c.Len()
+	}
+	return n
 }
 
 // whenIdle has f called once the handler has returned and gRPC holds none of its responses.

@@ -1,14 +1,19 @@
 package server
 
 import (
+	"runtime"
+	"slices"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/warpcm/warpcm/api/cmerr"
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
+	"github.com/warpcm/warpcm/internal/version"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -21,13 +26,14 @@ type metrics struct {
 	refusals    *prometheus.CounterVec
 
 	sent, received, written, read prometheus.Counter
+	totals                        totals
 
 	endpoint metricsEndpoint
 }
 
 func startMetrics(addr string, s *Server) (*metrics, error) {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), sampler{s})
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	with := promauto.With(registry)
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return with.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
@@ -47,10 +53,29 @@ func startMetrics(addr string, s *Server) (*metrics, error) {
 		written:     hosted.WithLabelValues("write"),
 		read:        hosted.WithLabelValues("read"),
 	}
+	m.startAtZero()
+	registry.MustRegister(sampler{s, &m.totals})
 	if addr == "" {
 		return m, nil
 	}
 	return m, m.endpoint.start(addr, promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), s.log)
+}
+
+// startAtZero makes every labelled series. One that appeared with its first event
+// would hide that event from rate() and increase().
+func (m *metrics) startAtZero() {
+	for _, kind := range []pb.Kind{pb.Kind_KIND_HOSTED, pb.Kind_KIND_HANDED_OFF} {
+		m.established.WithLabelValues(kinds.Name(kind), "active")
+		m.established.WithLabelValues(kinds.Name(kind), "passive")
+	}
+	m.refusals.WithLabelValues(string(cmerr.Permission))
+	m.refusals.WithLabelValues(string(cmerr.Limit))
+	for code, phase := range rpc.CodesAndPhases {
+		m.failures.WithLabelValues(string(code), string(phase))
+	}
+	for step := range (cm.Steps{Route: 1, Neighbor: 1, Bind: 1, TCP: 1, Handshake: 1, Nop: 1}).All() {
+		m.steps.WithLabelValues(string(step))
+	}
 }
 
 func (m *metrics) countOperation(op transport.Op, bytes int) {
@@ -84,16 +109,22 @@ func (m *metrics) observe(event pb.EventType, r *record, err error) {
 }
 
 // A sampler collects the figures that other parts keep anyway.
-type sampler struct{ s *Server }
+type sampler struct {
+	s      *Server
+	totals *totals
+}
 
 // Describe describes nothing, which makes this an unchecked collector.
 func (sampler) Describe(chan<- *prometheus.Desc) {}
 
 func (p sampler) Collect(out chan<- prometheus.Metric) {
-	// label is empty, or a name and a value.
-	emit := func(t prometheus.ValueType, name, help string, value float64, label ...string) {
-		n := len(label) / 2
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, label[:n], nil), t, value, label[n:]...)
+	// labels has names and values, in turn.
+	emit := func(t prometheus.ValueType, name, help string, value float64, labels ...string) {
+		pairs := prometheus.Labels{}
+		for pair := range slices.Chunk(labels, 2) {
+			pairs[pair[0]] = pair[1]
+		}
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, pairs), t, value)
 	}
 	const counter, gauge = prometheus.CounterValue, prometheus.GaugeValue
 
@@ -113,6 +144,18 @@ func (p sampler) Collect(out chan<- prometheus.Metric) {
 	for kind := pb.Kind_KIND_LISTENER; kind <= pb.Kind_KIND_HANDED_OFF; kind++ {
 		emit(gauge, "warpcm_connections", "Listeners, requests and connections.", float64(counts[kind]), "kind", kinds.Name(kind))
 	}
+	for i, n := range p.totals.read(p.s.table) {
+		series := counterSeries[i]
+		emit(counter, series.name, series.help, float64(n), series.labels...)
+	}
+
+	for r := range resourceCount {
+		name := resourceNames.Name(resources[r].key)
+		emit(gauge, "warpcm_quota_limit", "The most of a resource that each user may hold.", float64(p.s.quotas.limits[r]), "resource", name)
+		emit(gauge, "warpcm_quota_used", "How much of a resource all users hold.", float64(p.s.quotas.total(r)), "resource", name)
+		emit(gauge, "warpcm_quota_used_max", "The most of a resource that any one user holds.", float64(p.s.quotas.most(r)), "resource", name)
+	}
 	emit(gauge, "warpcm_hosted_memory_bytes", "Memory counted against --max-hosted-memory, for all users.", float64(p.s.quotas.total(hostedMemory)))
 	emit(gauge, "warpcm_clients", "gRPC connections to the daemon's socket.", float64(p.s.quotas.total(clients)))
+	emit(gauge, "warpcm_build_info", "Always 1. Its labels give the daemon's version, and that of Go.", 1, "version", version.String(), "goversion", runtime.Version())
 }

@@ -133,6 +133,16 @@ func (q *quotas) total(r resource) (sum int64) {
 	return sum
 }
 
+// most returns the most of r that any one user holds.
+func (q *quotas) most(r resource) (n int64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, u := range q.used {
+		n = max(n, u.amounts[r])
+	}
+	return n
+}
+
 func (q *quotas) describe(uid uint32) (list []*pb.Quota) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

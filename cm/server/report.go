@@ -10,8 +10,9 @@ import (
 )
 
 var (
-	kinds      = rpc.NewEnum[pb.Kind, string]("KIND_", pb.Kind_name)
-	eventTypes = rpc.NewEnum[pb.EventType, string]("EVENT_TYPE_", pb.EventType_name)
+	kinds         = rpc.NewEnum[pb.Kind, string]("KIND_", pb.Kind_name)
+	resourceNames = rpc.NewEnum[pb.Resource, string]("RESOURCE_", pb.Resource_name)
+	eventTypes    = rpc.NewEnum[pb.EventType, string]("EVENT_TYPE_", pb.EventType_name)
 )
 
 // report gives an event to the watchers, the metrics and the log. err is nil

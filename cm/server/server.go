@@ -82,8 +82,10 @@ type Server struct {
 	health  *health.Server
 	log     *logger
 	metrics *metrics
+	started time.Time
 
 	gate    *gate
+	callers callers
 	quotas  *quotas
 	table   *table
 	memory  *memory
@@ -126,7 +128,8 @@ func Start(cfg Config) (_ *Server, err error) {
 		return nil, err
 	}
 	s.backend.Netpoll = true
-	ids := newIDSource(time.Now())
+	s.started = time.Now()
+	ids := newIDSource(s.started)
 	s.table = newTable(s.quotas, ids, s.report)
 	s.memory = newMemory(s.quotas, ids)
 	if s.metrics, err = startMetrics(cfg.MetricsAddr, s); err != nil {
@@ -170,6 +173,7 @@ func (s *Server) serve(cfg *Config) {
 		grpc.WaitForHandlers(true),
 	)
 	pb.RegisterConnectionManagerServiceServer(s.gate, &service{s: s})
+	pb.RegisterInspectionServiceServer(s.gate, &inspectionService{s: s})
 	pb.RegisterHandoffServiceServer(s.gate, s.handoff)
 	for name := range s.grpc.GetServiceInfo() {
 		s.health.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)

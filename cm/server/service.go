@@ -14,6 +14,7 @@ import (
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
+	"github.com/warpcm/warpcm/internal/version"
 	"github.com/warpcm/warpcm/resolver"
 )
 
@@ -110,7 +111,7 @@ func (v *service) ListConnections(ctx context.Context, m *pb.ListConnectionsRequ
 	c := callerOf(ctx)
 	page, more := v.s.table.page(c, m.GetAfterId(), pageSize)
 	return &pb.ListConnectionsResponse{
-		Connections: rpc.Map(page, func(r record) *pb.Connection { return r.message(c.uid) }),
+		Connections: rpc.Map(page, func(r record) *pb.Connection { return r.listing(c.uid) }),
 		More:        more,
 	}, nil
 }
@@ -172,6 +173,10 @@ func (v *service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.Ge
 		CapNetAdmin: caps.NetAdmin,
 		CapChown:    caps.Chown,
 		Quotas:      v.s.quotas.describe(callerOf(ctx).uid),
-		Features:    []pb.Feature{pb.Feature_FEATURE_SHARED_REGIONS, pb.Feature_FEATURE_PIPELINING, pb.Feature_FEATURE_POSTED_RECEIVES},
+		Features: []pb.Feature{
+			pb.Feature_FEATURE_SHARED_REGIONS, pb.Feature_FEATURE_PIPELINING, pb.Feature_FEATURE_POSTED_RECEIVES, pb.Feature_FEATURE_INSPECTION,
+		},
+		Version:  version.String(),
+		UptimeUs: rpc.Micros(time.Since(v.s.started)),
 	}, nil
 }

@@ -13,6 +13,7 @@ func identify(*net.UnixConn) (identity, error)         { return identity{}, errN
 func peekByte(*net.UnixConn) (byte, error)             { return 0, errNotLinux }
 func namespaceOf(syscall.Conn) uint64                  { return 0 }
 func awaitClient(syscall.Conn, time.Duration) bool     { return false }
+func processState(int) (stopped, traced bool)          { return false, false }
 func portOf(syscall.Conn) uint16                       { return 0 }
 
 type (

@@ -56,6 +56,8 @@ type state struct {
 	passed        bool            // for a request on a socket that the client passed in
 	listening     bool            // for a listener that has got its address
 	hosted        *hosted         // for a hosted connection
+	attachment    *attachment     // for a handed-off connection
+	restored      bool            // for one that is listed on its owner's word
 
 	// stop begins an orderly end of the entry, for the given reason. It must
 	// not block.
@@ -94,6 +96,13 @@ func (r *record) message(uid uint32) *pb.Connection {
 	if m.Peer != nil && uid != r.owner.uid {
 		m.Peer.PrivateData = nil
 	}
+	return m
+}
+
+// listing is message with what an owner need not be told of itself.
+func (r *record) listing(uid uint32) *pb.Connection {
+	m := r.message(uid)
+	m.Program = r.owner.program
 	return m
 }
 
@@ -259,14 +268,31 @@ func (t *table) page(c *caller, after uint64, n int) (page []record, more bool) 
 	return rpc.Map(visible[:min(n, len(visible))], (*entry).record), len(visible) > n
 }
 
-// count returns the number of entries of each kind.
-func (t *table) count() map[pb.Kind]int {
+// records returns the entries with these ids that c may see.
+func (t *table) records(c *caller, ids []uint64) (list []record) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	counts := map[pb.Kind]int{}
-	for _, e := range t.entries {
-		counts[e.kind]++
+	for _, id := range ids {
+		if e := t.entries[id]; e != nil && c.sees(e.scope.uid) {
+			list = append(list, e.record())
+		}
 	}
+	return list
+}
+
+// each calls f for every entry, with the lock held.
+func (t *table) each(f func(*entry)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, e := range t.entries {
+		f(e)
+	}
+}
+
+// count returns the number of entries of each kind.
+func (t *table) count() map[pb.Kind]int {
+	counts := map[pb.Kind]int{}
+	t.each(func(e *entry) { counts[e.kind]++ })
 	return counts
 }
 

@@ -65,7 +65,7 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
 	addGroup(root, "C programs:", a.runCommand())
 	addGroup(root, "Connections:", a.listenCommand(), a.connectCommand(), a.pipeCommand(), a.rpingCommand(), a.benchCommand())
 	addGroup(root, "Addresses:", a.resolveCommand(), a.portsCommand(), a.neighCommand())
-	addGroup(root, "The daemon:", a.connsCommand(), a.watchCommand())
+	addGroup(root, "The daemon:", a.statusCommand(), a.connsCommand(), a.topCommand(), a.regionsCommand(), a.watchCommand())
 	return root
 }
 

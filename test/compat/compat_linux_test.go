@@ -137,3 +137,31 @@ func TestProgramsOutliveAnUpgrade(t *testing.T) {
 		}
 	})
 }
+
+func TestInspectingAcrossReleases(t *testing.T) {
+	bin := filepath.Join(release(t), "bin")
+	labtest.Run(t, func(t *testing.T, self *labtest.Host) {
+		cmctl, old := labtest.Build(t, "cmd/cmctl"), rig.Daemon(t, self, filepath.Join(bin, "warpcmd"))
+		for _, line := range []string{"conns show 1", "conns --program rping", "top", "regions", "status"} {
+			p := self.Start(exec.Command(cmctl, append(strings.Fields(line), "--socket", old)...))
+			if status := p.Exit(); status != 1 || p.Stdout() != "" || !strings.Contains(p.Stderr(), "too old") {
+				t.Errorf("cmctl %s with the release's daemon: exit status %d\n%s%s", line, status, p.Stdout(), p.Stderr())
+			}
+		}
+		self.Start(exec.Command(cmctl, "conns", "--socket", old)).Succeed()
+
+		ctx, socket := rig.Context(t), rig.Daemon(t, self, labtest.Build(t, "cmd/warpcmd"))
+		oldListener := self.Start(exec.Command(filepath.Join(bin, "cmctl"), "listen", "127.0.0.1:7174", "--socket", socket))
+		oldListener.Await("listening")
+		conn := must(rig.Manager(t, "").Dial(ctx, "127.0.0.1:7174", cm.Params{}))(t)
+		oldListener.Await("established")
+		admin := must(client.OpenAdmin(ctx, client.Config{Socket: socket}))(t)
+		defer admin.Close()
+		in := must(admin.Inspect(ctx, must(admin.Connections(ctx))(t)[1].ID))(t)[0]
+		if in.Owner != client.OwnerTooOld || in.HasEngine || in.Snapshot.TCP.BytesReceived == 0 || in.Connection.Program != "cmctl" {
+			t.Errorf("the release's client gives %+v", in)
+		}
+		labtest.Check(t, conn.Send(ctx, []byte("unharmed")))
+		oldListener.Await("unharmed")
+	})
+}

@@ -3,9 +3,13 @@
 package programs
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/warpcm/warpcm/internal/netlab"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
@@ -122,4 +126,34 @@ func TestRpingUnderGDB(t *testing.T) {
 	client.start("gdb -nx -batch -ex run --args rping -c -C 3 -vV -a "+server4).
 		passes(`ping data: rdma-ping-2: `, `exited normally`).never(`received signal`)
 	s.passes().pinged(1, 3, 64)
+}
+
+// A C program answers the daemon's questions by itself, unless it is stopped.
+func TestInspectingACProgram(t *testing.T) {
+	server, client := twoHosts(t)
+	client.useDaemon()
+	s := server.serve("rping -s")
+	c := client.start("rping -c -a " + server4)
+	var id string
+	shows := func(pattern string) {
+		t.Helper()
+		labtest.Eventually(t, func() error {
+			args := []string{"conns", "show", id}
+			if id == "" {
+				args = []string{"conns", "--program", "rping", "--kind", "handed_off"}
+			}
+			out := client.startPlain(client.cmctl, append(args, "--socket", "warpcm.sock", "--json")...).Succeed()
+			if !regexp.MustCompile(pattern).MatchString(out) {
+				time.Sleep(200 * time.Millisecond) // each try costs a process
+				return fmt.Errorf("cmctl %v prints %s", args, out)
+			}
+			id = regexp.MustCompile(`\d+`).FindString(out)
+			return nil
+		})
+	}
+	shows(`"program":"rping"`)
+	shows(`"sent":{[^}]*"sends":[1-9].*"served":{"read_bytes":[1-9]\d*,"write_bytes":[1-9].*"rtt_us":[1-9]`)
+	labtest.Check(t, s.Signal(syscall.SIGSTOP))
+	labtest.Check(t, c.Signal(syscall.SIGSTOP))
+	shows(`"owner_state":"stopped","note":"[^"]*only TCP's figures[^"]*","tcp":{"rtt_us":[1-9]`)
 }

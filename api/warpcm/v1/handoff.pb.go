@@ -46,7 +46,9 @@ type AttachRequest struct {
 	//	*AttachRequest_Restore
 	Call isAttachRequest_Call `protobuf_oneof:"call"`
 	// Handed-off connections that have ended. These are noted before the call.
-	Ended         []*Ended `protobuf:"bytes,12,rep,name=ended,proto3" json:"ended,omitempty"`
+	Ended []*Ended `protobuf:"bytes,12,rep,name=ended,proto3" json:"ended,omitempty"`
+	// The answer to the notice inspect.
+	Inspected     *Inspected `protobuf:"bytes,13,opt,name=inspected,proto3" json:"inspected,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -190,6 +192,13 @@ func (x *AttachRequest) GetEnded() []*Ended {
 	return nil
 }
 
+func (x *AttachRequest) GetInspected() *Inspected {
+	if x != nil {
+		return x.Inspected
+	}
+	return nil
+}
+
 type isAttachRequest_Call interface {
 	isAttachRequest_Call()
 }
@@ -258,6 +267,172 @@ func (*AttachRequest_Cancel) isAttachRequest_Call() {}
 
 func (*AttachRequest_Restore) isAttachRequest_Call() {}
 
+// Asks a client about its handed-off connections. The daemon asks no more until
+// it has the answer.
+type Inspect struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 8 connections.
+	Ids           []uint64 `protobuf:"varint,1,rep,packed,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Inspect) Reset() {
+	*x = Inspect{}
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Inspect) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Inspect) ProtoMessage() {}
+
+func (x *Inspect) ProtoReflect() protoreflect.Message {
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Inspect.ProtoReflect.Descriptor instead.
+func (*Inspect) Descriptor() ([]byte, []int) {
+	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Inspect) GetIds() []uint64 {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+// Answers an Inspect.
+type Inspected struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each of the connections that the client has.
+	Snapshots     []*Snapshot `protobuf:"bytes,1,rep,name=snapshots,proto3" json:"snapshots,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Inspected) Reset() {
+	*x = Inspected{}
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Inspected) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Inspected) ProtoMessage() {}
+
+func (x *Inspected) ProtoReflect() protoreflect.Message {
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Inspected.ProtoReflect.Descriptor instead.
+func (*Inspected) Descriptor() ([]byte, []int) {
+	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Inspected) GetSnapshots() []*Snapshot {
+	if x != nil {
+		return x.Snapshots
+	}
+	return nil
+}
+
+// A handed-off connection as its owner sees it.
+type Snapshot struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The connection.
+	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// What its queue pair knows.
+	Engine *Engine `protobuf:"bytes,2,opt,name=engine,proto3" json:"engine,omitempty"`
+	// What the kernel knows.
+	Tcp *TCP `protobuf:"bytes,3,opt,name=tcp,proto3" json:"tcp,omitempty"`
+	// What it is waiting for.
+	Waits         []Wait `protobuf:"varint,4,rep,packed,name=waits,proto3,enum=warpcm.v1.Wait" json:"waits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Snapshot) Reset() {
+	*x = Snapshot{}
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Snapshot) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Snapshot) ProtoMessage() {}
+
+func (x *Snapshot) ProtoReflect() protoreflect.Message {
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
+func (*Snapshot) Descriptor() ([]byte, []int) {
+	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Snapshot) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Snapshot) GetEngine() *Engine {
+	if x != nil {
+		return x.Engine
+	}
+	return nil
+}
+
+func (x *Snapshot) GetTcp() *TCP {
+	if x != nil {
+		return x.Tcp
+	}
+	return nil
+}
+
+func (x *Snapshot) GetWaits() []Wait {
+	if x != nil {
+		return x.Waits
+	}
+	return nil
+}
+
 // Describes a local address to claim.
 type Bind struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -275,7 +450,7 @@ type Bind struct {
 
 func (x *Bind) Reset() {
 	*x = Bind{}
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[1]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -287,7 +462,7 @@ func (x *Bind) String() string {
 func (*Bind) ProtoMessage() {}
 
 func (x *Bind) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[1]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -300,7 +475,7 @@ func (x *Bind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bind.ProtoReflect.Descriptor instead.
 func (*Bind) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{1}
+	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Bind) GetLocal() string {
@@ -344,7 +519,7 @@ type Initiate struct {
 
 func (x *Initiate) Reset() {
 	*x = Initiate{}
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[2]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -356,7 +531,7 @@ func (x *Initiate) String() string {
 func (*Initiate) ProtoMessage() {}
 
 func (x *Initiate) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[2]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -369,7 +544,7 @@ func (x *Initiate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Initiate.ProtoReflect.Descriptor instead.
 func (*Initiate) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{2}
+	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Initiate) GetOffer() *Offer {
@@ -397,7 +572,7 @@ type Respond struct {
 
 func (x *Respond) Reset() {
 	*x = Respond{}
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[3]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -409,7 +584,7 @@ func (x *Respond) String() string {
 func (*Respond) ProtoMessage() {}
 
 func (x *Respond) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[3]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -422,7 +597,7 @@ func (x *Respond) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Respond.ProtoReflect.Descriptor instead.
 func (*Respond) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{3}
+	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Respond) GetTimeoutUs() int64 {
@@ -441,7 +616,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[4]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -453,7 +628,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[4]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -466,7 +641,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{4}
+	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{7}
 }
 
 // Reports the end of a handed-off connection.
@@ -482,7 +657,7 @@ type Ended struct {
 
 func (x *Ended) Reset() {
 	*x = Ended{}
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[5]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -494,7 +669,7 @@ func (x *Ended) String() string {
 func (*Ended) ProtoMessage() {}
 
 func (x *Ended) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[5]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -507,7 +682,7 @@ func (x *Ended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ended.ProtoReflect.Descriptor instead.
 func (*Ended) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{5}
+	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Ended) GetId() uint64 {
@@ -546,6 +721,7 @@ type AttachResponse struct {
 	//	*AttachResponse_Expired
 	//	*AttachResponse_Disconnect
 	//	*AttachResponse_Port
+	//	*AttachResponse_Inspect
 	Event         isAttachResponse_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -553,7 +729,7 @@ type AttachResponse struct {
 
 func (x *AttachResponse) Reset() {
 	*x = AttachResponse{}
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[6]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -565,7 +741,7 @@ func (x *AttachResponse) String() string {
 func (*AttachResponse) ProtoMessage() {}
 
 func (x *AttachResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[6]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -578,7 +754,7 @@ func (x *AttachResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachResponse.ProtoReflect.Descriptor instead.
 func (*AttachResponse) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{6}
+	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AttachResponse) GetCallId() uint64 {
@@ -712,6 +888,15 @@ func (x *AttachResponse) GetPort() *WatchEventsResponse {
 	return nil
 }
 
+func (x *AttachResponse) GetInspect() *Inspect {
+	if x != nil {
+		if x, ok := x.Event.(*AttachResponse_Inspect); ok {
+			return x.Inspect
+		}
+	}
+	return nil
+}
+
 type isAttachResponse_Event interface {
 	isAttachResponse_Event()
 }
@@ -782,6 +967,11 @@ type AttachResponse_Port struct {
 	Port *WatchEventsResponse `protobuf:"bytes,14,opt,name=port,proto3,oneof"`
 }
 
+type AttachResponse_Inspect struct {
+	// Notice: someone wants to see inside these connections.
+	Inspect *Inspect `protobuf:"bytes,15,opt,name=inspect,proto3,oneof"`
+}
+
 func (*AttachResponse_Token) isAttachResponse_Event() {}
 
 func (*AttachResponse_Attached) isAttachResponse_Event() {}
@@ -808,6 +998,8 @@ func (*AttachResponse_Disconnect) isAttachResponse_Event() {}
 
 func (*AttachResponse_Port) isAttachResponse_Event() {}
 
+func (*AttachResponse_Inspect) isAttachResponse_Event() {}
+
 // Reports a failure.
 type Failed struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -821,7 +1013,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[7]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -833,7 +1025,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[7]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -846,7 +1038,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{7}
+	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Failed) GetError() *Error {
@@ -888,7 +1080,7 @@ type Handoff struct {
 
 func (x *Handoff) Reset() {
 	*x = Handoff{}
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[8]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -900,7 +1092,7 @@ func (x *Handoff) String() string {
 func (*Handoff) ProtoMessage() {}
 
 func (x *Handoff) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[8]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -913,7 +1105,7 @@ func (x *Handoff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handoff.ProtoReflect.Descriptor instead.
 func (*Handoff) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{8}
+	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Handoff) GetConnection() *Connection {
@@ -987,7 +1179,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[9]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -999,7 +1191,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_warpcm_v1_handoff_proto_msgTypes[9]
+	mi := &file_warpcm_v1_handoff_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,7 +1204,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{9}
+	return file_warpcm_v1_handoff_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Position) GetOffset() uint32 {
@@ -1040,7 +1232,7 @@ var File_warpcm_v1_handoff_proto protoreflect.FileDescriptor
 
 const file_warpcm_v1_handoff_proto_rawDesc = "" +
 	"\n" +
-	"\x17warpcm/v1/handoff.proto\x12\twarpcm.v1\x1a\x17warpcm/v1/service.proto\x1a\x15warpcm/v1/types.proto\"\xa8\x04\n" +
+	"\x17warpcm/v1/handoff.proto\x12\twarpcm.v1\x1a\x17warpcm/v1/inspect.proto\x1a\x17warpcm/v1/service.proto\x1a\x15warpcm/v1/types.proto\"\xdc\x04\n" +
 	"\rAttachRequest\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\x04R\x06callId\x12\x1f\n" +
 	"\vwith_socket\x18\x02 \x01(\bR\n" +
@@ -1055,8 +1247,18 @@ const file_warpcm_v1_handoff_proto_rawDesc = "" +
 	"\x06cancel\x18\n" +
 	" \x01(\v2\x11.warpcm.v1.CancelH\x00R\x06cancel\x121\n" +
 	"\arestore\x18\v \x01(\v2\x15.warpcm.v1.ConnectionH\x00R\arestore\x12&\n" +
-	"\x05ended\x18\f \x03(\v2\x10.warpcm.v1.EndedR\x05endedB\x06\n" +
-	"\x04call\"\x8c\x01\n" +
+	"\x05ended\x18\f \x03(\v2\x10.warpcm.v1.EndedR\x05ended\x122\n" +
+	"\tinspected\x18\r \x01(\v2\x14.warpcm.v1.InspectedR\tinspectedB\x06\n" +
+	"\x04call\"\x1b\n" +
+	"\aInspect\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\x04R\x03ids\">\n" +
+	"\tInspected\x121\n" +
+	"\tsnapshots\x18\x01 \x03(\v2\x13.warpcm.v1.SnapshotR\tsnapshots\"\x8e\x01\n" +
+	"\bSnapshot\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12)\n" +
+	"\x06engine\x18\x02 \x01(\v2\x11.warpcm.v1.EngineR\x06engine\x12 \n" +
+	"\x03tcp\x18\x03 \x01(\v2\x0e.warpcm.v1.TCPR\x03tcp\x12%\n" +
+	"\x05waits\x18\x04 \x03(\x0e2\x0f.warpcm.v1.WaitR\x05waits\"\x8c\x01\n" +
 	"\x04Bind\x12\x14\n" +
 	"\x05local\x18\x01 \x01(\tR\x05local\x122\n" +
 	"\aoptions\x18\x02 \x01(\v2\x18.warpcm.v1.SocketOptionsR\aoptions\x12\x1d\n" +
@@ -1073,7 +1275,7 @@ const file_warpcm_v1_handoff_proto_rawDesc = "" +
 	"\x06Cancel\"?\n" +
 	"\x05Ended\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12&\n" +
-	"\x05error\x18\x02 \x01(\v2\x10.warpcm.v1.ErrorR\x05error\"\xe8\x04\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.warpcm.v1.ErrorR\x05error\"\x98\x05\n" +
 	"\x0eAttachResponse\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\x04R\x06callId\x12\x16\n" +
 	"\x05token\x18\x02 \x01(\fH\x00R\x05token\x12:\n" +
@@ -1091,7 +1293,8 @@ const file_warpcm_v1_handoff_proto_rawDesc = "" +
 	"\n" +
 	"disconnect\x18\r \x01(\x04H\x00R\n" +
 	"disconnect\x124\n" +
-	"\x04port\x18\x0e \x01(\v2\x1e.warpcm.v1.WatchEventsResponseH\x00R\x04portB\a\n" +
+	"\x04port\x18\x0e \x01(\v2\x1e.warpcm.v1.WatchEventsResponseH\x00R\x04port\x12.\n" +
+	"\ainspect\x18\x0f \x01(\v2\x12.warpcm.v1.InspectH\x00R\ainspectB\a\n" +
 	"\x05event\"g\n" +
 	"\x06Failed\x12&\n" +
 	"\x05error\x18\x01 \x01(\v2\x10.warpcm.v1.ErrorR\x05error\x125\n" +
@@ -1130,66 +1333,78 @@ func file_warpcm_v1_handoff_proto_rawDescGZIP() []byte {
 	return file_warpcm_v1_handoff_proto_rawDescData
 }
 
-var file_warpcm_v1_handoff_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_warpcm_v1_handoff_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_warpcm_v1_handoff_proto_goTypes = []any{
 	(*AttachRequest)(nil),       // 0: warpcm.v1.AttachRequest
-	(*Bind)(nil),                // 1: warpcm.v1.Bind
-	(*Initiate)(nil),            // 2: warpcm.v1.Initiate
-	(*Respond)(nil),             // 3: warpcm.v1.Respond
-	(*Cancel)(nil),              // 4: warpcm.v1.Cancel
-	(*Ended)(nil),               // 5: warpcm.v1.Ended
-	(*AttachResponse)(nil),      // 6: warpcm.v1.AttachResponse
-	(*Failed)(nil),              // 7: warpcm.v1.Failed
-	(*Handoff)(nil),             // 8: warpcm.v1.Handoff
-	(*Position)(nil),            // 9: warpcm.v1.Position
-	(*Connect)(nil),             // 10: warpcm.v1.Connect
-	(*ListenRequest)(nil),       // 11: warpcm.v1.ListenRequest
-	(*Accept)(nil),              // 12: warpcm.v1.Accept
-	(*RejectRequest)(nil),       // 13: warpcm.v1.RejectRequest
-	(*Connection)(nil),          // 14: warpcm.v1.Connection
-	(*SocketOptions)(nil),       // 15: warpcm.v1.SocketOptions
-	(*Offer)(nil),               // 16: warpcm.v1.Offer
-	(*Error)(nil),               // 17: warpcm.v1.Error
-	(*ListPortsResponse)(nil),   // 18: warpcm.v1.ListPortsResponse
-	(*RejectResponse)(nil),      // 19: warpcm.v1.RejectResponse
-	(*Listening)(nil),           // 20: warpcm.v1.Listening
-	(*WatchEventsResponse)(nil), // 21: warpcm.v1.WatchEventsResponse
+	(*Inspect)(nil),             // 1: warpcm.v1.Inspect
+	(*Inspected)(nil),           // 2: warpcm.v1.Inspected
+	(*Snapshot)(nil),            // 3: warpcm.v1.Snapshot
+	(*Bind)(nil),                // 4: warpcm.v1.Bind
+	(*Initiate)(nil),            // 5: warpcm.v1.Initiate
+	(*Respond)(nil),             // 6: warpcm.v1.Respond
+	(*Cancel)(nil),              // 7: warpcm.v1.Cancel
+	(*Ended)(nil),               // 8: warpcm.v1.Ended
+	(*AttachResponse)(nil),      // 9: warpcm.v1.AttachResponse
+	(*Failed)(nil),              // 10: warpcm.v1.Failed
+	(*Handoff)(nil),             // 11: warpcm.v1.Handoff
+	(*Position)(nil),            // 12: warpcm.v1.Position
+	(*Connect)(nil),             // 13: warpcm.v1.Connect
+	(*ListenRequest)(nil),       // 14: warpcm.v1.ListenRequest
+	(*Accept)(nil),              // 15: warpcm.v1.Accept
+	(*RejectRequest)(nil),       // 16: warpcm.v1.RejectRequest
+	(*Connection)(nil),          // 17: warpcm.v1.Connection
+	(*Engine)(nil),              // 18: warpcm.v1.Engine
+	(*TCP)(nil),                 // 19: warpcm.v1.TCP
+	(Wait)(0),                   // 20: warpcm.v1.Wait
+	(*SocketOptions)(nil),       // 21: warpcm.v1.SocketOptions
+	(*Offer)(nil),               // 22: warpcm.v1.Offer
+	(*Error)(nil),               // 23: warpcm.v1.Error
+	(*ListPortsResponse)(nil),   // 24: warpcm.v1.ListPortsResponse
+	(*RejectResponse)(nil),      // 25: warpcm.v1.RejectResponse
+	(*Listening)(nil),           // 26: warpcm.v1.Listening
+	(*WatchEventsResponse)(nil), // 27: warpcm.v1.WatchEventsResponse
 }
 var file_warpcm_v1_handoff_proto_depIdxs = []int32{
-	1,  // 0: warpcm.v1.AttachRequest.bind:type_name -> warpcm.v1.Bind
-	10, // 1: warpcm.v1.AttachRequest.connect:type_name -> warpcm.v1.Connect
-	11, // 2: warpcm.v1.AttachRequest.listen:type_name -> warpcm.v1.ListenRequest
-	2,  // 3: warpcm.v1.AttachRequest.initiate:type_name -> warpcm.v1.Initiate
-	3,  // 4: warpcm.v1.AttachRequest.respond:type_name -> warpcm.v1.Respond
-	12, // 5: warpcm.v1.AttachRequest.accept:type_name -> warpcm.v1.Accept
-	13, // 6: warpcm.v1.AttachRequest.reject:type_name -> warpcm.v1.RejectRequest
-	4,  // 7: warpcm.v1.AttachRequest.cancel:type_name -> warpcm.v1.Cancel
-	14, // 8: warpcm.v1.AttachRequest.restore:type_name -> warpcm.v1.Connection
-	5,  // 9: warpcm.v1.AttachRequest.ended:type_name -> warpcm.v1.Ended
-	15, // 10: warpcm.v1.Bind.options:type_name -> warpcm.v1.SocketOptions
-	16, // 11: warpcm.v1.Initiate.offer:type_name -> warpcm.v1.Offer
-	17, // 12: warpcm.v1.Ended.error:type_name -> warpcm.v1.Error
-	18, // 13: warpcm.v1.AttachResponse.attached:type_name -> warpcm.v1.ListPortsResponse
-	7,  // 14: warpcm.v1.AttachResponse.failed:type_name -> warpcm.v1.Failed
-	19, // 15: warpcm.v1.AttachResponse.done:type_name -> warpcm.v1.RejectResponse
-	8,  // 16: warpcm.v1.AttachResponse.handoff:type_name -> warpcm.v1.Handoff
-	20, // 17: warpcm.v1.AttachResponse.listening:type_name -> warpcm.v1.Listening
-	14, // 18: warpcm.v1.AttachResponse.request:type_name -> warpcm.v1.Connection
-	7,  // 19: warpcm.v1.AttachResponse.dropped:type_name -> warpcm.v1.Failed
-	5,  // 20: warpcm.v1.AttachResponse.expired:type_name -> warpcm.v1.Ended
-	21, // 21: warpcm.v1.AttachResponse.port:type_name -> warpcm.v1.WatchEventsResponse
-	17, // 22: warpcm.v1.Failed.error:type_name -> warpcm.v1.Error
-	14, // 23: warpcm.v1.Failed.connection:type_name -> warpcm.v1.Connection
-	14, // 24: warpcm.v1.Handoff.connection:type_name -> warpcm.v1.Connection
-	9,  // 25: warpcm.v1.Handoff.sent:type_name -> warpcm.v1.Position
-	9,  // 26: warpcm.v1.Handoff.received:type_name -> warpcm.v1.Position
-	0,  // 27: warpcm.v1.HandoffService.Attach:input_type -> warpcm.v1.AttachRequest
-	6,  // 28: warpcm.v1.HandoffService.Attach:output_type -> warpcm.v1.AttachResponse
-	28, // [28:29] is the sub-list for method output_type
-	27, // [27:28] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	4,  // 0: warpcm.v1.AttachRequest.bind:type_name -> warpcm.v1.Bind
+	13, // 1: warpcm.v1.AttachRequest.connect:type_name -> warpcm.v1.Connect
+	14, // 2: warpcm.v1.AttachRequest.listen:type_name -> warpcm.v1.ListenRequest
+	5,  // 3: warpcm.v1.AttachRequest.initiate:type_name -> warpcm.v1.Initiate
+	6,  // 4: warpcm.v1.AttachRequest.respond:type_name -> warpcm.v1.Respond
+	15, // 5: warpcm.v1.AttachRequest.accept:type_name -> warpcm.v1.Accept
+	16, // 6: warpcm.v1.AttachRequest.reject:type_name -> warpcm.v1.RejectRequest
+	7,  // 7: warpcm.v1.AttachRequest.cancel:type_name -> warpcm.v1.Cancel
+	17, // 8: warpcm.v1.AttachRequest.restore:type_name -> warpcm.v1.Connection
+	8,  // 9: warpcm.v1.AttachRequest.ended:type_name -> warpcm.v1.Ended
+	2,  // 10: warpcm.v1.AttachRequest.inspected:type_name -> warpcm.v1.Inspected
+	3,  // 11: warpcm.v1.Inspected.snapshots:type_name -> warpcm.v1.Snapshot
+	18, // 12: warpcm.v1.Snapshot.engine:type_name -> warpcm.v1.Engine
+	19, // 13: warpcm.v1.Snapshot.tcp:type_name -> warpcm.v1.TCP
+	20, // 14: warpcm.v1.Snapshot.waits:type_name -> warpcm.v1.Wait
+	21, // 15: warpcm.v1.Bind.options:type_name -> warpcm.v1.SocketOptions
+	22, // 16: warpcm.v1.Initiate.offer:type_name -> warpcm.v1.Offer
+	23, // 17: warpcm.v1.Ended.error:type_name -> warpcm.v1.Error
+	24, // 18: warpcm.v1.AttachResponse.attached:type_name -> warpcm.v1.ListPortsResponse
+	10, // 19: warpcm.v1.AttachResponse.failed:type_name -> warpcm.v1.Failed
+	25, // 20: warpcm.v1.AttachResponse.done:type_name -> warpcm.v1.RejectResponse
+	11, // 21: warpcm.v1.AttachResponse.handoff:type_name -> warpcm.v1.Handoff
+	26, // 22: warpcm.v1.AttachResponse.listening:type_name -> warpcm.v1.Listening
+	17, // 23: warpcm.v1.AttachResponse.request:type_name -> warpcm.v1.Connection
+	10, // 24: warpcm.v1.AttachResponse.dropped:type_name -> warpcm.v1.Failed
+	8,  // 25: warpcm.v1.AttachResponse.expired:type_name -> warpcm.v1.Ended
+	27, // 26: warpcm.v1.AttachResponse.port:type_name -> warpcm.v1.WatchEventsResponse
+	1,  // 27: warpcm.v1.AttachResponse.inspect:type_name -> warpcm.v1.Inspect
+	23, // 28: warpcm.v1.Failed.error:type_name -> warpcm.v1.Error
+	17, // 29: warpcm.v1.Failed.connection:type_name -> warpcm.v1.Connection
+	17, // 30: warpcm.v1.Handoff.connection:type_name -> warpcm.v1.Connection
+	12, // 31: warpcm.v1.Handoff.sent:type_name -> warpcm.v1.Position
+	12, // 32: warpcm.v1.Handoff.received:type_name -> warpcm.v1.Position
+	0,  // 33: warpcm.v1.HandoffService.Attach:input_type -> warpcm.v1.AttachRequest
+	9,  // 34: warpcm.v1.HandoffService.Attach:output_type -> warpcm.v1.AttachResponse
+	34, // [34:35] is the sub-list for method output_type
+	33, // [33:34] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_warpcm_v1_handoff_proto_init() }
@@ -1197,6 +1412,7 @@ func file_warpcm_v1_handoff_proto_init() {
 	if File_warpcm_v1_handoff_proto != nil {
 		return
 	}
+	file_warpcm_v1_inspect_proto_init()
 	file_warpcm_v1_service_proto_init()
 	file_warpcm_v1_types_proto_init()
 	file_warpcm_v1_handoff_proto_msgTypes[0].OneofWrappers = []any{
@@ -1210,7 +1426,7 @@ func file_warpcm_v1_handoff_proto_init() {
 		(*AttachRequest_Cancel)(nil),
 		(*AttachRequest_Restore)(nil),
 	}
-	file_warpcm_v1_handoff_proto_msgTypes[6].OneofWrappers = []any{
+	file_warpcm_v1_handoff_proto_msgTypes[9].OneofWrappers = []any{
 		(*AttachResponse_Token)(nil),
 		(*AttachResponse_Attached)(nil),
 		(*AttachResponse_Failed)(nil),
@@ -1224,6 +1440,7 @@ func file_warpcm_v1_handoff_proto_init() {
 		(*AttachResponse_Expired)(nil),
 		(*AttachResponse_Disconnect)(nil),
 		(*AttachResponse_Port)(nil),
+		(*AttachResponse_Inspect)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1231,7 +1448,7 @@ func file_warpcm_v1_handoff_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_warpcm_v1_handoff_proto_rawDesc), len(file_warpcm_v1_handoff_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -39,6 +39,9 @@ type HandoffServiceClient interface {
 	// each frame on the second connection is one sendmsg with one descriptor
 	// (SCM_RIGHTS): a big-endian 16-bit length and that many bytes, which from the
 	// daemon are an AttachResponse, and from the client are none.
+	//
+	// A client that answers the notice inspect says so with the metadata
+	// "warpcm-inspect: 1".
 	Attach(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AttachRequest, AttachResponse], error)
 }
 
@@ -78,6 +81,9 @@ type HandoffServiceServer interface {
 	// each frame on the second connection is one sendmsg with one descriptor
 	// (SCM_RIGHTS): a big-endian 16-bit length and that many bytes, which from the
 	// daemon are an AttachResponse, and from the client are none.
+	//
+	// A client that answers the notice inspect says so with the metadata
+	// "warpcm-inspect: 1".
 	Attach(grpc.BidiStreamingServer[AttachRequest, AttachResponse]) error
 	mustEmbedUnimplementedHandoffServiceServer()
 }

@@ -124,6 +124,8 @@ const (
 	Feature_FEATURE_PIPELINING Feature = 2
 	// posted_receives, Receive and CancelReceive.
 	Feature_FEATURE_POSTED_RECEIVES Feature = 3
+	// InspectionService, and the program of a Connection.
+	Feature_FEATURE_INSPECTION Feature = 4
 )
 
 // Enum value maps for Feature.
@@ -133,12 +135,14 @@ var (
 		1: "FEATURE_SHARED_REGIONS",
 		2: "FEATURE_PIPELINING",
 		3: "FEATURE_POSTED_RECEIVES",
+		4: "FEATURE_INSPECTION",
 	}
 	Feature_value = map[string]int32{
 		"FEATURE_UNSPECIFIED":     0,
 		"FEATURE_SHARED_REGIONS":  1,
 		"FEATURE_PIPELINING":      2,
 		"FEATURE_POSTED_RECEIVES": 3,
+		"FEATURE_INSPECTION":      4,
 	}
 )
 
@@ -1634,7 +1638,11 @@ type GetStatusResponse struct {
 	// The per-user limits.
 	Quotas []*Quota `protobuf:"bytes,6,rep,name=quotas,proto3" json:"quotas,omitempty"`
 	// What it supports beyond the first release of this API, whose daemons list nothing.
-	Features      []Feature `protobuf:"varint,7,rep,packed,name=features,proto3,enum=warpcm.v1.Feature" json:"features,omitempty"`
+	Features []Feature `protobuf:"varint,7,rep,packed,name=features,proto3,enum=warpcm.v1.Feature" json:"features,omitempty"`
+	// The daemon's version. Empty without FEATURE_INSPECTION.
+	Version string `protobuf:"bytes,8,opt,name=version,proto3" json:"version,omitempty"`
+	// Microseconds since the daemon started. 0 without FEATURE_INSPECTION.
+	UptimeUs      int64 `protobuf:"varint,9,opt,name=uptime_us,json=uptimeUs,proto3" json:"uptime_us,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1716,6 +1724,20 @@ func (x *GetStatusResponse) GetFeatures() []Feature {
 		return x.Features
 	}
 	return nil
+}
+
+func (x *GetStatusResponse) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *GetStatusResponse) GetUptimeUs() int64 {
+	if x != nil {
+		return x.UptimeUs
+	}
+	return 0
 }
 
 // One per-user limit.
@@ -1882,7 +1904,7 @@ const file_warpcm_v1_service_proto_rawDesc = "" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\"2\n" +
 	"\x16FlushNeighborsResponse\x12\x18\n" +
 	"\aflushed\x18\x01 \x01(\x05R\aflushed\"\x12\n" +
-	"\x10GetStatusRequest\"\xf2\x01\n" +
+	"\x10GetStatusRequest\"\xa9\x02\n" +
 	"\x11GetStatusResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\rR\x03uid\x12\x1e\n" +
@@ -1890,7 +1912,9 @@ const file_warpcm_v1_service_proto_rawDesc = "" +
 	"\rcap_net_admin\x18\x04 \x01(\bR\vcapNetAdmin\x12\x1b\n" +
 	"\tcap_chown\x18\x05 \x01(\bR\bcapChown\x12(\n" +
 	"\x06quotas\x18\x06 \x03(\v2\x10.warpcm.v1.QuotaR\x06quotas\x12.\n" +
-	"\bfeatures\x18\a \x03(\x0e2\x12.warpcm.v1.FeatureR\bfeatures\"v\n" +
+	"\bfeatures\x18\a \x03(\x0e2\x12.warpcm.v1.FeatureR\bfeatures\x12\x18\n" +
+	"\aversion\x18\b \x01(\tR\aversion\x12\x1b\n" +
+	"\tuptime_us\x18\t \x01(\x03R\buptimeUs\"v\n" +
 	"\x05Quota\x12/\n" +
 	"\bresource\x18\x04 \x01(\x0e2\x13.warpcm.v1.ResourceR\bresource\x12\x12\n" +
 	"\x04flag\x18\x01 \x01(\tR\x04flag\x12\x14\n" +
@@ -1909,12 +1933,13 @@ const file_warpcm_v1_service_proto_rawDesc = "" +
 	"\x15EVENT_TYPE_PORT_ADDED\x10\t\x12\x1b\n" +
 	"\x17EVENT_TYPE_PORT_REMOVED\x10\n" +
 	"\x12\x1b\n" +
-	"\x17EVENT_TYPE_PORT_CHANGED\x10\v*s\n" +
+	"\x17EVENT_TYPE_PORT_CHANGED\x10\v*\x8b\x01\n" +
 	"\aFeature\x12\x17\n" +
 	"\x13FEATURE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16FEATURE_SHARED_REGIONS\x10\x01\x12\x16\n" +
 	"\x12FEATURE_PIPELINING\x10\x02\x12\x1b\n" +
-	"\x17FEATURE_POSTED_RECEIVES\x10\x03*\x9c\x01\n" +
+	"\x17FEATURE_POSTED_RECEIVES\x10\x03\x12\x16\n" +
+	"\x12FEATURE_INSPECTION\x10\x04*\x9c\x01\n" +
 	"\bResource\x12\x18\n" +
 	"\x14RESOURCE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14RESOURCE_CONNECTIONS\x10\x01\x12\x16\n" +

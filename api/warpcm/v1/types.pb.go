@@ -1421,6 +1421,9 @@ type Connection struct {
 	StepsUs *Steps `protobuf:"bytes,20,opt,name=steps_us,json=stepsUs,proto3" json:"steps_us,omitempty"`
 	// Both sides asked for large segments.
 	LargeSegments bool `protobuf:"varint,21,opt,name=large_segments,json=largeSegments,proto3" json:"large_segments,omitempty"`
+	// In lists and events, the name of the process that owns it, as ps shows it.
+	// A process can choose its own name. Empty if the daemon cannot see the process.
+	Program       string `protobuf:"bytes,22,opt,name=program,proto3" json:"program,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1600,6 +1603,13 @@ func (x *Connection) GetLargeSegments() bool {
 		return x.LargeSegments
 	}
 	return false
+}
+
+func (x *Connection) GetProgram() string {
+	if x != nil {
+		return x.Program
+	}
+	return ""
 }
 
 // Starts a connection as the active side.
@@ -1851,7 +1861,7 @@ const file_warpcm_v1_types_proto_rawDesc = "" +
 	"\x04bind\x18\x03 \x01(\x03R\x04bind\x12\x10\n" +
 	"\x03tcp\x18\x04 \x01(\x03R\x03tcp\x12\x1c\n" +
 	"\thandshake\x18\x05 \x01(\x03R\thandshake\x12\x10\n" +
-	"\x03nop\x18\x06 \x01(\x03R\x03nop\"\xe8\x04\n" +
+	"\x03nop\x18\x06 \x01(\x03R\x03nop\"\x82\x05\n" +
 	"\n" +
 	"Connection\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12#\n" +
@@ -1878,7 +1888,8 @@ const file_warpcm_v1_types_proto_rawDesc = "" +
 	"\vsyn_retries\x18\x13 \x01(\x05R\n" +
 	"synRetries\x12+\n" +
 	"\bsteps_us\x18\x14 \x01(\v2\x10.warpcm.v1.StepsR\astepsUs\x12%\n" +
-	"\x0elarge_segments\x18\x15 \x01(\bR\rlargeSegments\"\xd8\x01\n" +
+	"\x0elarge_segments\x18\x15 \x01(\bR\rlargeSegments\x12\x18\n" +
+	"\aprogram\x18\x16 \x01(\tR\aprogram\"\xd8\x01\n" +
 	"\aConnect\x12\x16\n" +
 	"\x06remote\x18\x01 \x01(\tR\x06remote\x12\x14\n" +
 	"\x05local\x18\x02 \x01(\tR\x05local\x122\n" +

@@ -45,9 +45,9 @@ func (l *Link) SentNop() bool { return !l.Handover.Passive && l.Info.Nop&mpa.Nop
 
 // A Tracker lets a backend follow a link that it has handed out.
 type Tracker interface {
-	// OnDisconnect registers f, which the backend calls at most once to ask the
-	// owner for an orderly close. If it has already asked, f is called at once.
-	OnDisconnect(f func())
+	// Started names the queue pair that has got the link. The backend may inspect
+	// it, and may begin its orderly close.
+	Started(qp *transport.QP)
 	// Ended is called by the link's owner when the connection is over. cause is
 	// io.EOF for the peer's orderly close, a cmerr.Closed error for the owner's,
 	// and otherwise the failure. It does not block or use the queue pair, whose lock

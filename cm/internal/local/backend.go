@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/internal/namespace"
+	"github.com/warpcm/warpcm/internal/tcpinfo"
 	"github.com/warpcm/warpcm/resolver"
 	"github.com/warpcm/warpcm/routing"
 )
@@ -54,6 +56,15 @@ func (b *Backend) Sysctl(name string) string {
 	var text []byte
 	_ = b.netns.Do(func() (err error) { text, err = os.ReadFile("/proc/sys/net/" + name); return err })
 	return strings.TrimSpace(string(text))
+}
+
+// FindTCP is [tcpinfo.Find] for a link, in the backend's network namespace.
+func (b *Backend) FindTCP(link *backend.Info) (info tcpinfo.Info, uid uint32, err error) {
+	err = b.netns.Do(func() (err error) {
+		info, uid, err = tcpinfo.Find(link.Local, link.Remote, cmp.Or(link.Device, link.Path.PortIndex))
+		return err
+	})
+	return info, uid, err
 }
 
 // Registry implements [backend.Backend].

@@ -26,6 +26,17 @@ var (
 	phases     = NewEnum[pb.Phase, cmerr.Phase]("PHASE_", pb.Phase_name)
 )
 
+// CodesAndPhases yields every pair of them that a message can carry.
+func CodesAndPhases(yield func(cmerr.Code, cmerr.Phase) bool) {
+	for code := range errorCodes.values {
+		for phase := range phases.values {
+			if !yield(code, phase) {
+				return
+			}
+		}
+	}
+}
+
 var statusCodes = map[cmerr.Code]codes.Code{
 	cmerr.Invalid:     codes.InvalidArgument,
 	cmerr.NoHost:      codes.NotFound,

@@ -11,11 +11,12 @@ from google.protobuf import symbol_database as _symbol_database
 _sym_db = _symbol_database.Default()
 
 
+from warpcm.v1 import inspect_pb2 as warpcm_dot_v1_dot_inspect__pb2
 from warpcm.v1 import service_pb2 as warpcm_dot_v1_dot_service__pb2
 from warpcm.v1 import types_pb2 as warpcm_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17warpcm/v1/handoff.proto\x12\twarpcm.v1\x1a\x17warpcm/v1/service.proto\x1a\x15warpcm/v1/types.proto\"\xc2\x03\n\rAttachRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\x04\x12\x13\n\x0bwith_socket\x18\x02 \x01(\x08\x12\x1f\n\x04\x62ind\x18\x03 \x01(\x0b\x32\x0f.warpcm.v1.BindH\x00\x12%\n\x07\x63onnect\x18\x04 \x01(\x0b\x32\x12.warpcm.v1.ConnectH\x00\x12*\n\x06listen\x18\x05 \x01(\x0b\x32\x18.warpcm.v1.ListenRequestH\x00\x12\'\n\x08initiate\x18\x06 \x01(\x0b\x32\x13.warpcm.v1.InitiateH\x00\x12%\n\x07respond\x18\x07 \x01(\x0b\x32\x12.warpcm.v1.RespondH\x00\x12#\n\x06\x61\x63\x63\x65pt\x18\x08 \x01(\x0b\x32\x11.warpcm.v1.AcceptH\x00\x12*\n\x06reject\x18\t \x01(\x0b\x32\x18.warpcm.v1.RejectRequestH\x00\x12#\n\x06\x63\x61ncel\x18\n \x01(\x0b\x32\x11.warpcm.v1.CancelH\x00\x12(\n\x07restore\x18\x0b \x01(\x0b\x32\x15.warpcm.v1.ConnectionH\x00\x12\x1f\n\x05\x65nded\x18\x0c \x03(\x0b\x32\x10.warpcm.v1.EndedB\x06\n\x04\x63\x61ll\"g\n\x04\x42ind\x12\r\n\x05local\x18\x01 \x01(\t\x12)\n\x07options\x18\x02 \x01(\x0b\x32\x18.warpcm.v1.SocketOptions\x12\x12\n\nreuse_addr\x18\x03 \x01(\x08\x12\x11\n\tipv6_only\x18\x04 \x01(\x08\"?\n\x08Initiate\x12\x1f\n\x05offer\x18\x01 \x01(\x0b\x32\x10.warpcm.v1.Offer\x12\x12\n\ntimeout_us\x18\x02 \x01(\x03\"\x1d\n\x07Respond\x12\x12\n\ntimeout_us\x18\x01 \x01(\x03\"\x08\n\x06\x43\x61ncel\"4\n\x05\x45nded\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x1f\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x10.warpcm.v1.Error\"\xef\x03\n\x0e\x41ttachResponse\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\x04\x12\x0f\n\x05token\x18\x02 \x01(\x0cH\x00\x12\x30\n\x08\x61ttached\x18\x03 \x01(\x0b\x32\x1c.warpcm.v1.ListPortsResponseH\x00\x12#\n\x06\x66\x61iled\x18\x04 \x01(\x0b\x32\x11.warpcm.v1.FailedH\x00\x12)\n\x04\x64one\x18\x05 \x01(\x0b\x32\x19.warpcm.v1.RejectResponseH\x00\x12\x0f\n\x05\x62ound\x18\x06 \x01(\tH\x00\x12%\n\x07handoff\x18\x07 \x01(\x0b\x32\x12.warpcm.v1.HandoffH\x00\x12)\n\tlistening\x18\x08 \x01(\x0b\x32\x14.warpcm.v1.ListeningH\x00\x12(\n\x07request\x18\t \x01(\x0b\x32\x15.warpcm.v1.ConnectionH\x00\x12$\n\x07\x64ropped\x18\n \x01(\x0b\x32\x11.warpcm.v1.FailedH\x00\x12\x12\n\x08restored\x18\x0b \x01(\x04H\x00\x12#\n\x07\x65xpired\x18\x0c \x01(\x0b\x32\x10.warpcm.v1.EndedH\x00\x12\x14\n\ndisconnect\x18\r \x01(\x04H\x00\x12.\n\x04port\x18\x0e \x01(\x0b\x32\x1e.warpcm.v1.WatchEventsResponseH\x00\x42\x07\n\x05\x65vent\"T\n\x06\x46\x61iled\x12\x1f\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x10.warpcm.v1.Error\x12)\n\nconnection\x18\x02 \x01(\x0b\x32\x15.warpcm.v1.Connection\"\xee\x01\n\x07Handoff\x12)\n\nconnection\x18\x01 \x01(\x0b\x32\x15.warpcm.v1.Connection\x12!\n\x04sent\x18\x02 \x01(\x0b\x32\x13.warpcm.v1.Position\x12%\n\x08received\x18\x03 \x01(\x0b\x32\x13.warpcm.v1.Position\x12\x14\n\x0cread_nop_due\x18\x04 \x01(\x08\x12\x18\n\x10\x61wait_first_fpdu\x18\x05 \x01(\x08\x12\x1b\n\x13\x66irst_send_delay_us\x18\x06 \x01(\x03\x12\r\n\x05nudge\x18\x07 \x01(\x08\x12\x12\n\nelapsed_us\x18\x08 \x01(\x03\"8\n\x08Position\x12\x0e\n\x06offset\x18\x01 \x01(\r\x12\r\n\x05sends\x18\x02 \x01(\r\x12\r\n\x05reads\x18\x03 \x01(\r2S\n\x0eHandoffService\x12\x41\n\x06\x41ttach\x12\x18.warpcm.v1.AttachRequest\x1a\x19.warpcm.v1.AttachResponse(\x01\x30\x01\x42\x31Z/github.com/warpcm/warpcm/api/warpcm/v1;warpcmv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17warpcm/v1/handoff.proto\x12\twarpcm.v1\x1a\x17warpcm/v1/inspect.proto\x1a\x17warpcm/v1/service.proto\x1a\x15warpcm/v1/types.proto\"\xeb\x03\n\rAttachRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\x04\x12\x13\n\x0bwith_socket\x18\x02 \x01(\x08\x12\x1f\n\x04\x62ind\x18\x03 \x01(\x0b\x32\x0f.warpcm.v1.BindH\x00\x12%\n\x07\x63onnect\x18\x04 \x01(\x0b\x32\x12.warpcm.v1.ConnectH\x00\x12*\n\x06listen\x18\x05 \x01(\x0b\x32\x18.warpcm.v1.ListenRequestH\x00\x12\'\n\x08initiate\x18\x06 \x01(\x0b\x32\x13.warpcm.v1.InitiateH\x00\x12%\n\x07respond\x18\x07 \x01(\x0b\x32\x12.warpcm.v1.RespondH\x00\x12#\n\x06\x61\x63\x63\x65pt\x18\x08 \x01(\x0b\x32\x11.warpcm.v1.AcceptH\x00\x12*\n\x06reject\x18\t \x01(\x0b\x32\x18.warpcm.v1.RejectRequestH\x00\x12#\n\x06\x63\x61ncel\x18\n \x01(\x0b\x32\x11.warpcm.v1.CancelH\x00\x12(\n\x07restore\x18\x0b \x01(\x0b\x32\x15.warpcm.v1.ConnectionH\x00\x12\x1f\n\x05\x65nded\x18\x0c \x03(\x0b\x32\x10.warpcm.v1.Ended\x12\'\n\tinspected\x18\r \x01(\x0b\x32\x14.warpcm.v1.InspectedB\x06\n\x04\x63\x61ll\"\x16\n\x07Inspect\x12\x0b\n\x03ids\x18\x01 \x03(\x04\"3\n\tInspected\x12&\n\tsnapshots\x18\x01 \x03(\x0b\x32\x13.warpcm.v1.Snapshot\"v\n\x08Snapshot\x12\n\n\x02id\x18\x01 \x01(\x04\x12!\n\x06\x65ngine\x18\x02 \x01(\x0b\x32\x11.warpcm.v1.Engine\x12\x1b\n\x03tcp\x18\x03 \x01(\x0b\x32\x0e.warpcm.v1.TCP\x12\x1e\n\x05waits\x18\x04 \x03(\x0e\x32\x0f.warpcm.v1.Wait\"g\n\x04\x42ind\x12\r\n\x05local\x18\x01 \x01(\t\x12)\n\x07options\x18\x02 \x01(\x0b\x32\x18.warpcm.v1.SocketOptions\x12\x12\n\nreuse_addr\x18\x03 \x01(\x08\x12\x11\n\tipv6_only\x18\x04 \x01(\x08\"?\n\x08Initiate\x12\x1f\n\x05offer\x18\x01 \x01(\x0b\x32\x10.warpcm.v1.Offer\x12\x12\n\ntimeout_us\x18\x02 \x01(\x03\"\x1d\n\x07Respond\x12\x12\n\ntimeout_us\x18\x01 \x01(\x03\"\x08\n\x06\x43\x61ncel\"4\n\x05\x45nded\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x1f\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x10.warpcm.v1.Error\"\x96\x04\n\x0e\x41ttachResponse\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\x04\x12\x0f\n\x05token\x18\x02 \x01(\x0cH\x00\x12\x30\n\x08\x61ttached\x18\x03 \x01(\x0b\x32\x1c.warpcm.v1.ListPortsResponseH\x00\x12#\n\x06\x66\x61iled\x18\x04 \x01(\x0b\x32\x11.warpcm.v1.FailedH\x00\x12)\n\x04\x64one\x18\x05 \x01(\x0b\x32\x19.warpcm.v1.RejectResponseH\x00\x12\x0f\n\x05\x62ound\x18\x06 \x01(\tH\x00\x12%\n\x07handoff\x18\x07 \x01(\x0b\x32\x12.warpcm.v1.HandoffH\x00\x12)\n\tlistening\x18\x08 \x01(\x0b\x32\x14.warpcm.v1.ListeningH\x00\x12(\n\x07request\x18\t \x01(\x0b\x32\x15.warpcm.v1.ConnectionH\x00\x12$\n\x07\x64ropped\x18\n \x01(\x0b\x32\x11.warpcm.v1.FailedH\x00\x12\x12\n\x08restored\x18\x0b \x01(\x04H\x00\x12#\n\x07\x65xpired\x18\x0c \x01(\x0b\x32\x10.warpcm.v1.EndedH\x00\x12\x14\n\ndisconnect\x18\r \x01(\x04H\x00\x12.\n\x04port\x18\x0e \x01(\x0b\x32\x1e.warpcm.v1.WatchEventsResponseH\x00\x12%\n\x07inspect\x18\x0f \x01(\x0b\x32\x12.warpcm.v1.InspectH\x00\x42\x07\n\x05\x65vent\"T\n\x06\x46\x61iled\x12\x1f\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x10.warpcm.v1.Error\x12)\n\nconnection\x18\x02 \x01(\x0b\x32\x15.warpcm.v1.Connection\"\xee\x01\n\x07Handoff\x12)\n\nconnection\x18\x01 \x01(\x0b\x32\x15.warpcm.v1.Connection\x12!\n\x04sent\x18\x02 \x01(\x0b\x32\x13.warpcm.v1.Position\x12%\n\x08received\x18\x03 \x01(\x0b\x32\x13.warpcm.v1.Position\x12\x14\n\x0cread_nop_due\x18\x04 \x01(\x08\x12\x18\n\x10\x61wait_first_fpdu\x18\x05 \x01(\x08\x12\x1b\n\x13\x66irst_send_delay_us\x18\x06 \x01(\x03\x12\r\n\x05nudge\x18\x07 \x01(\x08\x12\x12\n\nelapsed_us\x18\x08 \x01(\x03\"8\n\x08Position\x12\x0e\n\x06offset\x18\x01 \x01(\r\x12\r\n\x05sends\x18\x02 \x01(\r\x12\r\n\x05reads\x18\x03 \x01(\r2S\n\x0eHandoffService\x12\x41\n\x06\x41ttach\x12\x18.warpcm.v1.AttachRequest\x1a\x19.warpcm.v1.AttachResponse(\x01\x30\x01\x42\x31Z/github.com/warpcm/warpcm/api/warpcm/v1;warpcmv1b\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'warpcm.v1.handoff_pb2', globals())
@@ -23,26 +24,32 @@ if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
   DESCRIPTOR._serialized_options = b'Z/github.com/warpcm/warpcm/api/warpcm/v1;warpcmv1'
-  _ATTACHREQUEST._serialized_start=87
-  _ATTACHREQUEST._serialized_end=537
-  _BIND._serialized_start=539
-  _BIND._serialized_end=642
-  _INITIATE._serialized_start=644
-  _INITIATE._serialized_end=707
-  _RESPOND._serialized_start=709
-  _RESPOND._serialized_end=738
-  _CANCEL._serialized_start=740
-  _CANCEL._serialized_end=748
-  _ENDED._serialized_start=750
-  _ENDED._serialized_end=802
-  _ATTACHRESPONSE._serialized_start=805
-  _ATTACHRESPONSE._serialized_end=1300
-  _FAILED._serialized_start=1302
-  _FAILED._serialized_end=1386
-  _HANDOFF._serialized_start=1389
-  _HANDOFF._serialized_end=1627
-  _POSITION._serialized_start=1629
-  _POSITION._serialized_end=1685
-  _HANDOFFSERVICE._serialized_start=1687
-  _HANDOFFSERVICE._serialized_end=1770
+  _ATTACHREQUEST._serialized_start=112
+  _ATTACHREQUEST._serialized_end=603
+  _INSPECT._serialized_start=605
+  _INSPECT._serialized_end=627
+  _INSPECTED._serialized_start=629
+  _INSPECTED._serialized_end=680
+  _SNAPSHOT._serialized_start=682
+  _SNAPSHOT._serialized_end=800
+  _BIND._serialized_start=802
+  _BIND._serialized_end=905
+  _INITIATE._serialized_start=907
+  _INITIATE._serialized_end=970
+  _RESPOND._serialized_start=972
+  _RESPOND._serialized_end=1001
+  _CANCEL._serialized_start=1003
+  _CANCEL._serialized_end=1011
+  _ENDED._serialized_start=1013
+  _ENDED._serialized_end=1065
+  _ATTACHRESPONSE._serialized_start=1068
+  _ATTACHRESPONSE._serialized_end=1602
+  _FAILED._serialized_start=1604
+  _FAILED._serialized_end=1688
+  _HANDOFF._serialized_start=1691
+  _HANDOFF._serialized_end=1929
+  _POSITION._serialized_start=1931
+  _POSITION._serialized_end=1987
+  _HANDOFFSERVICE._serialized_start=1989
+  _HANDOFFSERVICE._serialized_end=2072
 # @@protoc_insertion_point(module_scope)

@@ -19,6 +19,7 @@ EVENT_TYPE_PORT_REMOVED: EventType
 EVENT_TYPE_REQUEST: EventType
 EVENT_TYPE_UNSPECIFIED: EventType
 EVENT_TYPE_WATCHING: EventType
+FEATURE_INSPECTION: Feature
 FEATURE_PIPELINING: Feature
 FEATURE_POSTED_RECEIVES: Feature
 FEATURE_SHARED_REGIONS: Feature
@@ -75,7 +76,7 @@ class GetStatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ["cap_chown", "cap_net_admin", "cap_net_raw", "features", "pid", "quotas", "uid"]
+    __slots__ = ["cap_chown", "cap_net_admin", "cap_net_raw", "features", "pid", "quotas", "uid", "uptime_us", "version"]
     CAP_CHOWN_FIELD_NUMBER: _ClassVar[int]
     CAP_NET_ADMIN_FIELD_NUMBER: _ClassVar[int]
     CAP_NET_RAW_FIELD_NUMBER: _ClassVar[int]
@@ -83,6 +84,8 @@ class GetStatusResponse(_message.Message):
     PID_FIELD_NUMBER: _ClassVar[int]
     QUOTAS_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
+    UPTIME_US_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     cap_chown: bool
     cap_net_admin: bool
     cap_net_raw: bool
@@ -90,7 +93,9 @@ class GetStatusResponse(_message.Message):
     pid: int
     quotas: _containers.RepeatedCompositeFieldContainer[Quota]
     uid: int
-    def __init__(self, pid: _Optional[int] = ..., uid: _Optional[int] = ..., cap_net_raw: bool = ..., cap_net_admin: bool = ..., cap_chown: bool = ..., quotas: _Optional[_Iterable[_Union[Quota, _Mapping]]] = ..., features: _Optional[_Iterable[_Union[Feature, str]]] = ...) -> None: ...
+    uptime_us: int
+    version: str
+    def __init__(self, pid: _Optional[int] = ..., uid: _Optional[int] = ..., cap_net_raw: bool = ..., cap_net_admin: bool = ..., cap_chown: bool = ..., quotas: _Optional[_Iterable[_Union[Quota, _Mapping]]] = ..., features: _Optional[_Iterable[_Union[Feature, str]]] = ..., version: _Optional[str] = ..., uptime_us: _Optional[int] = ...) -> None: ...
 
 class ListConnectionsRequest(_message.Message):
     __slots__ = ["after_id"]

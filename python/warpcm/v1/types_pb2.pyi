@@ -78,7 +78,7 @@ class Connect(_message.Message):
     def __init__(self, remote: _Optional[str] = ..., local: _Optional[str] = ..., options: _Optional[_Union[SocketOptions, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., timeout_us: _Optional[int] = ..., tcp_timeout_us: _Optional[int] = ...) -> None: ...
 
 class Connection(_message.Message):
-    __slots__ = ["crc", "fell_back", "id", "ird", "kind", "large_segments", "local", "markers_in", "markers_out", "mpa_revision", "nop", "ord", "passive", "path", "peer", "pid", "remote", "since_unix_us", "steps_us", "syn_retries", "uid"]
+    __slots__ = ["crc", "fell_back", "id", "ird", "kind", "large_segments", "local", "markers_in", "markers_out", "mpa_revision", "nop", "ord", "passive", "path", "peer", "pid", "program", "remote", "since_unix_us", "steps_us", "syn_retries", "uid"]
     CRC_FIELD_NUMBER: _ClassVar[int]
     FELL_BACK_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -95,6 +95,7 @@ class Connection(_message.Message):
     PATH_FIELD_NUMBER: _ClassVar[int]
     PEER_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
     REMOTE_FIELD_NUMBER: _ClassVar[int]
     SINCE_UNIX_US_FIELD_NUMBER: _ClassVar[int]
     STEPS_US_FIELD_NUMBER: _ClassVar[int]
@@ -116,12 +117,13 @@ class Connection(_message.Message):
     path: Path
     peer: Peer
     pid: int
+    program: str
     remote: str
     since_unix_us: int
     steps_us: Steps
     syn_retries: int
     uid: int
-    def __init__(self, id: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., uid: _Optional[int] = ..., pid: _Optional[int] = ..., since_unix_us: _Optional[int] = ..., local: _Optional[str] = ..., remote: _Optional[str] = ..., peer: _Optional[_Union[Peer, _Mapping]] = ..., path: _Optional[_Union[Path, _Mapping]] = ..., mpa_revision: _Optional[int] = ..., nop: _Optional[_Union[Nop, str]] = ..., passive: bool = ..., crc: bool = ..., markers_in: bool = ..., markers_out: bool = ..., ird: _Optional[int] = ..., ord: _Optional[int] = ..., fell_back: bool = ..., syn_retries: _Optional[int] = ..., steps_us: _Optional[_Union[Steps, _Mapping]] = ..., large_segments: bool = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., uid: _Optional[int] = ..., pid: _Optional[int] = ..., since_unix_us: _Optional[int] = ..., local: _Optional[str] = ..., remote: _Optional[str] = ..., peer: _Optional[_Union[Peer, _Mapping]] = ..., path: _Optional[_Union[Path, _Mapping]] = ..., mpa_revision: _Optional[int] = ..., nop: _Optional[_Union[Nop, str]] = ..., passive: bool = ..., crc: bool = ..., markers_in: bool = ..., markers_out: bool = ..., ird: _Optional[int] = ..., ord: _Optional[int] = ..., fell_back: bool = ..., syn_retries: _Optional[int] = ..., steps_us: _Optional[_Union[Steps, _Mapping]] = ..., large_segments: bool = ..., program: _Optional[str] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ["code", "errno", "message", "phase", "reject", "terminate"]

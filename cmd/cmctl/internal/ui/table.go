@@ -39,9 +39,12 @@ func (t *Table) Row(cells ...any) {
 
 // Table prints t, if the output is text.
 func (p *Printer) Table(t *Table) {
-	if p.json {
-		return
+	if !p.json {
+		p.print(p.out.table(t))
 	}
+}
+
+func (s stream) table(t *Table) string {
 	widths := make([]int, len(t.rows[0]))
 	for _, row := range t.rows {
 		for i, cell := range row {
@@ -52,9 +55,9 @@ func (p *Printer) Table(t *Table) {
 	for _, row := range t.rows {
 		last := len(row) - 1
 		for i, cell := range row[:last] {
-			fmt.Fprintf(&b, "%-*s  ", widths[i], p.out.paint(cell))
+			fmt.Fprintf(&b, "%-*s  ", widths[i], s.paint(cell))
 		}
-		fmt.Fprintf(&b, "%s\n", p.out.paint(row[last]))
+		fmt.Fprintf(&b, "%s\n", s.paint(row[last]))
 	}
-	p.print(b.String())
+	return b.String()
 }

@@ -1,6 +1,9 @@
 package transport
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // A Snapshot describes a QP at one moment.
 type Snapshot struct {
@@ -58,6 +61,24 @@ type TCPStats struct {
 // Inspect returns the QP's counters and queues, TCP's figures, and what the QP is
 // waiting for. It costs a few system calls, and never waits for the peer.
 func (qp *QP) Inspect() Snapshot {
+	s, upperWaits := qp.snapshot()
+	if upperWaits != nil {
+		upper := upperWaits()
+		s.Waits = slices.Concat(upper, slices.DeleteFunc(s.Waits, func(w Wait) bool { return slices.Contains(upper, w) }))
+	}
+	return s
+}
+
+// ReportWaits is for a protocol with flow control of its own, which stops sending before
+// any of the QP's queues is full. [QP.Inspect] calls f, with no lock held, and lists the
+// waits that it returns first.
+func (qp *QP) ReportWaits(f func() []Wait) {
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	qp.upperWaits = f
+}
+
+func (qp *QP) snapshot() (_ Snapshot, upperWaits func() []Wait) {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
 	stats, q := qp.core.Stats(), qp.core.Queues()
@@ -79,7 +100,7 @@ func (qp *QP) Inspect() Snapshot {
 		}
 	}
 	s.Waits = qp.waits(s.TCP)
-	return s
+	return s, qp.upperWaits
 }
 
 // len returns 0 for a nil CQ.

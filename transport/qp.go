@@ -68,15 +68,16 @@ type QP struct {
 	//
 	//	MR.owner → MR.copier → QP → atomics → MR.mu → PD → stags
 	//	QP → CQ, SRQ, pump, those of package poll
-	mu       sync.Mutex
-	core     rdmap.Conn
-	io       driver
-	free     rdmap.FreeList
-	acquired acquisition
-	end      ending
-	deferred *deferredEnd // or nil
-	denied   Access       // see SetAccess
-	silent   bool         // see StopReporting
+	mu         sync.Mutex
+	core       rdmap.Conn
+	io         driver
+	free       rdmap.FreeList
+	acquired   acquisition
+	end        ending
+	deferred   *deferredEnd  // or nil
+	denied     Access        // see SetAccess
+	silent     bool          // see StopReporting
+	upperWaits func() []Wait // see ReportWaits; or nil
 
 	// See PostSend.
 	burst          bool   // a post has been written at once, and the peer has sent nothing since

@@ -6,7 +6,7 @@ type Wait string
 
 // What a connection can wait for. [Wait.Explain] describes each.
 const (
-	WaitClient       Wait = "client" // only a daemon reports this one
+	WaitClient       Wait = "client" // from a daemon or from ReportWaits
 	WaitPoll         Wait = "poll"
 	WaitReceive      Wait = "receive"
 	WaitRegion       Wait = "region"

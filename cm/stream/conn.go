@@ -39,6 +39,7 @@ type Conn struct {
 
 	readDeadline, writeDeadline deadline
 
+	awaitingRoom                bool  // a Write waits for the peer to grant some
 	writeClosed, closed         bool  // by this side
 	peerWriteClosed, peerClosed bool  // as the peer has said
 	ended                       error // why the connection is over, or nil
@@ -86,6 +87,7 @@ func (c *Conn) start(conn *cm.Conn, peer *hello) {
 	c.out.start(peer)
 	c.grant()
 	c.watchInBackground()
+	c.qp.ReportWaits(c.flowControlWaits)
 }
 
 // LocalAddr returns this end's TCP address.
@@ -96,6 +98,22 @@ func (c *Conn) RemoteAddr() net.Addr { return c.remote }
 
 // Info returns the connection's path, what was negotiated, and the time spent in each step.
 func (c *Conn) Info() cm.Info { return c.conn.Info() }
+
+// Inspect is [cm.Conn.Inspect] for the connection under the stream. A Write that has no room
+// at the peer waits for transport.WaitPeerWindow, and a full read buffer for transport.WaitClient.
+func (c *Conn) Inspect() transport.Snapshot { return c.qp.Inspect() }
+
+func (c *Conn) flowControlWaits() (list []transport.Wait) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.in.unread > 0 && c.in.open == 0 && !c.closed {
+		list = append(list, transport.WaitClient)
+	}
+	if c.awaitingRoom {
+		list = append(list, transport.WaitPeerWindow)
+	}
+	return list
+}
 
 // Read returns the bytes that have arrived, and waits only if there are none. They all
 // come before any failure of the connection. It returns [io.EOF] only if the peer has

@@ -101,7 +101,9 @@ func (c *Conn) reserve(n int) (transport.Remote, error) {
 		case c.out.hasRoom():
 			return c.out.claim(min(n, maxPiece, s.limit-s.bytes)), nil
 		default:
+			c.awaitingRoom = true
 			c.awaitPeer()
+			c.awaitingRoom = false
 		}
 	}
 }

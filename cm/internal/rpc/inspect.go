@@ -82,6 +82,8 @@ func trafficOf(m *pb.Traffic) transport.Traffic {
 }
 
 // TCP returns nil for nil.
+//
+//nolint:dupl // TCPOf has the same shape, being its inverse
 func TCP(t *transport.TCPStats) *pb.TCP {
 	if t == nil {
 		return nil
@@ -98,6 +100,8 @@ func TCP(t *transport.TCPStats) *pb.TCP {
 }
 
 // TCPOf is the inverse of [TCP].
+//
+//nolint:dupl // as above
 func TCPOf(m *pb.TCP) *transport.TCPStats {
 	if m == nil {
 		return nil

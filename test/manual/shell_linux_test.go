@@ -32,7 +32,7 @@ command_not_found_handle() { echo "the program $1" >> "$logs/missing"; return 12
 make() { for target; do [[ $target == *=* ]] || grep -q "^$target:" Makefile || { echo "no target $target"; return 1; }; done; }
 sudo() {
 	[[ "$1 $2" == 'apt install' ]] || { echo 'a block that needs sudo must be marked skip='; return 1; }
-	dpkg -s "${@:3}" > /dev/null 2>&1 || { echo "one of the Debian packages ${*:3}" >> "$logs/missing"; return 1; }
+	command -v dpkg > /dev/null && dpkg -s "${@:3}" > /dev/null 2>&1 || { echo "the Debian packages ${*:3}" >> "$logs/missing"; return 1; }
 }
 `
 
@@ -59,6 +59,7 @@ func startShell(t *testing.T, h *labtest.Host, scratch string, env ...string) *s
 		return strings.HasPrefix(v, "WARPCM_") || strings.HasPrefix(v, "XDG_RUNTIME_DIR=")
 	})
 	cmd.Env = append(append(cmd.Env, "logs="+logs, "TMPDIR="+logs, "GOPROXY=off", "GOSUMDB=off", "GOWORK=off", "CGO_ENABLED=0", "MAKEFLAGS=", "LC_ALL=C"), env...)
+	cmd.Env = append(cmd.Env, "GOFLAGS=-ldflags=-w "+os.Getenv("GOFLAGS")) // linking is most of the test's work
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	input, err := cmd.StdinPipe()
 	labtest.Check(t, err)
@@ -128,7 +129,7 @@ func (s *shell) run(text string) bool {
 // if a command has needed something that this machine lacks.
 func (s *shell) output() string {
 	if missing, err := os.ReadFile(s.logs + "/missing"); err == nil {
-		labtest.Unavailable(s.t, "the rest of the page needs %s", missing)
+		labtest.Unavailable(s.t, "the rest of the page needs %s", strings.TrimSpace(string(missing)))
 	}
 	text, _ := os.ReadFile(fmt.Sprintf("%s/%d.out", s.logs, s.count)) // it may not exist yet
 	return string(text)

@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [compat, dropin, interop, planted, programs, soak, scale, systems]
+  build-tags: [compat, dropin, install, interop, planted, programs, soak, scale, systems]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

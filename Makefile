@@ -5,19 +5,30 @@ GO ?= go
 RACE ?= $(if $(filter 1,$(shell $(GO) env CGO_ENABLED)),$(shell printf '\043include <stdlib.h>\n' | $$($(GO) env CC) -E - >/dev/null 2>&1 && echo -race))
 # Debian's, which is the one that sees python3-grpcio.
 PYTHON ?= /usr/bin/python3
+VERSION = $(shell deploy/version)
+DIST = dist
 FUZZTIME ?= 10s
 PLATFORMS := darwin/arm64 windows/amd64 linux/arm64 linux/386
 
-.PHONY: test build generate generated lint lint-python test-python cross compat baseline guest interop kernels systems programs sim bench soak scale fuzz modules
+.PHONY: test build package test-package generate generated lint lint-python test-python cross compat baseline guest interop kernels systems programs sim bench soak scale fuzz modules
 
 # Results are never cached: tests depend on the kernel and on programs that they build.
 test: modules
 	$(GO) test $(RACE) -count=1 -timeout 15m $(ARGS) ./...
 
 build:
-	CGO_ENABLED=0 $(GO) build -o bin/ ./cmd/...
+	CGO_ENABLED=0 $(GO) build -ldflags '-X github.com/warpcm/warpcm/internal/version.stamped=$(VERSION)' -o bin/ ./cmd/...
 	@if $(MAKE) -s -C dropin check 2>/dev/null; then $(MAKE) -s -C dropin GO="$(GO)" OUT="$(CURDIR)/lib/warpcm"; \
 	else echo 'Built bin/ without lib/warpcm/, which only "cmctl run" needs.'; fi
+
+package:
+	@deploy/package check
+	@$(MAKE) -s -C dropin check
+	@$(MAKE) -s build
+	@GO="$(GO)" deploy/package "$(VERSION)" "$(DIST)"
+
+test-package: modules
+	$(GO) test -tags install -count=1 -timeout 15m $(ARGS) ./test/install
 
 # Tests build programs inside network namespaces, where nothing can be downloaded.
 modules:
@@ -38,7 +49,7 @@ generated:
 		$(call generate-python,"$$out") && diff -ru -x __init__.py -x __pycache__ python/warpcm/v1 "$$out/warpcm/v1"
 
 lint:
-	$(GO) vet -tags compat,dropin,interop,planted,programs,soak,scale,systems ./...
+	$(GO) vet -tags compat,dropin,install,interop,planted,programs,soak,scale,systems ./...
 	$(GO) vet -tags portable ./...
 	golangci-lint run ./...
 	$(MAKE) -s -j$$(nproc) -C dropin lint

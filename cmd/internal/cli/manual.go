@@ -10,8 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-
-	"github.com/warpcm/warpcm/internal/version"
 )
 
 // ManualSection is the annotation of a root command that gives the section of
@@ -48,8 +46,9 @@ func pageName(cmd *cobra.Command) string { return strings.ReplaceAll(cmd.Command
 
 // manualPage returns a command's help in the language of man(7).
 func manualPage(cmd *cobra.Command, section, date string) string {
+	cmd.InitDefaultHelpFlag()
 	var b strings.Builder
-	fmt.Fprintf(&b, ".TH %s %s %s \"warpcm %s\" \"warpcm manual\"\n.nh\n.ad l\n", roff(strings.ToUpper(pageName(cmd))), section, date, roff(version.String()))
+	fmt.Fprintf(&b, ".TH %s %s %s warpcm \"warpcm manual\"\n.nh\n.ad l\n", roff(strings.ToUpper(pageName(cmd))), section, date)
 	fmt.Fprintf(&b, ".SH NAME\n%s \\- %s\n", roff(pageName(cmd)), roff(cmd.Short))
 	fmt.Fprintf(&b, ".SH SYNOPSIS\n.B %s\n.SH DESCRIPTION\n", roff(cmd.UseLine()))
 	for paragraph := range strings.SplitSeq(cmp.Or(cmd.Long, cmd.Short+"."), "\n\n") {

@@ -48,7 +48,7 @@ func (m *Manager) dial(ctx context.Context, address string, p *Params, from *Bin
 	}
 	remotes, nameTime, err := lookupRemote(ctx, address, spec.Local.Addr())
 	if err != nil {
-		return nil, m.explain(err)
+		return nil, call.TraceFailure(&backend.Info{}, false, address, m.explain(err))
 	}
 	if from != nil {
 		if spec.Bound, err = from.lend(&spec.SocketOptions); err != nil {
@@ -72,7 +72,7 @@ func (m *Manager) dial(ctx context.Context, address string, p *Params, from *Bin
 		if err == nil {
 			return m.establish(call, &link, p)
 		}
-		if !worthAnotherAddress(err) {
+		if !worthAnotherAddress(call.TraceFailure(&link.Info, false, address, err)) {
 			return nil, err
 		}
 		// An address that this host has no route to tells the least.

@@ -54,7 +54,7 @@ func (c *ListenConfig) spec(local netip.AddrPort) (backend.ListenSpec, error) {
 		AnswerTimeout:    c.AnswerTimeout,
 		MaxHandshakes:    c.MaxHandshakes,
 		HandshakeTimeout: c.HandshakeTimeout,
-		OnFailure:        c.OnFailure,
+		OnFailure:        backend.TraceDrops(c.OnFailure),
 	}
 	return spec, spec.Check()
 }

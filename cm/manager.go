@@ -10,6 +10,7 @@ import (
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/cm/internal/local"
+	"github.com/warpcm/warpcm/internal/trace"
 	"github.com/warpcm/warpcm/resolver"
 	"github.com/warpcm/warpcm/routing"
 )
@@ -65,6 +66,7 @@ func NewManager(b backend.Backend) *Manager {
 func (m *Manager) Close() error { return m.close() }
 
 func (m *Manager) shutdown() error {
+	defer trace.Flush()
 	m.registry.Shut()
 	m.mu.Lock()
 	handles := m.handles

@@ -44,7 +44,8 @@ func (r *Request) Accept(ctx context.Context, p Params) (*Conn, error) {
 	}
 	link, err := r.backend.Accept(ctx, offer)
 	if err != nil {
-		return nil, r.manager.explain(err)
+		link.Info.Local, link.Info.Remote = r.LocalAddr(), r.RemoteAddr()
+		return nil, call.TraceFailure(&link.Info, true, "", r.manager.explain(err))
 	}
 	return r.manager.establish(call, &link, &p)
 }
@@ -59,5 +60,9 @@ func (r *Request) Reject(privateData []byte) error {
 // server that needs more ORD than the peer's IRD allows states it here (RFC
 // 6581, section 9.1).
 func (r *Request) RejectWith(p Params) error {
-	return r.backend.Reject(backend.Offer{PrivateData: p.PrivateData, LongPrivateData: p.LongPrivateData, IRD: p.IRD, ORD: p.ORD})
+	err := r.backend.Reject(backend.Offer{PrivateData: p.PrivateData, LongPrivateData: p.LongPrivateData, IRD: p.IRD, ORD: p.ORD})
+	if err == nil {
+		backend.TraceRejection(r.backend.Info())
+	}
+	return err
 }

@@ -34,13 +34,13 @@ func (m *Manager) establish(call *backend.Call, link *backend.Link, p *Params) (
 	qp, err := p.queuePair()
 	if err != nil {
 		m.registry.Abandon(link, err)
-		return nil, err
+		return nil, call.TraceFailure(&link.Info, link.Handover.Passive, "", err)
 	}
 	if err := call.Start(link, qp); err != nil {
 		if p.QP == nil {
 			qp.Abort(err)
 		}
-		return nil, err
+		return nil, call.TraceFailure(&link.Info, link.Handover.Passive, "", err)
 	}
 	if link.Tracker != nil {
 		link.Tracker.Started(qp)

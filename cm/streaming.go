@@ -42,7 +42,7 @@ func (m *Manager) Initiate(ctx context.Context, conn net.Conn, p Params) (*Conn,
 		link, err = m.streams.InitiateStream(ctx, conn, p.activeOffer())
 	}
 	if err != nil {
-		return nil, m.explain(err)
+		return nil, call.TraceFailure(&link.Info, false, "", m.explain(err))
 	}
 	return m.establish(call, &link, &p)
 }
@@ -64,7 +64,7 @@ func (m *Manager) Respond(ctx context.Context, conn net.Conn) (*Request, error) 
 		r, err = m.streams.RespondStream(ctx, conn)
 	}
 	if err != nil {
-		return nil, m.explain(err)
+		return nil, call.TraceFailure(&backend.Info{}, true, "", m.explain(err))
 	}
 	return &Request{manager: m, backend: r}, nil
 }

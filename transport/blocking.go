@@ -34,14 +34,17 @@ func (qp *QP) Read(ctx context.Context, b []byte, remote Remote) error {
 // response to a Read or an atomic is discarded when it comes. A message that the
 // engine has wholly taken will be sent, so Do succeeds, unless a posted Read ahead
 // of it is still filling its buffer. Only one that is partly sent ends the connection.
-func (qp *QP) Do(ctx context.Context, wr SendWR) (Completion, error) {
+func (qp *QP) Do(ctx context.Context, wr SendWR) (c Completion, _ error) {
+	if qp.trace != nil {
+		defer qp.syncTraceAfter(&c)
+	}
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
 	w, err := qp.newSendWork(&wr)
 	if err != nil {
 		return Completion{ID: wr.ID, Op: wr.Op, QP: qp, Err: err}, err
 	}
-	c := qp.do(ctx, w)
+	c = qp.do(ctx, w)
 	return c, c.Err
 }
 
@@ -126,6 +129,9 @@ func (qp *QP) RecvCompletion(ctx context.Context) ([]byte, Completion, error) {
 // recv posts w, whose buffer is buf, and waits for it. The message may be in w.Buffered.
 func (qp *QP) recv(ctx context.Context, w *rdmap.Work, buf []byte) (c Completion) {
 	const doing = "waiting for a message"
+	if qp.trace != nil {
+		defer qp.syncTraceAfter(&c)
+	}
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
 	call := newCall()

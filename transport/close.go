@@ -39,6 +39,9 @@ func (qp *QP) Close() error { return qp.close(context.Background(), true) }
 func (qp *QP) Shutdown(ctx context.Context) error { return qp.close(ctx, false) }
 
 func (qp *QP) close(ctx context.Context, bounded bool) error {
+	if qp.trace != nil {
+		defer qp.trace.Sync()
+	}
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
 	first := !qp.end.reported
@@ -118,6 +121,9 @@ func (qp *QP) Abort(cause error) {
 // WaitClosed waits until the QP has ended and its socket is closed. It ends nothing
 // and drops no message. It fails only if ctx ends first.
 func (qp *QP) WaitClosed(ctx context.Context) error {
+	if qp.trace != nil {
+		defer qp.trace.Sync()
+	}
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
 	if !qp.awaitClosed(ctx) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/warpcm/warpcm/internal/rdmap"
+	"github.com/warpcm/warpcm/internal/trace"
 	"github.com/warpcm/warpcm/internal/wire"
 )
 
@@ -92,6 +93,10 @@ func (h *Handover) terms() rdmap.Terms {
 		Nudge:          h.Nudge && !h.Passive,
 		HoldClose:      h.HoldClose && !h.Passive,
 	}
+}
+
+func (h *Handover) traced() trace.Terms {
+	return trace.Terms{CRC: h.CRC, MarkersIn: h.MarkersIn, MarkersOut: h.MarkersOut, LargeSegments: h.LargeSegments, IRD: h.IRD, ORD: h.ORD}
 }
 
 func (p Position) direction(crc, markers bool) rdmap.Direction {

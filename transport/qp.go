@@ -10,6 +10,7 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/internal/rdmap"
+	"github.com/warpcm/warpcm/internal/trace"
 )
 
 // A State is a stage in the life of a QP, which is never reused.
@@ -62,6 +63,7 @@ type QP struct {
 	sendSlots slots
 	recvSlots *slots // ownSlots, or the SRQ's
 	ownSlots  slots
+	trace     *trace.Conn // or nil
 
 	// mu guards the fields below, and the buffers of unfinished work. No two QPs'
 	// are held at once. The package's lock order is:
@@ -110,6 +112,7 @@ func (pd *PD) NewQP(config QPConfig) (*QP, error) {
 		}
 	}
 	qp.core.Init((*host)(qp), config.core())
+	qp.startTrace()
 	return qp, nil
 }
 
@@ -136,6 +139,8 @@ func (qp *QP) Start(conn io.ReadWriteCloser, h Handover) error {
 // [Handover.HoldClose]. Package cm calls it; few programs need to.
 func Abandon(conn io.ReadWriteCloser, h Handover) {
 	qp, _ := NewPD().NewQP(QPConfig{}) // the zero config is valid
+	qp.trace = nil                     // the failed set-up has a trace of its own
+	qp.core.Observe(nil)
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
 	if qp.start(conn, &h) == nil { // a failure has closed the stream
@@ -168,6 +173,9 @@ func (qp *QP) start(conn io.ReadWriteCloser, h *Handover) error {
 	terms := h.terms()
 	if stream, ok := conn.(interface{ LossyClose() bool }); ok {
 		terms.ConfirmClose = stream.LossyClose()
+	}
+	if qp.trace != nil {
+		qp.trace.Begin(h.Passive, h.Peer, h.traced())
 	}
 	qp.core.Start(&terms)
 	return nil

@@ -192,8 +192,11 @@ func (h *hosted) setUp(first *pb.OpenRequest) (*pb.Connection, error) {
 	} else {
 		e, link, err = h.s.accept(j, sc, first.GetAccept())
 	}
-	if err == nil {
+	if j.call.ClientPID = sc.pid; err == nil {
 		err = h.s.endIfFailed(j, e, j.call.Start(&link, h.qp))
+	}
+	if e != nil { // otherwise it was refused before it began
+		err = j.call.TraceFailure(&link.Info, first.GetConnect() == nil, first.GetConnect().GetRemote(), err)
 	}
 	if extra := link.Handover.IRD - freeIRD; err == nil && extra > 0 {
 		err = h.s.endIfFailed(j, e, h.stream.charge(hostedMemory, uint64(extra)*irdCost))

@@ -115,6 +115,7 @@ func (s *Server) reject(c *caller, m *pb.RejectRequest) error {
 	}
 	outcome := request.Reject(offer)
 	if err = outcome; outcome == nil {
+		backend.TraceRejection(request.Info())
 		outcome = cmerr.New(cmerr.Rejected, cmerr.PhaseHandshake, "this side rejected the request from %v", request.Info().Remote)
 	}
 	s.table.end(e, pb.Kind_KIND_CONNECTING, outcome)
@@ -222,11 +223,11 @@ func (s *Server) openListener(ctx context.Context, sc *scope, m *pb.ListenReques
 	var d rpc.Decoder
 	spec := d.ListenRequest(m)
 	spec.Bound = bound
-	spec.OnFailure = func(remote netip.AddrPort, err error) {
+	spec.OnFailure = backend.TraceDrops(func(remote netip.AddrPort, err error) {
 		r := record{owner: sc.identity, since: time.Now(), state: state{kind: pb.Kind_KIND_CONNECTING, remote: remote}}
 		s.report(pb.EventType_EVENT_TYPE_FAILED, r, err)
 		dropped(remote, err)
-	}
+	})
 	var e *entry
 	err := d.Err()
 	if err == nil {

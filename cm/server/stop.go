@@ -8,6 +8,7 @@ import (
 
 	"github.com/warpcm/warpcm/api/cmerr"
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
+	"github.com/warpcm/warpcm/internal/trace"
 )
 
 const (
@@ -111,6 +112,7 @@ func (s *Server) release() error {
 	s.metrics.endpoint.close()
 	s.memory.close()
 	s.backend.Close()
+	trace.Flush()
 	s.log.Info("stopped", s.log.withSuppressed(nil)...)
 	return err
 }

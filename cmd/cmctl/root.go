@@ -63,7 +63,7 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
 
 	addGroup(root, "Start here:", a.demoCommand(), a.doctorCommand())
 	addGroup(root, "C programs:", a.runCommand())
-	addGroup(root, "Connections:", a.listenCommand(), a.connectCommand(), a.pipeCommand(), a.rpingCommand(), a.benchCommand())
+	addGroup(root, "Connections:", a.listenCommand(), a.connectCommand(), a.pipeCommand(), a.rpingCommand(), a.benchCommand(), a.traceCommand())
 	addGroup(root, "Addresses:", a.resolveCommand(), a.portsCommand(), a.neighCommand())
 	addGroup(root, "The daemon:", a.statusCommand(), a.connsCommand(), a.topCommand(), a.regionsCommand(), a.watchCommand())
 	return root

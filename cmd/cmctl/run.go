@@ -24,6 +24,7 @@ import (
 	"github.com/warpcm/warpcm/cmd/internal/cli"
 	"github.com/warpcm/warpcm/internal/fault"
 	"github.com/warpcm/warpcm/internal/input"
+	"github.com/warpcm/warpcm/internal/trace"
 	"github.com/warpcm/warpcm/routing"
 )
 
@@ -45,6 +46,7 @@ type runOptions struct {
 	device       string
 	ports        string // LOW-HIGH
 	faults       []string
+	trace        string
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -77,6 +79,7 @@ With none of these, every time. Each fault is logged on standard error.`,
   cmctl run -- rping -s -a 192.0.2.2            # on one host
   cmctl run -- rping -c -a 192.0.2.2 -C 3 -v    # on another
   cmctl run --fail reg_mr:nth=2 -- rping -c -a 192.0.2.2
+  cmctl run --trace traces -- rping -c -a 192.0.2.2 -C 3
   eval "$(cmctl run --print-env)"               # for all that this shell starts`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if o.printEnv && len(args) > 0 {
@@ -110,6 +113,8 @@ With none of these, every time. Each fault is logged on standard error.`,
 	flags.BoolVar(&o.confirmSends, "confirm-sends", false, "complete a signalled Send only when the peer has received it, as a card does")
 	flags.Var(cli.Parsed(&o.ports, "LOW-HIGH", parsePortRange), "tcp-ports", "the TCP ports that QP numbers stand for (default any)")
 	flags.StringArrayVar(&o.faults, "fail", nil, "inject the fault `SPEC`; may be repeated")
+	flags.StringVar(&o.trace, "trace", "", "write each connection's events to a file in `DIR`, for cmctl trace")
+	cobra.CheckErr(cmd.MarkFlagDirname("trace"))
 	var points []string
 	for _, point := range fault.Points() {
 		points = append(points, string(point))
@@ -123,6 +128,10 @@ With none of these, every time. Each fault is logged on standard error.`,
 // one. A setting that has no flag is inherited, as from an outer cmctl run.
 func (a *app) runEnvironment(cmd *cobra.Command, o runOptions) (map[string]string, error) {
 	faults, err := chooseFaults(o.faults)
+	if err != nil {
+		return nil, err
+	}
+	traces, err := traceDirectory(o.trace, cmd.Flags().Changed("trace"))
 	if err != nil {
 		return nil, err
 	}
@@ -179,6 +188,7 @@ func (a *app) runEnvironment(cmd *cobra.Command, o runOptions) (map[string]strin
 	}
 	set(portsEnv, o.ports)
 	set(failEnv, faults)
+	set(trace.DirEnv, traces)
 	if o.device == "" {
 		o.device = input.Trim(os.Getenv(deviceEnv))
 	}
@@ -294,9 +304,5 @@ func cannotRun(program string, err error) error {
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err) // the rest only repeats the name
 	}
-	code := cmerr.CodeOf(err)
-	if code != cmerr.Permission && code != cmerr.Canceled && code != cmerr.Limit {
-		code = cmerr.Invalid
-	}
-	return doctor.WithAdvice(cmerr.New(code, "", "cannot run %q: %w", program, err), "Check that the program is installed, and that this user may run it.")
+	return fileError(err, "cannot run", program, "Check that the program is installed, and that this user may run it.")
 }

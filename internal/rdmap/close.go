@@ -138,17 +138,24 @@ func (c *Conn) Loss() *cmerr.Error { return c.closing.loss }
 // CloseSend finishes the work posted so far, and then sends the FIN. Messages are
 // received until the peer's.
 func (c *Conn) CloseSend() {
+	c.callClose()
+	c.advance()
+}
+
+func (c *Conn) callClose() {
+	if !c.closing.called && c.closing.cause == nil {
+		c.emit(Event{Kind: CloseCalled})
+	}
 	c.closing.called = true
 	c.on(closeCalled, ErrClosed)
-	c.advance()
 }
 
 // Close is CloseSend for an application that takes no more messages. If bounded,
 // it gives up after CloseTimeout.
 func (c *Conn) Close(bounded bool) {
 	cl := &c.closing
-	cl.called, cl.discarding = true, true
-	c.on(closeCalled, ErrClosed)
+	cl.discarding = true
+	c.callClose()
 	if bounded && cl.state != closed {
 		c.boundClose()
 	}

@@ -118,8 +118,9 @@ type Conn struct {
 	closing   closing
 	timers    timers
 
-	events []Event
-	stats  Stats
+	observer Observer // or nil
+	events   []Event
+	stats    Stats
 }
 
 // Init makes the zero Conn an unconnected one, which takes work and keeps it.

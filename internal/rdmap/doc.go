@@ -11,7 +11,8 @@
 //	ending    Close, CloseSend, GiveUp, Abort                   ─┘
 //
 // After each call the driver takes the [Event]s, which are all that a Conn ever
-// tells it. What a Conn needs to know, it asks of its [Host].
+// tells it. What a Conn needs to know, it asks of its [Host]. An [Observer], if there
+// is one, also sees each post and segment.
 //
 // The driver may make other calls while it reads into InputSpace or writes an
 // Output, but it has only one read or write under way at a time. So it reports

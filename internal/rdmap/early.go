@@ -53,7 +53,7 @@ func (c *Conn) beginStall() {
 	if c.rx.stalled != nil && (c.config.EarlyBytes > 0 || c.timers.due[stallTimer] != 0) {
 		return // it is the same stall
 	}
-	c.emit(Event{Kind: stalled})
+	c.emit(Event{Kind: Stalled})
 	if c.config.EarlyBytes == 0 { // otherwise it is back-pressure, for as long as the peer bears it
 		c.startTimer(stallTimer, c.config.RecvWait)
 	}

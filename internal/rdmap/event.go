@@ -13,7 +13,7 @@ type Event struct {
 // A Kind is a kind of event.
 type Kind uint8
 
-// The kinds of event. Those before Completed are only counted.
+// The kinds of event. Those before Completed are only counted and observed.
 const (
 	bytesSent Kind = iota
 	bytesReceived
@@ -22,7 +22,8 @@ const (
 	messageSent
 	messageReceived
 	readServed
-	stalled
+	Stalled     // a message has found no receive, and the input waits
+	CloseCalled // for the first time
 
 	Completed // a work request has its result
 
@@ -65,6 +66,9 @@ func (c *Conn) Events() []Event {
 
 // emit is the one place where events leave the core.
 func (c *Conn) emit(e Event) {
+	if c.observer != nil {
+		c.observer.Event(e)
+	}
 	switch s := &c.stats; e.Kind {
 	case bytesSent:
 		s.Sent.countBytes(e.N)
@@ -82,8 +86,9 @@ func (c *Conn) emit(e Event) {
 		}
 	case readServed:
 		s.Served.ReadBytes += uint64(e.N)
-	case stalled:
+	case Stalled:
 		s.RecvStalls++
+	case CloseCalled:
 	default:
 		c.events = append(c.events, e)
 	}

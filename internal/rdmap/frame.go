@@ -66,6 +66,9 @@ func (c *Conn) stageSmall(h *wire.Header, payload []byte) {
 	h.Last, h.MSN = true, tx.nextMSN(h)
 	tx.staging.B = tx.AppendSegment(tx.staging.B, h, payload)
 	c.staged(h, len(payload), 1)
+	if c.observer != nil {
+		c.observeSegment(true, h, payload)
+	}
 }
 
 // stageSegments stages the left bytes of a message from data, or as many as fit,
@@ -104,6 +107,9 @@ func (c *Conn) stageSegments(h *wire.Header, data *vector, left int) (moved int)
 		c.staged(h, n, 1)
 		h.Offset += uint64(n)
 		moved += n
+	}
+	if c.observer != nil {
+		c.observeRun(true, h, moved, size)
 	}
 	return moved
 }

@@ -152,5 +152,8 @@ func (c *Conn) openRun(dst []byte, h *wire.Header, size int) int {
 	count, taken := rx.OpenRun(dst, rx.rest(), h, size)
 	rx.consumed += taken
 	c.emit(Event{Kind: fpdusReceived, N: int32(count)})
+	if c.observer != nil {
+		c.observeRun(false, h, count*size, size)
+	}
 	return count * size
 }

@@ -189,6 +189,9 @@ func (c *Conn) actOnInput() {
 		if segment == nil {
 			return
 		}
+		if c.observer != nil {
+			c.observeEncoded(false, segment)
+		}
 		if !rx.heard {
 			rx.heard = true
 			c.endOpening()
@@ -240,6 +243,9 @@ func (c *Conn) skimInput() {
 		}
 		if segment == nil {
 			return
+		}
+		if c.observer != nil {
+			c.observeEncoded(false, segment)
 		}
 		if payload, err := h.Parse(segment); err == nil && h.Opcode == wire.OpTerminate {
 			c.terminated(payload)

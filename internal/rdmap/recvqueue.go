@@ -42,7 +42,12 @@ const earlyOverhead = 256
 func (w *Work) cost() int { return w.Buffered.Size() + earlyOverhead }
 
 // AddRecv adds w to the receive queue. A call of Resume must follow.
-func (c *Conn) AddRecv(w *Work) { c.rq.posted.Push(w) }
+func (c *Conn) AddRecv(w *Work) {
+	if c.observer != nil {
+		c.observePost(w)
+	}
+	c.rq.posted.Push(w)
+}
 
 // CancelRecv fails w with err, and consumes no message. w must be in the receive
 // queue, with the one buffer buf or with none.

@@ -35,6 +35,9 @@ type response struct {
 
 // PostSend adds w to the send queue.
 func (c *Conn) PostSend(w *Work) {
+	if c.observer != nil {
+		c.observePost(w)
+	}
 	last := c.sq.unsent.last
 	w.late = c.closing.called && (w.Op != Barrier || last != nil && last.late)
 	c.sq.unsent.Push(w)

@@ -123,6 +123,9 @@ func (c *Conn) stage() {
 	tx := &c.tx
 	if c.closing.state == writingLast {
 		tx.stageULPDU(tx.terminate)
+		if c.observer != nil {
+			c.observeEncoded(true, tx.terminate)
+		}
 		tx.terminate = nil
 		c.emit(Event{Kind: fpdusSent, N: 1})
 		return

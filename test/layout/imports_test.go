@@ -30,7 +30,7 @@ var rows = [][]string{
 	{"cm/internal/backend"},
 	{"resolver", "transport"},
 	{"internal/mpa", "internal/rdmap"},
-	{"routing", "arpcache", "internal/wire", "internal/poll", "internal/tcpinfo"},
+	{"routing", "arpcache", "internal/wire", "internal/poll", "internal/tcpinfo", "internal/trace"},
 	{"api/warpcm/v1", "api/cmerr", "internal/buffer", "internal/fault", "internal/fifo", "internal/namespace", "internal/netlab"},
 	{"internal/escape", "internal/input", "internal/version"},
 }

@@ -43,6 +43,10 @@ func (c *Call) Start(link *Link, qp *transport.QP) error {
 		return err
 	}
 	link.Handover.Peer = link.Info.Remote
+	if t := qp.Trace(); t != nil {
+		c.failure = nil
+		t.SetUp(c.traced(link.Info.Traced(link.Handover.Passive)))
+	}
 	if err := qp.Start(link.conn(), link.Handover); err != nil {
 		if lost := conn.checkQP(); lost != nil {
 			err = lost

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/trace"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -152,6 +153,11 @@ type Call struct {
 	cancel    context.CancelCauseFunc
 	stopTimer context.CancelFunc // nil without a time limit
 
+	// These are for the trace.
+	ClientPID int // of a daemon's client, for which the call is made
+	began     time.Time
+	failure   *trace.Conn // the latest, unless the call has succeeded since
+
 	// The registry's lock guards these.
 	removals []*removal // during the call, which may learn only later what it depends on
 	yielded  *Link      // during Yield, until the registry is shut
@@ -161,6 +167,9 @@ type Call struct {
 // The caller must call [Call.End].
 func (r *Registry) Begin(ctx context.Context, c *Call, limit time.Duration) context.Context {
 	c.registry, c.Owner = r, c
+	if trace.On() {
+		c.began = time.Now()
+	}
 	if limit != 0 {
 		ctx, c.stopTimer = context.WithTimeout(ctx, limit)
 	}
@@ -217,6 +226,9 @@ func (c *Call) End() {
 		c.stopTimer()
 	}
 	c.registry.Remove(&c.Task)
+	if c.failure != nil {
+		c.failure.Sync()
+	}
 }
 
 // An abortCause marks a context's cause as one that [Call.Abort] gave.

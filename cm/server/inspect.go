@@ -101,8 +101,13 @@ func (in *inspection) stuckFor(w transport.Wait) time.Duration {
 	anyMoved := inputMoved || a.Sent != b.Sent || a.Queues != b.Queues || a.undelivered != b.undelivered
 	var quiet time.Duration
 	switch {
+	case w == transport.WaitNetwork && b.TCP.Timeouts == 1: // one loss, perhaps after a long idle time
 	case w == transport.WaitNetwork:
 		quiet = b.TCP.SinceAck
+	case w == transport.WaitPeerClose: // a FIN is no data, so only its acknowledgement dates it
+		if b.TCP.Unsent+b.TCP.Unacked == 0 {
+			quiet = min(b.TCP.SinceAck, b.TCP.SinceReceived)
+		}
 	case w == transport.WaitPeerWindow:
 		quiet = b.TCP.SinceSent
 	case w == transport.WaitReceive && !inputMoved:

@@ -131,7 +131,7 @@ func TestStallsAreExplained(t *testing.T) {
 		t.Run(kind+"/window", func(t *testing.T) {
 			o := observe(t, server.Limits{})
 			c := open(o)
-			const size = 2 << 20
+			const size = 4 << 20 // more than the peer's socket takes
 			c.send(size)
 			if in := o.await(c.id, transport.WaitPeerWindow); in.Snapshot.TCP.Unsent == 0 || in.Snapshot.TCP.PeerWindow >= in.Snapshot.TCP.MSS {
 				t.Errorf("TCP's figures are %+v", in.Snapshot.TCP)

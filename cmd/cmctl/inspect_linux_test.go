@@ -62,7 +62,7 @@ func (h *host) says(line string, patterns ...string) {
 	}
 }
 
-func TestShowAHealthyConnectionAndThenALostOne(t *testing.T) {
+func TestShowAnIdleConnection(t *testing.T) {
 	t.Parallel()
 	a, b := twoHosts(t)
 	a.startDaemon()
@@ -77,10 +77,12 @@ func TestShowAHealthyConnectionAndThenALostOne(t *testing.T) {
 		t.Errorf("got %v", o)
 	}
 	a.run("conns show 5").fails("invalid", "no connection with id 5")
+}
 
-	b.Nft("table inet lost { chain in { type filter hook input priority 0; tcp dport 7174 drop; }; }")
-	labtest.Check(t, c.Signal(os.Interrupt)) // its FIN is never acknowledged
-	a.awaitShown(id, stuckOn(transport.WaitNetwork))
+// slowLink limits what the host sends, which spares the CPU.
+func (h *host) slowLink() {
+	h.Run("tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "16mbit", "burst", "16k", "limit", "1m")
+	h.Sysctl("net.ipv4.tcp_wmem", "4096 16384 131072") // so that the socket takes data often
 }
 
 // The kernel must find a socket of either family, and one that is bound to a device.
@@ -95,7 +97,8 @@ func TestShowAStoppedProgram(t *testing.T) {
 			a, b := twoHosts(t)
 			a.startDaemon()
 			b.startDaemon()
-			server := b.serve("bench serve " + tt.listen)
+			a.slowLink()
+			server := b.serve("bench serve --timeout 2m " + tt.listen)
 			sender := a.start("bench bw --op write --size 64k --duration 2m --timeout 2m " + tt.connect)
 			labtest.Eventually(t, func() error {
 				if a.run("conns").Stdout() == "" || !strings.Contains(b.run("conns").Stdout(), "handed_off") {
@@ -124,13 +127,13 @@ func TestShowAStoppedProgram(t *testing.T) {
 	}
 }
 
-func TestTopShowsABusyConnectionAsMoving(t *testing.T) {
+func TestTopShowsABusyConnectionUntilItsPacketsAreLost(t *testing.T) {
 	t.Parallel()
 	a, b := twoHosts(t)
 	a.startDaemon()
-	a.Run("tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "8mbit", "burst", "16k", "limit", "1m") // spares the CPU
-	b.serve("bench serve :7174")
-	a.start("bench bw 192.0.2.2:7174 --op write --size 4k --duration 2m")
+	a.slowLink()
+	b.serve("bench serve :7174 --timeout 2m")
+	a.start("bench bw 192.0.2.2:7174 --op write --size 16k --duration 2m --timeout 2m")
 	labtest.Eventually(t, func() error {
 		j := a.run("top --count 2 --interval 300ms")
 		if j.Stdout() == "" {
@@ -146,6 +149,11 @@ func TestTopShowsABusyConnectionAsMoving(t *testing.T) {
 	})
 	a.says("top -n 1 --interval 10ms", `1 connection, sent `, `^ID +PROGRAM +SENT +RECEIVED`, `B/s .* 192\.0\.2\.2:7174 `)
 	a.says("top -n 1 --interval 10ms --remote :1", `0 connections`)
+
+	a.Nft("table inet lost { chain in { type filter hook input priority 0; tcp sport 7174 drop; }; }")
+	if o := a.awaitShown(a.connectionID(), stuckOn(transport.WaitNetwork)); o["tcp"].(object)["retransmits"] == 0.0 {
+		t.Errorf("got %v", o)
+	}
 }
 
 func TestRates(t *testing.T) {

@@ -103,6 +103,9 @@ func (h *hosted) run() error {
 		return outOfOrder("the first message must be connect or accept, not an operation")
 	}
 	if err := h.configure(first); err != nil {
+		if errors.Is(err, cmerr.Limit) {
+			h.s.noteNoMemory(h.uid, first.GetAccept().GetRequestId())
+		}
 		return err
 	}
 	h.end.sendOpen, h.end.markSendClosed = context.WithCancel(context.Background())

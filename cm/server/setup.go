@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"sync"
 	"time"
@@ -10,6 +11,7 @@ import (
 	pb "github.com/warpcm/warpcm/api/warpcm/v1"
 	"github.com/warpcm/warpcm/cm/internal/backend"
 	"github.com/warpcm/warpcm/cm/internal/rpc"
+	"github.com/warpcm/warpcm/internal/mpa"
 )
 
 // This file holds the set-up that hosted and handed-off connections share. Each
@@ -113,6 +115,9 @@ func (s *Server) reject(c *caller, m *pb.RejectRequest) error {
 	if err != nil {
 		return err
 	}
+	if len(offer.PrivateData) == 0 && e.noMemory.Load() {
+		offer.PrivateData = quotaReason(hostedMemory)
+	}
 	outcome := request.Reject(offer)
 	if err = outcome; outcome == nil {
 		backend.TraceRejection(request.Info())
@@ -120,6 +125,16 @@ func (s *Server) reject(c *caller, m *pb.RejectRequest) error {
 	}
 	s.table.end(e, pb.Kind_KIND_CONNECTING, outcome)
 	return err
+}
+
+// quotaReason tells a peer which limit its request met, and nothing of who uses it.
+func quotaReason(r resource) []byte { return []byte(mpa.QuotaReason + resources[r].flag) }
+
+// noteNoMemory records that a user could not accept a request for want of hosted memory.
+func (s *Server) noteNoMemory(uid uint32, requestID uint64) {
+	if e, _ := s.table.find(requestID, func(sc *scope) bool { return sc.uid == uid }); e != nil {
+		e.noMemory.Store(true)
+	}
 }
 
 // respond awaits a request on a connected socket, and gives it to deliver.
@@ -257,7 +272,11 @@ func (s *Server) admit(sc *scope, request backend.Request, client listenerClient
 		_ = s.present(sc, e, request, false, client.request) // it fails only as the call ends
 		return
 	}
-	_ = request.Reject(backend.Offer{})
+	var offer backend.Offer
+	if errors.Is(err, cmerr.Limit) {
+		offer.PrivateData = quotaReason(connections)
+	}
+	_ = request.Reject(offer)
 	err = cmerr.Wrap(err, cmerr.PhaseDaemon, "the request from %v was rejected", remote)
 	s.report(pb.EventType_EVENT_TYPE_FAILED, record{owner: sc.identity, since: time.Now(), state: st}, err)
 	client.dropped(remote, err)

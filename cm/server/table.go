@@ -42,6 +42,8 @@ type entry struct {
 	since time.Time
 	done  chan struct{} // closed when it has ended
 
+	noMemory atomic.Bool // for a request: an accept has failed at --max-hosted-memory
+
 	// The table's lock guards these.
 	scope *scope
 	state

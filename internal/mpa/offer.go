@@ -120,3 +120,7 @@ func CheckRevision(rev int) error {
 func invalid(format string, args ...any) error {
 	return cmerr.New(cmerr.Invalid, cmerr.PhaseHandshake, format, args...)
 }
+
+// QuotaReason begins the private data with which warpcmd rejects a request that
+// it has no room for. The flag that sets the limit follows.
+const QuotaReason = "warpcmd is at a quota: "

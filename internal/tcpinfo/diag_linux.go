@@ -47,18 +47,40 @@ var (
 // thread's network namespace, and the user who owns its socket. A socket that is
 // bound to a device is found only with that device's index.
 func Find(local, remote netip.AddrPort, device int) (_ Info, uid uint32, _ error) {
+	s, err := find(local, remote, device)
+	if err != nil {
+		return Info{}, 0, err
+	}
+	return infoOf(&s.info, uintptr(s.filled), s.Unread, s.Queued), s.UID, nil
+}
+
+// FindRaw is [Find] for the kernel's own struct tcp_info. The fields that this
+// kernel lacks are zero.
+func FindRaw(local, remote netip.AddrPort, device int) (unix.TCPInfo, error) {
+	s, err := find(local, remote, device)
+	return s.info, err
+}
+
+// A socket is what the kernel says of one connection.
+type socket struct {
+	reply
+	info   unix.TCPInfo
+	filled int // bytes of info
+}
+
+func find(local, remote netip.AddrPort, device int) (socket, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_SOCK_DIAG)
 	if err != nil {
-		return Info{}, 0, os.NewSyscallError("opening sock_diag", err)
+		return socket{}, os.NewSyscallError("opening sock_diag", err)
 	}
 	defer unix.Close(fd)
 	if _, err := unix.Write(fd, encodeRequest(local, remote, device)); err != nil {
-		return Info{}, 0, os.NewSyscallError("writing to sock_diag", err)
+		return socket{}, os.NewSyscallError("writing to sock_diag", err)
 	}
 	b := make([]byte, 4096)
 	n, err := unix.Read(fd, b) // the kernel has answered during the write
 	if err != nil {
-		return Info{}, 0, os.NewSyscallError("reading from sock_diag", err)
+		return socket{}, os.NewSyscallError("reading from sock_diag", err)
 	}
 	return parseReply(b[:n])
 }
@@ -78,35 +100,35 @@ func encodeRequest(local, remote netip.AddrPort, device int) []byte {
 	return b
 }
 
-func parseReply(b []byte) (_ Info, uid uint32, _ error) {
+func parseReply(b []byte) (socket, error) {
 	messages, err := syscall.ParseNetlinkMessage(b)
 	if err != nil || len(messages) == 0 {
-		return Info{}, 0, errMalformed
+		return socket{}, errMalformed
 	}
 	b = messages[0].Data
 	if messages[0].Header.Type == unix.NLMSG_ERROR && len(b) >= 4 {
 		if errno := syscall.Errno(-int32(binary.NativeEndian.Uint32(b))); errno != unix.ENOENT {
-			return Info{}, 0, os.NewSyscallError("sock_diag", errno)
+			return socket{}, os.NewSyscallError("sock_diag", errno)
 		}
-		return Info{}, 0, errNotFound
+		return socket{}, errNotFound
 	}
 	var r reply
 	n, err := binary.Decode(b, binary.NativeEndian, &r)
 	if err != nil {
-		return Info{}, 0, errMalformed
+		return socket{}, errMalformed
 	}
 	// For want of a connection the kernel gives the listener on the local address.
 	for b = b[n:]; len(b) >= unix.SizeofRtAttr && r.State != unix.BPF_TCP_LISTEN; {
 		size := int(binary.NativeEndian.Uint16(b))
 		if size < unix.SizeofRtAttr || size > len(b) {
-			return Info{}, 0, errMalformed
+			return socket{}, errMalformed
 		}
 		if binary.NativeEndian.Uint16(b[2:]) == infoAttribute {
-			var raw unix.TCPInfo
-			filled := copy(unsafe.Slice((*byte)(unsafe.Pointer(&raw)), unsafe.Sizeof(raw)), b[unix.SizeofRtAttr:size])
-			return infoOf(&raw, uintptr(filled), r.Unread, r.Queued), r.UID, nil
+			s := socket{reply: r}
+			s.filled = copy(unsafe.Slice((*byte)(unsafe.Pointer(&s.info)), unsafe.Sizeof(s.info)), b[unix.SizeofRtAttr:size])
+			return s, nil
 		}
 		b = b[min((size+3)&^3, len(b)):]
 	}
-	return Info{}, 0, errNotFound // a socket in TIME_WAIT has no figures
+	return socket{}, errNotFound // a socket in TIME_WAIT has no figures
 }

@@ -20,11 +20,16 @@ func (a *app) doctorCommand() *cobra.Command {
 		Use:   "doctor HOST[:PORT]",
 		Short: "Find out why a connection fails or is slow",
 		Long: `Take the steps of a connection one at a time: daemon, name, route and port,
-neighbour, TCP, the MPA handshake and the nop. Stop at the first fault, and say
-how to mend it. Warnings alone exit 0.
+neighbour, TCP, the MPA handshake and the nop. Then try the path for loss, for
+large packets and for its rate. Stop at the first fault, and say how to mend it.
+Warnings alone exit 0.
 
-With a PORT it makes one real connection and closes it. Without, it stops after
-the neighbour.`,
+With a PORT it makes one real connection and closes it. A server that takes only
+one connection, such as rping without -P, will spend it on the doctor. The
+server's program gets no message. Without a PORT it stops after the neighbour.
+
+It needs no privilege. With CAP_NET_RAW it also asks the link and watches the
+packets; without, it says where it cannot be sure.`,
 		Example: `  cmctl doctor node2:7174
   cmctl doctor 192.0.2.2 --dev eth1`,
 		Args: arguments(1, 1, "one host, such as node2 or node2:7174"),
@@ -50,19 +55,19 @@ the neighbour.`,
 
 func (a *app) examine(ctx context.Context, d *doctor.Doctor) error {
 	var warnings int
-	var last cmerr.Phase
+	var last doctor.Finding
 	d.Timeout, d.Embedded, d.Open, d.Dialed = a.timeout, a.embedded, a.openForDoctor, process.addConn
 	d.Report = func(f doctor.Finding) {
 		a.printFinding(f)
 		a.out.Progress("%s", ui.Dim("      trying the next step..."))
-		warnings, last = warnings+len(f.Problems), f.Step
+		warnings, last = warnings+len(f.Problems), f
 	}
 	healthy, err := d.Run(ctx)
 	if err != nil {
 		return err
 	} else if !healthy {
-		a.out.Linef("\n%s", ui.Bad("The fault is in the "+string(last)+" step."))
-		return errReported
+		a.out.Linef("\n%s", ui.Bad("The fault is in the "+string(last.Step)+" step."))
+		return reported(last.Err)
 	}
 	verdict := "Connections to " + d.Target.String() + " work"
 	if !d.Target.HasPort {
@@ -75,7 +80,7 @@ func (a *app) examine(ctx context.Context, d *doctor.Doctor) error {
 	}
 	if !d.Target.HasPort {
 		d.Target.Port = 7174
-		a.out.Linef("Give a port, as in %v, to try TCP, the handshake and the nop too.", d.Target)
+		a.out.Linef("Give a port, as in %v, to try TCP, the handshake and the path too.", d.Target)
 	}
 	return nil
 }
@@ -108,8 +113,14 @@ func (a *app) printFinding(f doctor.Finding) {
 	for _, p := range f.Problems {
 		details, advice, o.Causes = append(details, p.Text), append(advice, p.Advice), append(o.Causes, p.Cause)
 	}
+	if f.Err != nil && a.hint != "" { // a script does not see the warning
+		advice = append(advice, a.hint+".")
+	}
 	o.Detail, o.Advice = strings.Join(details, "; "), strings.Join(advice, " ")
-	a.out.Object(o)
+	a.out.Object(struct {
+		stepObject
+		Evidence map[string]any `json:"evidence,omitempty"`
+	}{o, f.Evidence})
 
 	a.printStep(f.Status, string(f.Step), f.Elapsed, details[0])
 	for i, p := range f.Problems {

@@ -27,7 +27,11 @@ func TestMain(m *testing.M) {
 		main()
 	}
 	labtest.Roles(map[string]func([]string) error{"daemon": func(args []string) error {
-		if _, err := server.Start(server.Config{Socket: args[0]}); err != nil {
+		config := server.Config{Socket: args[0]}
+		if slices.Contains(args, "one connection") {
+			config.Limits.Connections = 1
+		}
+		if _, err := server.Start(config); err != nil {
 			return err
 		}
 		fmt.Println("ready")
@@ -152,6 +156,7 @@ var varying = []struct {
 }{
 	{regexp.MustCompile(`/[^\s"]*/warpcm\.sock`), "SOCKET"},
 	{regexp.MustCompile(`(\d|\]):[3-6]\d{4}\b`), "$1:PORT"},
+	{regexp.MustCompile(`no loss in \d+ round trip[^"\n]*`), "no loss in N round trips; MEASUREMENTS"},
 	{regexp.MustCompile(`(?m)(^  up to .*\n)+`), "  HISTOGRAM\n"},
 	{regexp.MustCompile(` *\b[\d.]+ (ns|µs|ms|s)\b *`), " TIME "},
 	{regexp.MustCompile(`\d\d:\d\d:\d\d\.\d{3} `), "CLOCK "},

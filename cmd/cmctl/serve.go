@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/warpcm/warpcm/cm"
+	"github.com/warpcm/warpcm/cmd/cmctl/internal/doctor"
 	"github.com/warpcm/warpcm/cmd/cmctl/internal/ui"
 	"github.com/warpcm/warpcm/internal/input"
 )
@@ -52,6 +53,9 @@ func (a *app) withListener(ctx context.Context, addr string, flags *connFlags, u
 		return err
 	}
 	a.printListening(s.listener.Addr())
+	if ip := s.listener.Addr().Addr(); doctor.LoopbackName(local.Host, ip) {
+		a.out.Notef("%s %s maps to the loopback address %v, which no other host can reach. %s", ui.Warn("warning:"), local.Host, ip, doctor.ListenEverywhere)
+	}
 
 	var noting sync.WaitGroup
 	defer noting.Wait()

@@ -62,6 +62,19 @@ var (
 	ops   = map[byte]Op{'s': Send, 'w': Write, 'r': Read}
 )
 
+// notFromBench is the server's reason for rejecting any other client.
+const notFromBench = "this is cmctl bench serve, and the request is not from cmctl bench"
+
+// IsServer reports whether the private data of a rejection is a [Server]'s
+// answer to a client that is no benchmark.
+func IsServer(reason []byte) bool { return string(reason) == notFromBench }
+
+// IdleRequest returns private data that a [Server] accepts, after which it sends
+// nothing and waits for the client to close.
+func IdleRequest() ([]byte, error) {
+	return encodeRequest(Plan{Kind: Bandwidth, Op: Read, Size: 1}, transport.Remote{})
+}
+
 func encodeRequest(p Plan, region transport.Remote) ([]byte, error) {
 	b := append([]byte(magic), p.Kind[0], 0, 0)
 	if p.Op != "" {
@@ -76,7 +89,7 @@ func encodeRequest(p Plan, region transport.Remote) ([]byte, error) {
 func decodeRequest(b []byte) (p Plan, region transport.Remote, err error) {
 	body, ok := bytes.CutPrefix(b, []byte(magic))
 	if !ok || len(b) != requestSize {
-		return p, region, errors.New("this is cmctl bench serve, and the request is not from cmctl bench")
+		return p, region, errors.New(notFromBench)
 	}
 	p.Kind = kinds[body[0]]
 	if p.Kind == Connect {

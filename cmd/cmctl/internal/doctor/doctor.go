@@ -31,8 +31,9 @@ type Finding struct {
 	Step     cmerr.Phase
 	Status   Status
 	Elapsed  time.Duration
-	Detail   string    // what the step found; empty if it failed
-	Problems []Problem // for a failure, the first is its cause
+	Detail   string         // what the step found; empty if it failed
+	Problems []Problem      // for a failure, the first is its cause
+	Evidence map[string]any // the figures behind the problems, for scripts
 	Err      error
 }
 
@@ -47,6 +48,19 @@ func (f *Finding) warn(p Problem) {
 	f.Status, f.Problems = Warn, append(f.Problems, p)
 }
 
+// fail makes the problems the step's fault, ahead of its warnings.
+func (f *Finding) fail(code cmerr.Code, problems ...Problem) {
+	f.Status, f.Detail, f.Problems = Fail, "", append(problems, f.Problems...)
+	f.Err = cmerr.New(code, f.Step, "%s", problems[0].Text)
+}
+
+func (f *Finding) prove(name string, value any) {
+	if f.Evidence == nil {
+		f.Evidence = map[string]any{}
+	}
+	f.Evidence[name] = value
+}
+
 // slow is more than any step takes on a healthy local network, and less than
 // the first retransmission of a SYN.
 const slow = 250 * time.Millisecond
@@ -59,7 +73,7 @@ type Doctor struct {
 	Timeout time.Duration  // for each step
 	Patient bool           // ask a silent next hop until Timeout, not only as long as TCP would
 	Report  func(Finding)
-	Dialed  func(*cm.Conn) // is told of a connection before it is closed
+	Dialed  func(*cm.Conn) // is told of a connection as soon as it is made
 
 	// Open returns the manager to use, and the daemon behind it, if any. With
 	// Embedded, no daemon is expected and there is no step for it.
@@ -94,7 +108,9 @@ func (d *Doctor) Run(ctx context.Context) (healthy bool, err error) {
 		}
 		f = d.host(ctx)
 	}
-	if f.Err == nil {
+	if f.Err == nil && ctx.Err() != nil {
+		return false, cmerr.Wrap(ctx.Err(), "", "the examination was not finished")
+	} else if f.Err == nil {
 		return true, nil
 	} else if errors.Is(f.Err, cmerr.Canceled) {
 		return false, f.Err
@@ -114,6 +130,9 @@ func (d *Doctor) host(ctx context.Context) Finding {
 		ips, f.Err = cm.LookupHost(ctx, d.Target.Host)
 		ips = input.Reachable(ips, d.From.Addr())
 		f.Detail = fmt.Sprintf("%s is %s", d.Target.Host, ui.List(ips))
+		if len(ips) > 0 && LoopbackName(d.Target.Host, ips[0]) {
+			f.warn(loopbackName(d.Target.Host, ips[0]))
+		}
 	})
 	if f.Err != nil {
 		return f
@@ -121,7 +140,7 @@ func (d *Doctor) host(ctx context.Context) Finding {
 	d.report(f)
 	for _, ip := range ips[:len(ips)-1] {
 		f = d.address(ctx, ip)
-		if f.Err == nil || ctx.Err() != nil || f.Step == cmerr.PhaseHandshake || f.Step == cmerr.PhaseNop {
+		if f.Err == nil || ctx.Err() != nil || f.Step == cmerr.PhaseHandshake || f.Step == cmerr.PhaseNop || f.Step == cmerr.PhaseData {
 			return f
 		}
 		f.Status, f.Detail = Warn, fmt.Sprintf("%v fails, so a connect goes on to the next address", ip)
@@ -168,7 +187,7 @@ func (d *Doctor) take(ctx context.Context, step cmerr.Phase, run func(context.Co
 }
 
 func (d *Doctor) report(f Finding) {
-	if f.Err == nil && f.Elapsed > slow {
+	if f.Err == nil && f.Elapsed > slow && f.Step != cmerr.PhaseData { // which takes as long as it measures
 		f.warn(Problem{"slow", "this step is slow: it took " + ui.Duration(f.Elapsed), slowAdvice[f.Step]})
 	}
 	d.Report(f)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -22,7 +21,18 @@ type exam struct {
 	*Doctor
 	ip    netip.Addr
 	query resolver.Query
-	path  resolver.Path // once the route is known
+
+	// Known once the route is.
+	path  resolver.Path
+	port  routing.Port // the path's
+	ports []routing.Port
+
+	// Known once the neighbour is.
+	cached  routing.HardwareAddr // the next hop's, as this host believes
+	pinned  bool                 // by a permanent entry
+	unheard bool                 // the next hop answered no request, which may be no fault
+
+	roundTrip time.Duration // once there is a connection
 }
 
 // route checks the routing tables, and the port that they choose.
@@ -41,7 +51,8 @@ func (e *exam) route(_ context.Context, f *Finding) {
 	if f.Err != nil {
 		return
 	}
-	f.Detail = ui.Route(e.path)
+	f.Detail, e.ports = ui.Route(e.path), ports
+	e.port = e.portAt(e.path.PortIndex)
 	if e.path.Origin == resolver.OriginLocal {
 		return
 	}
@@ -122,48 +133,4 @@ func sharedSubnet(s resolver.SharedSubnet) Problem {
 	return Problem{"shared_subnet",
 		fmt.Sprintf("two ports, %s and %s, are on the subnet %v without source rules: traffic from %v, which is on %[1]s, leaves by %[2]s", s.Port, s.LeavesBy, s.Subnet, s.Source),
 		fmt.Sprintf("Give %s a routing table of its own: '%s route add %v dev %[1]s table 100' and '%[2]s rule add from %[4]v table 100'.", s.Port, ip, s.Subnet, s.Source)}
-}
-
-// neighbor finds the next hop's hardware address.
-func (e *exam) neighbor(ctx context.Context, f *Finding) {
-	if !e.Patient {
-		ctx = resolver.WithDefaultLimit(ctx)
-	}
-	var path resolver.Path
-	if path, f.Err = e.manager.Resolve(ctx, e.ip, e.query); f.Err != nil {
-		if phaseOf(f.Err) == cmerr.PhaseNeighbor && (errors.Is(f.Err, cmerr.Unreachable) || errors.Is(f.Err, cmerr.Timeout)) {
-			f.Problems = []Problem{e.absent(f.Err.Error())}
-		}
-		return
-	}
-	f.Detail = ui.Neighbor(path)
-	if path.Origin == resolver.OriginLocal || path.Origin == resolver.OriginNone || runtime.GOOS != "linux" {
-		return
-	}
-	const grant = "Connections work without it. For the quickest, use a warpcmd that has CAP_NET_RAW and CAP_NET_ADMIN."
-	switch c := e.capabilities; {
-	case !c.NetRaw:
-		f.warn(Problem{"missing_capability", e.holder + " lacks CAP_NET_RAW, so it cannot probe: after a failover, a stale address can stall a connect for seconds", grant})
-	case !c.NetAdmin:
-		f.warn(Problem{"missing_capability", e.holder + " lacks CAP_NET_ADMIN, so it cannot give the kernel a probe's answer, and a first connect asks again", grant})
-	}
-}
-
-func (e *exam) absent(text string) Problem {
-	who := "the host"
-	if e.path.NextHop != e.path.Destination {
-		who = "the gateway"
-	}
-	return Problem{"neighbor_absent", text, fmt.Sprintf(
-		"Check that %s %v is up, has that address, and is on the same link or VLAN as %s.", who, e.path.NextHop, e.path.Port)}
-}
-
-// unconfirmed reports whether the kernel has lately failed to reach the next
-// hop, whose address may have come from a stale entry.
-func (e *exam) unconfirmed() bool {
-	neighbors, _ := e.kernel.Neighbors() // without the list there is no such sign
-	return slices.ContainsFunc(neighbors, func(n resolver.Neighbor) bool {
-		return n.Addr.WithZone("") == e.path.NextHop.WithZone("") && n.PortIndex == e.path.PortIndex &&
-			(n.KernelState == routing.NeighborFailed || n.KernelState == routing.NeighborIncomplete)
-	})
 }

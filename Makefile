@@ -18,7 +18,8 @@ test: modules
 
 build:
 	CGO_ENABLED=0 $(GO) build -ldflags '-X github.com/warpcm/warpcm/internal/version.stamped=$(VERSION)' -o bin/ ./cmd/...
-	@if $(MAKE) -s -C dropin check 2>/dev/null; then $(MAKE) -s -C dropin GO="$(GO)" OUT="$(CURDIR)/lib/warpcm"; \
+	@if $(MAKE) -s -C dropin check 2>/dev/null; then echo 'Building the C libraries into lib/warpcm/.'; \
+		$(MAKE) -s -C dropin GO="$(GO)" OUT="$(CURDIR)/lib/warpcm"; \
 	else echo 'Built bin/ without lib/warpcm/, which only "cmctl run" needs.'; fi
 
 package:

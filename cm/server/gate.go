@@ -117,7 +117,8 @@ func (g *gate) dispatch(conn *net.UnixConn, c *caller, release func()) error {
 func (g *gate) admit(conn *net.UnixConn, c *caller) (*clientConn, error) {
 	if !g.admitAny && namespaceOf(conn) != g.own {
 		c.refusal = cmerr.New(cmerr.Permission, cmerr.PhaseDaemon,
-			"the daemon at %s serves another network namespace than the caller's (warpcmd --allow-other-namespaces permits that)", g.s.socket.path)
+			"the daemon at %s serves another network namespace than the caller's: start a daemon in the caller's, "+
+				"or give this one --allow-other-namespaces to connect from the daemon's", g.s.socket.path)
 	} else if c.refusal == nil {
 		c.refusal = g.s.quotas.take(c.uid, clients, 1)
 	}

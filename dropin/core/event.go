@@ -31,7 +31,9 @@ var eventTypes = map[rdmacm.EventType]uint32{
 // forwardEvents gives every id's events to the C half, for as long as the process lives.
 func forwardEvents() {
 	for ev := range allEvents.Events() {
-		if ev.Err != nil {
+		// Closing the manager at exit ends the listeners in this way, which is no fault.
+		atExit := ev.Type == rdmacm.EventDeviceRemoval && errors.Is(ev.Err, cmerr.Closed)
+		if ev.Err != nil && !atExit {
 			logf("%v: %v", ev.Type, ev.Err)
 		}
 		if ev.Type != rdmacm.EventConnectRequest {

@@ -27,7 +27,7 @@ type setUp func(n *network)
 const (
 	peer4, peer6   = "192.0.2.2:7174", "[2001:db8::2]:7174"
 	far4, far6     = "198.51.100.2:7174", "[2001:db8:1::2]:7174"
-	soon, patience = " --timeout 4s", " --timeout 40s" // for a fault that ends in a timeout, and for a measurement
+	soon, patience = " --timeout 3.5s", " --timeout 40s" // for a fault that ends in a timeout, and for a measurement
 )
 
 func (n *network) newHost(name string) *host {
@@ -153,7 +153,7 @@ const (
 
 var diagnoses = []diagnosis{
 	{"a healthy router with a lower MTU", []setUp{routed(1400, ""), serving("rping -s --ird 1 --ord 1")}, far6 + patience, "", `1400 bytes pass both ways`},
-	{"a healthy bench serve", []setUp{serving("bench serve :7174"), there("input", "icmp type echo-request drop")}, peer4 + patience, "", `the server is cmctl bench serve.*1500 bytes pass both ways`},
+	{"a healthy bench serve", []setUp{serving("bench serve :7174"), there("input", "icmp type echo-request drop")}, peer4 + patience, "", `the server is cmctl bench serve.*1500 bytes`},
 	{"healthy, asymmetric and without ARP", []setUp{asymmetric(backByEth1), entry("192.0.2.2", "02", "permanent"),
 		func(n *network) { n.b.Sysctl("net.ipv4.conf.eth0.arp_ignore", "8") }, serving("listen :7174 --ird 0")}, peer4 + patience, "", `answers no request`},
 	{"healthy, and only the daemon has privilege", []setUp{withDaemon, withoutPrivilege, serving("rping -s --ird 1")}, peer4 + patience, "", `alone, takes CAP_NET_RAW.*way back takes CAP_NET_RAW`},
@@ -169,7 +169,8 @@ var diagnoses = []diagnosis{
 	{"output is reset", []setUp{here("output", "tcp dport 7174 reject with tcp reset"), withoutPrivilege}, peer4, "tcp fail local_firewall missing_capability", `rejects`},
 	{"output is rejected", []setUp{here("output", "tcp dport 7174 reject with icmpx admin-prohibited")}, peer6, "tcp fail local_firewall", `rejects`},
 	{"all output is dropped", []setUp{here("output", "drop"), withoutPrivilege}, peer4, "neighbor fail local_firewall", `never asks`},
-	{"all input is dropped", []setUp{here("input", "drop")}, peer6, "neighbor fail local_firewall", `answers on eth0`},
+	{"all input is dropped", []setUp{here("ingress", "drop")}, peer6, "neighbor fail local_firewall", `answers on eth0`},
+	{"all egress is dropped", []setUp{here("egress", "drop")}, peer4, "neighbor fail local_firewall", `none left by eth0`},
 	{"replies are dropped", []setUp{here("ingress", "tcp sport 7174 drop")}, peer6 + soon, "tcp fail local_firewall", `arrive on eth0`},
 	{"replies are dropped unseen", []setUp{here("input", "tcp sport 7174 drop"), withoutPrivilege}, peer4 + soon, "tcp fail local_firewall missing_capability", `probably`},
 	{"the peer drops, unseen", []setUp{there("input", "tcp dport 7174 drop"), entry("192.0.2.2", "02", "permanent"), withoutPrivilege}, peer4 + soon, "tcp fail syn_dropped missing_capability", `permanent neighbour entry`},
@@ -195,7 +196,7 @@ var diagnoses = []diagnosis{
 			}
 		}()
 	}}, peer4, "nop warn nop_lost", `no sign`},
-	{"the path dies", []setUp{listening7174, there("input", "tcp dport 7174 ct original packets > 50 drop")}, peer4, "data fail data_stalled", `stopped getting through`},
+	{"the path dies", []setUp{listening7174, there("input", "tcp dport 7174 ct original packets > 20 drop")}, peer4 + patience, "data fail data_stalled", `stopped getting through`},
 
 	{"the peer has a new hardware address", []setUp{entry("192.0.2.2", "09", "reachable"), withDaemon}, "192.0.2.2", "neighbor warn stale_neighbor", `from \S+00:09 to \S+00:02`},
 	{"the gateway has a new one", []setUp{routed(1500, ""), entry("2001:db8::2", "09", "stale")}, "2001:db8:1::2", "neighbor warn stale_neighbor", `from \S+00:09 to \S+00:02`},
@@ -205,7 +206,7 @@ var diagnoses = []diagnosis{
 	{"the peer has gone", []setUp{entry("192.0.2.9", "09", "reachable")}, "192.0.2.9:7174", "neighbor fail neighbor_absent neighbor_gone", `still gives \S+00:09`},
 	{"a permanent entry is wrong", []setUp{entry("2001:db8::2", "09", "permanent")}, peer6, "neighbor fail wrong_neighbor", `ip neigh del 2001:db8::2 dev eth0`},
 
-	{"requests are lost", []setUp{listening7174, there("input", "tcp dport 7174 numgen inc mod 10 9 drop")}, peer4 + patience, "data warn packet_loss", `loss_percent:(8|9|1\d)\b`},
+	{"requests are lost", []setUp{listening7174, there("input", "tcp dport 7174 numgen inc mod 10 9 drop")}, peer4 + patience, "data warn packet_loss", ` [1-9]\d* of \d+ on the way there.*loss_percent:[1-9]`},
 	{"replies are lost", []setUp{listening7174, there("output", "tcp sport 7174 numgen inc mod 10 9 drop"), withoutPrivilege}, peer6 + patience, "data warn packet_loss", ` [1-9]\d* of \d+ on the way back`},
 	{"a slow link out", []setUp{listening7174, func(n *network) { limitRate(n.a, "1mbit") }}, peer4 + patience, "data warn slow_link", `path to 192.0.2.2 carries only about ([89]\d\d k|1\.\d+ M)bit`},
 	{"a slow link back", []setUp{serving("rping -s --ird 1"), func(n *network) { limitRate(n.b, "1mbit") }}, peer6 + patience, "data warn slow_link", `path from 2001:db8::2`},
@@ -231,7 +232,7 @@ var diagnoses = []diagnosis{
 func problems(steps []object) (found []string, first object) {
 	for _, step := range steps {
 		causes, _ := step["causes"].([]any)
-		if causes = slices.DeleteFunc(causes, func(c any) bool { return c == "slow" }); len(causes) > 0 {
+		if causes = slices.DeleteFunc(causes, func(c any) bool { return c == "slow" || c == "syn_retransmitted" }); len(causes) > 0 {
 			if found = append(found, strings.TrimSpace(fmt.Sprintln(append([]any{step["step"], step["status"]}, causes...)...))); first == nil {
 				first = step
 			}

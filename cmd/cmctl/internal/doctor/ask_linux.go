@@ -28,71 +28,87 @@ const (
 // An asker sends ARP requests or neighbour solicitations on one port. Unlike the
 // resolver it hears every answer, and its packets bypass this host's firewall.
 type asker struct {
-	fd   int
-	port routing.Port
+	fd       int
+	port     routing.Port
+	hop, own netip.Addr
+	cached   routing.HardwareAddr
+
+	heard    survey
+	fallback routing.HardwareAddr // the hop's, from an answer that does not rule out other hosts
 }
 
 // askLink asks the wire who has the next hop's address and who else has ours. It waits
 // for up to limit if nobody answers. cached, unless zero, is also asked directly, for a
 // link that filters broadcasts. It takes CAP_NET_RAW.
-func (e *exam) askLink(ctx context.Context, cached routing.HardwareAddr, limit time.Duration) (s survey, err error) {
-	hop, own := e.path.NextHop.WithZone(""), e.path.Source.WithZone("")
-	source := sourceOn(e.port, hop)
-	if e.port.Type != routing.LinkEthernet || e.port.NoARP || !source.IsValid() {
-		return s, errors.ErrUnsupported
+func (e *exam) askLink(ctx context.Context, cached routing.HardwareAddr, limit time.Duration) (_ survey, err error) {
+	a := asker{port: e.port, hop: e.path.NextHop.WithZone(""), own: e.path.Source.WithZone(""), cached: cached}
+	source := sourceOn(e.port, a.hop)
+	if e.port.Type != routing.LinkEthernet || e.port.NoARP || !source.IsValid() || ctx.Err() != nil {
+		return survey{}, errors.ErrUnsupported
 	}
-	a := asker{port: e.port}
-	if a.fd, err = packetSocket(e.port.Index, etherTypeOf(hop), answerFilter(hop)); err != nil {
-		return s, err
+	if a.fd, err = packetSocket(e.port.Index, answerFilter(a.hop)); err != nil {
+		return survey{}, err
 	}
 	defer unix.Close(a.fd)
-	// A host that has our address would answer itself, if that were the source. For ARP
-	// this is the probe of RFC 5227. NDP's like would make a host give up a new address.
-	anonymous := netip.IPv4Unspecified()
-	if hop.Is6() {
-		anonymous = sourceOn(e.port, netip.MustParseAddr("fe80::"))
-	}
-	askOwn := e.port.Has(own) && own.Is4() == hop.Is4() && anonymous != own
 
-	var deferring routing.HardwareAddr
-	take := func(b []byte, from unix.Sockaddr) bool {
-		if link, ok := from.(*unix.SockaddrLinklayer); !ok || link.Ifindex != e.port.Index || link.Pkttype == unix.PACKET_OTHERHOST {
-			return true
-		}
-		switch c := parseClaim(b, hop.Is4()); {
-		case c.addr == hop && c.owner.IsZero():
-			deferring = cached // the answer to a direct request need not repeat the address
-		case c.addr == hop && c.shared:
-			deferring = c.owner
-		case c.addr == hop:
-			s.owners = addOwner(s.owners, c.owner)
-		case c.addr == own && !c.shared && !c.owner.IsZero():
-			s.rivals = addOwner(s.rivals, c.owner)
-		}
-		return true
-	}
 	const leastRequests = 2 // in case a second host's answer is lost
-	for asked, end := 0, time.Now().Add(limit); ctx.Err() == nil; asked++ {
-		heard := len(s.owners) > 0 || !deferring.IsZero()
-		if heard && asked >= leastRequests || !heard && asked > 0 && time.Now().After(end) {
+	left := false
+	for asked, end := 0, time.Now().Add(limit); asked == 0 || ctx.Err() == nil; asked++ {
+		answered := len(a.heard.owners) > 0 || !a.fallback.IsZero()
+		if answered && asked >= leastRequests || !answered && asked > 0 && time.Now().After(end) {
 			break
 		}
-		err = a.ask(source, hop, routing.HardwareAddr{})
-		if err == nil && askOwn && asked < leastRequests {
-			err = a.ask(anonymous, own, routing.HardwareAddr{})
+		if err = a.ask(source, a.hop, routing.HardwareAddr{}); err != nil && !errors.Is(err, unix.ENOBUFS) { // which is a drop
+			return survey{}, err
 		}
-		if err == nil && !heard && asked > 0 && !cached.IsZero() {
-			err = a.ask(source, hop, cached)
+		left = left || err == nil
+		if asked < leastRequests {
+			a.askForOwn()
 		}
-		if err != nil && !errors.Is(err, unix.ENOBUFS) { // which is a packet that was dropped
-			return s, err
+		if !answered && asked > 0 && !cached.IsZero() {
+			_ = a.ask(source, a.hop, cached) // the request to all has shown whether sending works
 		}
-		receive(a.fd, within(ctx, askAgain*time.Duration(1+asked/4)), take)
+		receive(a.fd, within(ctx, askAgain*time.Duration(1+asked/4)), a.take)
 	}
-	if len(s.owners) == 0 && !deferring.IsZero() {
-		s.owners = []routing.HardwareAddr{deferring}
+	if !left {
+		return survey{}, errNeverLeft
 	}
-	return s, nil
+	if len(a.heard.owners) == 0 && !a.fallback.IsZero() {
+		a.heard.owners = []routing.HardwareAddr{a.fallback}
+	}
+	return a.heard, nil
+}
+
+// askForOwn asks who else has our address. Such a host would answer itself, if that were
+// the request's source. For ARP this is the probe of RFC 5227. NDP's probe would make a
+// host give up an address that it is just taking, so there we ask from the link-local one.
+func (a *asker) askForOwn() {
+	source := netip.IPv4Unspecified()
+	if a.hop.Is6() {
+		source = sourceOn(a.port, netip.MustParseAddr("fe80::"))
+	}
+	if a.port.Has(a.own) && a.own.Is4() == a.hop.Is4() && source != a.own {
+		_ = a.ask(source, a.own, routing.HardwareAddr{}) // then nobody answers
+	}
+}
+
+func (a *asker) take(b []byte, from unix.Sockaddr) bool {
+	if link, ok := from.(*unix.SockaddrLinklayer); !ok || link.Ifindex != a.port.Index || link.Pkttype >= unix.PACKET_OTHERHOST {
+		return true
+	}
+	switch c := parseClaim(b, a.hop.Is4()); {
+	case c.addr == a.hop && c.owner.IsZero():
+		a.fallback = a.cached // the answer to a direct request need not repeat the address
+	case c.addr == a.hop && c.shared:
+		if a.fallback.IsZero() || c.owner == a.cached {
+			a.fallback = c.owner
+		}
+	case c.addr == a.hop:
+		a.heard.owners = addOwner(a.heard.owners, c.owner)
+	case c.addr == a.own && !c.shared && !c.owner.IsZero():
+		a.heard.rivals = addOwner(a.heard.rivals, c.owner)
+	}
+	return true
 }
 
 func addOwner(owners []routing.HardwareAddr, owner routing.HardwareAddr) []routing.HardwareAddr {
@@ -122,26 +138,34 @@ func etherTypeOf(target netip.Addr) uint16 {
 	return unix.ETH_P_IPV6
 }
 
-// answerFilter passes ARP replies or neighbour advertisements.
+// answerFilter passes the ARP replies or neighbour advertisements that are not for a VLAN
+// on top of the port.
 func answerFilter(target netip.Addr) []bpf.Instruction {
-	verdicts := []bpf.Instruction{bpf.RetConstant{Val: 256}, bpf.RetConstant{Val: 0}}
-	if target.Is4() {
-		return append([]bpf.Instruction{
-			bpf.LoadAbsolute{Off: 6, Size: 2},
-			bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: uint32(arp.OperationReply), SkipTrue: 1},
-		}, verdicts...)
+	const advertisement, vlanID = 136, 0xfff
+	kind := []bpf.Instruction{
+		bpf.LoadAbsolute{Off: 6, Size: 2},
+		bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: uint32(arp.OperationReply), SkipTrue: 1},
 	}
-	const advertisement = 136
-	return append([]bpf.Instruction{
-		bpf.LoadAbsolute{Off: 6, Size: 2}, // the next header, and the hop limit of a packet from the link itself
-		bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: unix.IPPROTO_ICMPV6<<8 | ndp.HopLimit, SkipTrue: 3},
-		bpf.LoadAbsolute{Off: ipv6Header, Size: 1},
-		bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: advertisement, SkipTrue: 1},
-	}, verdicts...)
+	if target.Is6() {
+		kind = []bpf.Instruction{
+			bpf.LoadAbsolute{Off: 6, Size: 2}, // the next header, and the hop limit of a packet from the link itself
+			bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: unix.IPPROTO_ICMPV6<<8 | ndp.HopLimit, SkipTrue: 3},
+			bpf.LoadAbsolute{Off: ipv6Header, Size: 1},
+			bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: advertisement, SkipTrue: 1},
+		}
+	}
+	return slices.Concat([]bpf.Instruction{
+		bpf.LoadExtension{Num: bpf.ExtVLANTagPresent},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: 0, SkipTrue: 2},
+		bpf.LoadExtension{Num: bpf.ExtVLANTag},
+		bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: vlanID, SkipTrue: uint8(3 + len(kind))},
+		bpf.LoadExtension{Num: bpf.ExtProto},
+		bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: uint32(etherTypeOf(target)), SkipTrue: uint8(1 + len(kind))},
+	}, kind, []bpf.Instruction{bpf.RetConstant{Val: 256}, bpf.RetConstant{Val: 0}})
 }
 
 // ask sends one request to a hardware address, or to all for the zero one.
-func (a asker) ask(source, target netip.Addr, to routing.HardwareAddr) error {
+func (a *asker) ask(source, target netip.Addr, to routing.HardwareAddr) error {
 	build := a.arpRequest
 	if target.Is6() {
 		build = a.solicitation
@@ -155,7 +179,7 @@ func (a asker) ask(source, target netip.Addr, to routing.HardwareAddr) error {
 	return unix.Sendto(a.fd, packet, 0, link)
 }
 
-func (a asker) arpRequest(source, target netip.Addr, to net.HardwareAddr) ([]byte, net.HardwareAddr, error) {
+func (a *asker) arpRequest(source, target netip.Addr, to net.HardwareAddr) ([]byte, net.HardwareAddr, error) {
 	request, err := arp.NewPacket(arp.OperationRequest, a.port.HardwareAddr.Bytes(), source, make(net.HardwareAddr, 6), target)
 	if err != nil {
 		return nil, nil, err
@@ -167,7 +191,7 @@ func (a asker) arpRequest(source, target netip.Addr, to net.HardwareAddr) ([]byt
 	return b, to, err
 }
 
-func (a asker) solicitation(source, target netip.Addr, to net.HardwareAddr) (_ []byte, _ net.HardwareAddr, err error) {
+func (a *asker) solicitation(source, target netip.Addr, to net.HardwareAddr) (_ []byte, _ net.HardwareAddr, err error) {
 	destination := target
 	if to == nil {
 		if destination, err = ndp.SolicitedNodeMulticast(target); err != nil {

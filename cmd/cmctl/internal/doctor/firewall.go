@@ -65,7 +65,7 @@ func (e *exam) droppedHere(a *attempt) []Problem {
 			e.ip, port.Name, e.reversePort()), port.Name)}
 	}
 	c, syns := &a.counted, int64(a.info.SYNRetries+1)
-	filter := e.filteringPort(a, max(syns-1, 1))
+	filter := e.filteringPort(a, max(syns/2, 1))
 	var problem Problem
 	switch dropped := c[received] - c[handled] - c[multicast]; {
 	case len(a.crossing(syn)) > 0:

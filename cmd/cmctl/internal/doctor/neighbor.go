@@ -32,7 +32,7 @@ func (e *exam) neighbor(ctx context.Context, f *Finding) {
 	path, err := e.manager.Resolve(resolving, e.ip, e.query)
 	if f.Elapsed, f.Err = time.Since(start), err; err != nil {
 		if phaseOf(err) == cmerr.PhaseNeighbor && (errors.Is(err, cmerr.Unreachable) || errors.Is(err, cmerr.Timeout)) {
-			f.Problems = e.unresolved(ctx, err, readCounters().since(before))
+			f.Problems = e.unresolved(ctx, err, readCounters().since(before), f.Elapsed)
 		}
 		return
 	}
@@ -54,14 +54,15 @@ func (e *exam) neighbor(ctx context.Context, f *Finding) {
 }
 
 // unresolved explains a next hop whose hardware address was not found.
-func (e *exam) unresolved(ctx context.Context, err error, counted counters) []Problem {
+func (e *exam) unresolved(ctx context.Context, err error, counted counters, waited time.Duration) []Problem {
 	hop, state := e.path.NextHop, e.kernelEntry().KernelState
-	s, _ := e.askLink(context.WithoutCancel(ctx), routing.HardwareAddr{}, lastLook)
+	s, asking := e.askLink(context.WithoutCancel(ctx), routing.HardwareAddr{}, lastLook)
 	switch {
 	case len(s.owners) > 0:
 		return []Problem{localFirewall(fmt.Sprintf("%v answers on %s from %v, but this host's firewall drops the kernel's requests for it, or the answers", hop, e.path.Port, s.owners[0]))}
-	case hop.Is6() && state != "" && counted[offered] > 0 && counted[solicitationsSent] == 0:
-		return []Problem{localFirewall(fmt.Sprintf("this host's firewall drops our neighbour solicitations for %v: none left by %s", hop, e.path.Port))}
+	case errors.Is(asking, errNeverLeft),
+		hop.Is6() && state != "" && waited > silenceLimit && counted[offered] > 0 && counted[solicitationsSent] == 0:
+		return []Problem{localFirewall(fmt.Sprintf("this host's firewall drops our requests for %v: none left by %s", hop, e.path.Port))}
 	case state == "" && e.datagramRefused():
 		return []Problem{localFirewall(fmt.Sprintf("this host's firewall drops our packets to %v, so the kernel never asks for its hardware address", hop))}
 	}
@@ -119,7 +120,8 @@ func (e *exam) checkOnWire(ctx context.Context, f *Finding) {
 // the answers too, and believes them unless its entry has only just changed.
 func (e *exam) moved(ctx context.Context, f *Finding, now routing.HardwareAddr) {
 	stale := func() bool { return e.kernelEntry().KernelAddr == e.cached }
-	for start := time.Now(); stale() && time.Since(start) < silenceLimit && ctx.Err() == nil; {
+	for start, last := time.Now(), false; stale() && !last; {
+		last = time.Since(start) > silenceLimit
 		if _, err := e.askLink(ctx, now, silenceLimit); err != nil {
 			break
 		}

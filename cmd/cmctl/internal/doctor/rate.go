@@ -114,6 +114,10 @@ type gauge struct {
 	large     timing // draws so many bytes from the peer
 	control   timing // costs both hosts as much, and draws few
 	roundTrip time.Duration
+
+	// byKernel says that the peer's kernel answers. Then delays are rare but for the link's,
+	// and a mean is right: it does not miss a link that lets several answers through at once.
+	byKernel bool
 }
 
 // rateBack is [sustained] for the direction from the peer. Reads show what TCP meets.
@@ -127,7 +131,7 @@ func (d *dataExam) rateBack(ctx context.Context) (rate float64, known bool) {
 			}
 		}
 		b := batch{reads: d.reads - maxChases, chase: true}
-		rate, known = gauge{b.reads * responseSize, exchange(b), exchange(d.filling(b.size())), d.roundTrip}.measure()
+		rate, known = gauge{b.reads * responseSize, exchange(b), exchange(d.filling(b.size())), d.roundTrip, false}.measure()
 	}
 	if size := d.sizes.back; !known && d.echo != nil && size > d.sizes.full/4 {
 		ping := func(size int) timing {
@@ -137,13 +141,14 @@ func (d *dataExam) rateBack(ctx context.Context) (rate float64, known bool) {
 				return time.Since(start), false, answered[0] && answered[1] // a peer may limit its answers
 			}
 		}
-		rate, known = gauge{2 * size, ping(size), ping(smallPing), d.roundTrip}.measure()
+		rate, known = gauge{2 * size, ping(size), ping(smallPing), d.roundTrip, true}.measure()
 	}
 	return rate, known
 }
 
-// typical returns the median of a few timings, or their mean if a packet was lost.
-func (t timing) typical() (took time.Duration, lost, ok bool) {
+// typical returns the median of a few timings, which a busy program moves less than
+// their mean. It returns the mean if no program answers, or if a packet was lost.
+func (g gauge) typical(t timing) (took time.Duration, lost, ok bool) {
 	var all [timingsInSample]time.Duration
 	for i := range all {
 		one, oneLost, ok := t()
@@ -152,7 +157,7 @@ func (t timing) typical() (took time.Duration, lost, ok bool) {
 		}
 		all[i], took, lost = one, took+one/timingsInSample, lost || oneLost
 	}
-	if slices.Sort(all[:]); !lost {
+	if slices.Sort(all[:]); !lost && !g.byKernel {
 		took = all[len(all)/2]
 	}
 	return took, lost, true
@@ -161,7 +166,7 @@ func (t timing) typical() (took time.Duration, lost, ok bool) {
 // allowance returns how long the large exchange may take before the link is to blame.
 // It is sharp if the hosts' own time cannot hide a link that is far too slow.
 func (g gauge) allowance() (limit time.Duration, sharp, ok bool) {
-	took, _, ok := g.control.typical()
+	took, _, ok := g.typical(g.control)
 	hosts, link := 2*max(took-g.roundTrip, 0)+g.roundTrip/2, time.Duration(float64(g.bytes)/slowRate*float64(time.Second))
 	return g.roundTrip + hosts + link, hosts <= link, ok
 }
@@ -172,7 +177,7 @@ func (g gauge) measure() (rate float64, known bool) {
 		return 0, false
 	}
 	rate, known = sustained(volumeBack, func() (sample, bool) {
-		took, lost, ok := g.large.typical()
+		took, lost, ok := g.typical(g.large)
 		switch {
 		case !ok:
 			return sample{}, false

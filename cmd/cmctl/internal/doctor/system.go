@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -30,6 +31,9 @@ type survey struct {
 	owners []routing.HardwareAddr // of the next hop's address, in the order of their answers
 	rivals []routing.HardwareAddr // of this host's own
 }
+
+// errNeverLeft is the failure of a survey whose every request this host dropped.
+var errNeverLeft = errors.New("no request left the port")
 
 // A sighting is a packet that opens or refuses a TCP connection, or an ARP
 // request, as it crossed a port.

@@ -106,9 +106,9 @@ func (e *exam) datagramRefused() bool {
 	return errors.Is(unix.Send(fd, nil, 0), unix.EPERM)
 }
 
-// packetSocket returns a socket for the packets of one type on one port, or on all for
+// packetSocket returns a socket for the packets on one port, or on all for
 // index 0. It sees them as the wire does, whatever the firewall and rp_filter make of them.
-func packetSocket(portIndex int, etherType uint16, filter []bpf.Instruction) (int, error) {
+func packetSocket(portIndex int, filter []bpf.Instruction) (int, error) {
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return -1, err
@@ -122,7 +122,7 @@ func packetSocket(portIndex int, etherType uint16, filter []bpf.Instruction) (in
 		err = unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]})
 	}
 	if err == nil {
-		err = unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: portIndex, Protocol: networkOrder(etherType)})
+		err = unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: portIndex, Protocol: networkOrder(unix.ETH_P_ALL)})
 	}
 	if err != nil {
 		_ = unix.Close(fd)

@@ -17,7 +17,7 @@ const flagSYN, flagRST, flagACK = 0x02, 0x04, 0x10
 // there is no complete record: watching takes CAP_NET_RAW, and the socket's buffer
 // holds only a few hundred packets.
 func watchWire(peer netip.AddrPort) (stop func() ([]sighting, bool)) {
-	fd, err := packetSocket(0, unix.ETH_P_ALL, openingFilter(peer))
+	fd, err := packetSocket(0, openingFilter(peer))
 	return func() (seen []sighting, complete bool) {
 		if err != nil {
 			return nil, false

@@ -75,6 +75,12 @@ func runTests(t *testing.T, tree, daemon string, skip []string, packages ...stri
 		}
 	}
 	replace[filepath.Join(tree, "cm/server/server.go")] = must(filepath.Abs("testdata/server.go"))(t)
+	// TestMetrics looks up each of the daemon's metrics in the manual, and only today's has them all.
+	metricsTest, patched := filepath.Join(tree, "cm/server/operations_linux_test.go"), filepath.Join(t.TempDir(), "patched.go")
+	const manual = "../../docs/operations.md"
+	source := bytes.ReplaceAll(must(os.ReadFile(metricsTest))(t), []byte(manual), []byte(must(filepath.Abs(manual))(t)))
+	labtest.Check(t, os.WriteFile(patched, source, 0o600))
+	replace[metricsTest] = patched
 	overlay := filepath.Join(t.TempDir(), "overlay.json")
 	labtest.Check(t, os.WriteFile(overlay, must(json.Marshal(map[string]any{"Replace": replace}))(t), 0o600))
 

@@ -24,8 +24,6 @@ import (
 const (
 	refusedLifetime = 5 * time.Second
 	maxRefused      = 256
-	// unaffordableLifetime is shorter, since other callers may be waiting for the descriptor.
-	unaffordableLifetime = 2 * time.Second
 )
 
 // A gate decides who may call. As gRPC's transport credentials it identifies
@@ -129,11 +127,7 @@ func (g *gate) admit(conn *net.UnixConn, c *caller) (*clientConn, error) {
 		g.refused.Add(-1)
 		return nil, c.refusal
 	}
-	lifetime := refusedLifetime
-	if c.unaffordable {
-		lifetime = unaffordableLifetime
-	}
-	expiry := time.AfterFunc(lifetime, func() { conn.Close() })
+	expiry := time.AfterFunc(refusedLifetime, func() { conn.Close() })
 	return &clientConn{UnixConn: conn, reserve: &g.s.socket.reserve, release: sync.OnceFunc(func() { expiry.Stop(); g.refused.Add(-1) })}, nil
 }
 

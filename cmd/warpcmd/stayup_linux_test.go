@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -61,8 +62,18 @@ func TestALogThatNobodyReads(t *testing.T) {
 	m := must(client.Open(ctx, client.Config{Socket: socket}))(t)
 	defer m.Close()
 	logLines := func(n int) {
+		var listening sync.WaitGroup
 		for range n / 2 {
-			must(m.Listen(ctx, "127.0.0.1:0", cm.ListenConfig{}))(t).Close()
+			listening.Go(func() {
+				if l, err := m.Listen(ctx, "127.0.0.1:0", cm.ListenConfig{}); err != nil {
+					t.Error(err)
+				} else {
+					l.Close()
+				}
+			})
+		}
+		if listening.Wait(); t.Failed() {
+			t.FailNow()
 		}
 	}
 	dropped := func() string {

@@ -107,7 +107,7 @@ func (k *Kernel) Route(f Flow) (Route, error) {
 	case err != nil:
 		return Route{}, err
 	case f.Mark != 0:
-		return Route{}, invalid("a firewall mark needs Linux")
+		return Route{}, routeError(cmerr.Invalid, syscall.EOPNOTSUPP, "a firewall mark needs Linux")
 	case f.Source.IsValid() && owner(ports, f.Source) == 0:
 		return Route{}, foreignSource(f.Source)
 	}

@@ -38,9 +38,15 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
 		Args:          cli.NoSubcommand,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			parsed(asJSON)
+			if !cmd.HasParent() || cmd.Hidden { // --version and the shell's completion use no setting
+				return nil
+			}
 			for _, warning := range cli.MisspeltVariables() {
-				if cmd.Name() != cobra.ShellCompRequestCmd {
-					a.warn(warning)
+				a.warn(warning)
+			}
+			for _, filter := range []string{"local", "remote"} {
+				if f := cmd.Flags().Lookup(filter); f != nil && f.Changed {
+					a.warnIfAmbiguous(f.Value.String())
 				}
 			}
 			return a.checkSocket(cmd.Flags().Changed("socket"))

@@ -7,6 +7,7 @@ import (
 	"math"
 	"net/netip"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -44,7 +45,7 @@ rdma-core's rping, so either end can be that program.`,
 	f := cmd.Flags()
 	f.BoolVarP(&o.server, "server", "s", false, "be the server")
 	f.BoolVarP(&o.client, "client", "c", false, "be the client")
-	f.VarP(cli.Parsed(&o.address, "HOST", input.Any), "address", "a", "the server's address (for the server, default: all)")
+	f.VarP(cli.Parsed(&o.address, "HOST", parseRpingAddress), "address", "a", "the server's address (for the server, default: all)")
 	f.VarP(cli.Preset(&o.port, "PORT", "7174", input.Port), "port", "p", "the server's port")
 	f.VarP(cli.Number(&o.count, 0, 0, math.MaxInt32), "count", "C", "as the client, stop after this many pings (default: no limit)")
 	f.VarP(cli.Size(&o.size, strconv.Itoa(rping.DefaultSize), rping.MinSize, rping.MaxSize), "size", "S", "as the client, the size of each ping")
@@ -84,6 +85,17 @@ rdma-core's rping, so either end can be that program.`,
 		})
 	}
 	return cmd
+}
+
+// parseRpingAddress reads what follows -a, where a bare number is not a port.
+func parseRpingAddress(s string) (input.Endpoint, error) {
+	if s = input.Trim(s); s == "0" { // rdma-core's rping reads this as 0.0.0.0
+		return input.Endpoint{Host: "0.0.0.0"}, nil
+	}
+	if strings.Contains(s, "*") {
+		return input.Any(s)
+	}
+	return input.Host(s)
 }
 
 // lookupSource returns the address after -I, which rdma-core's rping lets be a name.

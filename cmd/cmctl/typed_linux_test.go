@@ -56,6 +56,7 @@ func TestWhatNoHostCouldDoIsWrongUsage(t *testing.T) {
 			"connect 0.0.0.0:7174":                      "wildcard",
 			"connect 224.0.0.1:7174":                    "multicast",
 			"connect 192.0.2.2:7174 --from 2001:db8::1": "IP version",
+			"doctor 224.0.0.1:7174":                     "multicast",
 			"resolve fe80::2":                           "zone",
 		} {
 			if got := fmt.Sprint(a.run(line).last(exitUsage)); !strings.Contains(got, "code:invalid") || !strings.Contains(got, cause) {
@@ -72,9 +73,12 @@ func TestAPortThatReadsAsPartOfAnAddress(t *testing.T) {
 	a, _ := twoHosts(t)
 	const hint = "write [2001:db8:1::2]:7174"
 	for _, command := range []string{"doctor", "resolve"} {
-		if j := a.run(command + " 2001:db8:1::2:7174"); j.Exit() != exitFailed || !strings.Contains(j.Stderr(), hint) {
-			t.Errorf("%s: status %d, stderr %q", command, j.Exit(), j.Stderr())
+		if j := a.run(command + " 2001:db8:1::2:7174"); j.Exit() != exitFailed || !strings.Contains(j.Stderr(), hint) || !strings.Contains(j.Stdout(), hint) {
+			t.Errorf("%s: status %d, stdout %q, stderr %q", command, j.Exit(), j.Stdout(), j.Stderr())
 		}
+	}
+	if got := a.run("conns --remote 2001:db8:1::2:7174").Stderr(); !strings.Contains(got, hint) {
+		t.Errorf("conns printed %q", got)
 	}
 }
 

@@ -64,11 +64,11 @@ func TestNumber(t *testing.T) {
 
 func TestWords(t *testing.T) {
 	check(t, Bool, "%t", map[string]string{
-		"yes": "true", "ON": "true", " True\r": "true", "1": "true", "T": "true", `"y"`: "true", "enabled": "true",
+		"yes": "true", "ON": "true", "  True\r\n": "true", "1": "true", "T": "true", `"y"`: "true", "enabled": "true",
 		"No": "false", "off": "false", "FALSE": "false", "0": "false", "f": "false", "": "!true or false", "2": "!true or false",
 	})
 	check(t, Level, "%s", map[string]string{
-		"DEBUG": "debug", " Info ": "info", "WARNING": "warn", "warn": "warn", "err": "error",
+		"DEBUG": "debug", "  Info  ": "info", "WARNING": "warn", "warn": "warn", "err": "error",
 		"debgu": "!did you mean debug?", "3": "!one of debug, info, warn, error",
 	})
 	check(t, func(s string) (string, error) { return Choice(s, "hosted", "handed_off") }, "%s", map[string]string{
@@ -78,14 +78,14 @@ func TestWords(t *testing.T) {
 
 func TestPorts(t *testing.T) {
 	check(t, Port, "%d", map[string]string{
-		"7174": "7174", " 0080 ": "80", "0": "0", "http": "80", "SSH": "22",
+		"7174": "7174", "  0080  ": "80", "0": "0", "http": "80", "SSH": "22",
 		"": "!missing", "65536": "!0 to 65535", "-1": "!0 to 65535", "no-such-service": "!nor a service", "+": "!0 to 65535",
 	})
 	check(t, func(s string) (string, error) {
 		low, high, err := PortRange(s)
 		return fmt.Sprint(low, high), err
 	}, "%s", map[string]string{
-		"7": "7 7", "1-9": "1 9", " 1 - 9 ": "1 9", "1:9": "1 9", "1..9": "1 9", "1–9": "1 9", "1\t9": "1 9",
+		"7": "7 7", "1-9": "1 9", "  1 - 9  ": "1 9", "1:9": "1 9", "1..9": "1 9", "1–9": "1 9", "1\t9": "1 9",
 		"9-1": "!lower first", "0-9": "!from 1", "1-65536": "!to 65535", "1,9": "!such as", "1-": "!such as", "": "!such as",
 	})
 }
@@ -95,7 +95,7 @@ func TestSocket(t *testing.T) {
 	t.Setenv("USERPROFILE", "/home/a")
 	check(t, Socket, "%s", map[string]string{
 		"/run/a.sock": "/run/a.sock", "unix:///run/a.sock": "/run/a.sock", "unix:/run/a.sock": "/run/a.sock", "UNIX:a.sock": "a.sock",
-		" '/run/a b.sock'\n": "/run/a b.sock", "~/a.sock": "/home/a/a.sock", "a:1": "a:1", "./x://y": "./x://y", "unix://./a": "./a",
+		"  '/run/a b.sock'\r\n": "/run/a b.sock", "~/a.sock": "/home/a/a.sock", "a:1": "a:1", "./x://y": "./x://y", "unix://./a": "./a",
 		"unix://run/a.sock": "!write unix:///run/a.sock or ./run/a.sock", "tcp://h:1": "!only on a Unix socket", "unix://": "!empty",
 		"@a": "!abstract", "unix-abstract:a": "!abstract", "/run/": "!directory", strings.Repeat("x", 108): "!108 bytes",
 	})

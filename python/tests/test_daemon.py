@@ -32,6 +32,8 @@ def test_the_order_of_the_search(programs, start_daemon, directory, monkeypatch)
     monkeypatch.setenv("WARPCM_SOCKET", variable.socket)
     assert used(socket=directory / "argument.sock") == [argument]
     argument.await_empty()
+    assert used(socket=f"unix://{directory}/argument.sock") == [argument]
+    argument.await_empty()
     assert used() == [variable]
     variable.await_empty()
     monkeypatch.setenv("WARPCM_SOCKET", "")

@@ -237,6 +237,7 @@ def test_bad_addresses(address, why):
         (ValueError, "not a name", {"source": "node1:0"}),
         (ValueError, "107 bytes", {"socket": "/" + "x" * 107}),
         (ValueError, "not a file name", {"socket": "@abstract"}),
+        (ValueError, "three slashes", {"socket": "unix://run/a.sock"}),
     ],
 )
 def test_bad_arguments_of_connect(kind, match, arguments):

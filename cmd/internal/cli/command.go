@@ -96,21 +96,27 @@ func NeedSubcommand(cmd *cobra.Command, _ []string) error {
 }
 
 // Stray returns the end of a message about a word too many, if that is a flag
-// without its hyphens or the value of a switch. Otherwise it returns "".
+// without its hyphens, the value of a switch, or the unit of a size or a time.
+// Otherwise it returns "".
 func Stray(cmd *cobra.Command, word string) string {
 	name, _, _ := strings.Cut(strings.TrimLeft(word, "-–—−"), "=") // word processors make dashes of hyphens
 	if cmd.Flags().Lookup(name) != nil {
 		return input.DidYouMean("--", []string{name})
 	}
-	var switches []string
-	if _, err := input.Bool(word); err == nil {
-		cmd.Flags().Visit(func(f *pflag.Flag) {
-			if f.Value.Type() == "bool" {
-				switches = append(switches, f.Name+"="+word)
-			}
-		})
-	}
-	return input.DidYouMean("--", switches)
+	var meant []string
+	_, notBool := input.Bool(word)
+	cmd.Flags().Visit(func(f *pflag.Flag) {
+		joined := f.Value.String() + word
+		_, notSize := input.Size(joined)
+		_, notTime := input.Duration(joined)
+		switch kind, isUnit := f.Value.Type(), !strings.ContainsAny(word, "0123456789"); {
+		case kind == "bool" && notBool == nil:
+			meant = append(meant, f.Name+"="+word)
+		case isUnit && (kind == "SIZE" && notSize == nil || kind == "D" && notTime == nil):
+			meant = append(meant, f.Name+"="+joined)
+		}
+	})
+	return input.DidYouMean("--", meant)
 }
 
 func explainFlagError(cmd *cobra.Command, err error) error {

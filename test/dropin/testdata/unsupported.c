@@ -79,6 +79,12 @@ static void check_logged(int log, off_t *seen, const char *text)
 	*seen += (off_t)strlen(lines);
 }
 
+/* The suite fails a case that prints anything. */
+CASE(log_is_off_for_no, "WARPCM_LOG=No")
+{
+	FAILS(rsocket(AF_INET, SOCK_DGRAM, 0), EOPNOTSUPP);
+}
+
 /* Every other case shows that nothing is printed without WARPCM_LOG. */
 CASE(log_gives_reasons, "WARPCM_LOG=1")
 {

@@ -128,7 +128,7 @@ func entry(ip, mac, state string) setUp {
 	return ipHere(fmt.Sprintf("neigh replace %s lladdr 02:00:00:00:00:%s dev eth0 nud %s", ip, mac, state))
 }
 
-// hosts gives the commands of one host a file of names of their own.
+// hosts returns a cmctl, still without its arguments, whose /etc/hosts holds only line.
 func (h *host) hosts(line string) *exec.Cmd {
 	cmd := h.command()
 	script := `f=$(mktemp) && echo "$0" >$f && mount --bind $f /etc/hosts && rm $f && exec "$@"`
@@ -155,7 +155,7 @@ var diagnoses = []diagnosis{
 	{"a healthy router with a lower MTU", []setUp{routed(1400, ""), serving("rping -s --ird 1 --ord 1")}, far6 + patience, "", `1400 bytes pass both ways`},
 	{"a healthy bench serve", []setUp{serving("bench serve :7174"), there("input", "icmp type echo-request drop")}, peer4 + patience, "", `the server is cmctl bench serve.*1500 bytes`},
 	{"healthy, asymmetric and without ARP", []setUp{asymmetric(backByEth1), entry("192.0.2.2", "02", "permanent"),
-		func(n *network) { n.b.Sysctl("net.ipv4.conf.eth0.arp_ignore", "8") }, serving("listen :7174 --ird 0")}, peer4 + patience, "", `answers no request`},
+		func(n *network) { n.b.Sysctl("net.ipv4.conf.eth0.arp_ignore", "8") }, closing}, peer4 + " --mpa-rev 1", "", `answers no request`},
 	{"healthy, and only the daemon has privilege", []setUp{withDaemon, withoutPrivilege, serving("rping -s --ird 1")}, peer4 + patience, "", `alone, takes CAP_NET_RAW.*way back takes CAP_NET_RAW`},
 
 	{"large packets are dropped", []setUp{listening7174, there("input", "meta length > 1337 drop")}, peer4 + patience, "data fail path_mtu", `to 192.0.2.2.*largest_packet:1337`},

@@ -18,13 +18,13 @@ const (
 type logger struct {
 	*slog.Logger
 	limiter    *rate.Limiter
-	dropped    func() uint64 // see Config.DroppedLogLines
-	suppressed atomic.Uint64 // failures since the last line
+	dropped    *atomic.Uint64 // see Config.DroppedLogLines
+	suppressed atomic.Uint64  // failures since the last line
 }
 
-func newLogger(l *slog.Logger, dropped func() uint64) *logger {
+func newLogger(l *slog.Logger, dropped *atomic.Uint64) *logger {
 	if dropped == nil {
-		dropped = func() uint64 { return 0 }
+		dropped = new(atomic.Uint64)
 	}
 	if l == nil {
 		l = slog.New(slog.DiscardHandler)

@@ -138,7 +138,7 @@ func (p sampler) Collect(out chan<- prometheus.Metric) {
 	emit(counter, "warpcm_netlink_overflows_total", "Times that the kernel dropped notifications.", float64(stats.Overflows))
 	emit(gauge, "warpcm_cached_neighbors", "Neighbours in the cache.", float64(stats.CachedNeighbors))
 
-	emit(counter, "warpcm_log_dropped_lines_total", "Log lines that could not be written in time.", float64(p.s.log.dropped()))
+	emit(counter, "warpcm_log_dropped_lines_total", "Log lines that could not be written in time.", float64(p.s.log.dropped.Load()))
 
 	counts := p.s.table.count()
 	for kind := pb.Kind_KIND_LISTENER; kind <= pb.Kind_KIND_HANDED_OFF; kind++ {

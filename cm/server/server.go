@@ -54,9 +54,9 @@ type Config struct {
 	// Logger gets the daemon's log, which never holds private data or messages.
 	// Nil means no log. Its handler must not block.
 	Logger *slog.Logger
-	// DroppedLogLines, if not nil, returns how many lines that handler has
-	// dropped so far, for the metrics. Any goroutine may call it.
-	DroppedLogLines func() uint64
+	// DroppedLogLines, if not nil, is where that handler counts the lines that it
+	// has dropped. The metrics report it.
+	DroppedLogLines *atomic.Uint64
 
 	Limits   Limits
 	Resolver resolver.Config

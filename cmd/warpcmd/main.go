@@ -58,7 +58,7 @@ WARPCM_MAX_LISTENERS. A flag wins over its variable.`,
 			}
 			queue := newLogQueue(stderr, o.logger)
 			defer queue.close()
-			o.server.Logger, o.server.DroppedLogLines = o.logger(queue), queue.dropped.Load
+			o.server.Logger, o.server.DroppedLogLines = o.logger(queue), &queue.dropped
 			slog.SetDefault(o.server.Logger) // for the libraries, which must not block on standard error either
 			o.server.Resolver.Logger = o.server.Logger
 			warnOfUnknownVariables(o.server.Logger, cmd.Flags())

@@ -73,6 +73,9 @@ func (a *app) examine(ctx context.Context, d *doctor.Doctor) error {
 	if !d.Target.HasPort {
 		verdict = "The way to " + d.Target.Host + " is clear up to the next hop"
 	}
+	if last.Step == cmerr.PhaseData && last.Status == doctor.Warn {
+		verdict = "Connections to " + d.Target.String() + " can be made, but the path is poor"
+	}
 	if warnings > 0 {
 		a.out.Linef("\n%s", ui.Warn(verdict+", with "+ui.Count(warnings, "warning")+"."))
 	} else {
@@ -111,7 +114,7 @@ func (a *app) printFinding(f doctor.Finding) {
 		details = append(details, f.Detail)
 	}
 	for _, p := range f.Problems {
-		details, advice, o.Causes = append(details, p.Text), append(advice, p.Advice), append(o.Causes, p.Cause)
+		details, advice, o.Causes = append(details, plainly(errors.New(p.Text))), append(advice, p.Advice), append(o.Causes, p.Cause)
 	}
 	if f.Err != nil && a.hint != "" { // a script does not see the warning
 		advice = append(advice, a.hint+".")
@@ -122,10 +125,14 @@ func (a *app) printFinding(f doctor.Finding) {
 		Evidence map[string]any `json:"evidence,omitempty"`
 	}{o, f.Evidence})
 
+	first := len(details) - len(f.Problems)
+	for i, p := range f.Problems {
+		details[first+i] += " [" + p.Cause + "]" // the name to look up in the manual
+	}
 	a.printStep(f.Status, string(f.Step), f.Elapsed, details[0])
 	for i, p := range f.Problems {
-		if i > 0 || f.Detail != "" {
-			a.printIndented(ui.Warn, p.Text)
+		if first+i > 0 {
+			a.printIndented(ui.Warn, details[first+i])
 		}
 		a.printIndented(ui.Bold, p.Advice)
 	}

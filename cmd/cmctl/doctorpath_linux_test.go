@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"net"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -279,6 +280,20 @@ func TestDoctorExaminesThePath(t *testing.T) {
 			defer func() { <-slots }()
 			t.Run(d.name, d.check)
 		})
+	}
+}
+
+func TestDoctorDoesNotSendYouToAFrozenDaemon(t *testing.T) {
+	t.Parallel()
+	a, _ := twoHosts(t)
+	socket := filepath.Join(labtest.TempDir(t), "warpcm.sock")
+	l, err := net.Listen("unix", socket) // which never accepts
+	labtest.Check(t, err)
+	defer l.Close()
+	a.global = []string{"--socket", socket}
+	got := fmt.Sprint(a.run("doctor 192.0.2.2 --timeout 1s").last(exitFailed))
+	if !strings.Contains(got, "stopped or stuck") || strings.Contains(got, "cmctl conns") || strings.Contains(got, "context deadline") {
+		t.Errorf("got %s", got)
 	}
 }
 

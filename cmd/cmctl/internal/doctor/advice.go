@@ -25,7 +25,7 @@ func explain(err error) Problem {
 	return p
 }
 
-const embedded = "All but conns, watch and neigh flush also work with --embedded."
+const embedded = "Commands that do not act on the daemon itself also work with --embedded."
 
 // Advice says what to try after any failure, without having examined anything.
 func Advice(err error) string {
@@ -41,6 +41,10 @@ func Advice(err error) string {
 		return "Join the group that owns the daemon's socket ('ls -l' shows it). " + embedded
 	case phase == cmerr.PhaseDaemon && code == cmerr.Permission:
 		return "The daemon answered, and does not allow this caller to do that. " + embedded
+	case phase == cmerr.PhaseDaemon && code == cmerr.Timeout:
+		return "Check whether warpcmd is stopped or stuck ('ps -o stat,cmd -C warpcmd'), and see its log. " + embedded
+	case phase == cmerr.PhaseDaemon && code == cmerr.Limit:
+		return "'cmctl status' shows which programs fill the daemon's quotas, and 'cmctl conns' what it holds."
 	case phase == cmerr.PhaseDaemon && code != cmerr.Canceled:
 		return "'cmctl conns' shows what the daemon holds, and its log may say more."
 	case phase == cmerr.PhaseName && code == cmerr.Timeout:
@@ -90,6 +94,6 @@ var slowAdvice = map[cmerr.Phase]string{
 	cmerr.PhaseRoute:     "Check this host's load, and the number of policy rules ('ip rule').",
 	cmerr.PhaseNeighbor:  "A request or its reply was probably lost. Look for drops with 'ip -s link'.",
 	cmerr.PhaseTCP:       "Compare with 'ping': the path is long, congested or losing packets.",
-	cmerr.PhaseHandshake: "If TCP was quick, the server is slow to accept: check its load.",
+	cmerr.PhaseHandshake: "Either a packet was lost, which the data step would show, or the server is slow to accept: check its load.",
 	cmerr.PhaseNop:       "Check this host's load.",
 }

@@ -202,7 +202,7 @@ func (e *exam) explainConnect(ctx context.Context, err error, remote netip.AddrP
 	case silent && e.path.NextHop.IsValid() && (phase == cmerr.PhaseNeighbor || phase == cmerr.PhaseTCP && e.unconfirmed()):
 		return e.absent(fmt.Sprintf("%v no longer answers on %s: %v", e.path.NextHop, e.path.Port, err))
 	case code == cmerr.Refused:
-		return e.refused(text, remote)
+		return e.refused(remote)
 	case code == cmerr.InUse && phase == cmerr.PhaseBind && e.From.Port() == 0:
 		return noSourcePorts(err, remote)
 	case phase == cmerr.PhaseTCP && code == cmerr.Timeout:
@@ -210,7 +210,7 @@ func (e *exam) explainConnect(ctx context.Context, err error, remote netip.AddrP
 			"Let TCP port %d through each firewall on the way ('nft list ruleset'), and check that the peer has a route back to %v.", remote.Port(), e.path.Source)}
 	case phase == cmerr.PhaseTCP && (code == cmerr.Unreachable || code == cmerr.NoRoute || code == cmerr.Permission):
 		return Problem{"icmp_unreachable", text, fmt.Sprintf(
-			"A router or a firewall turned the SYN back. 'tracepath %v' shows how far packets get.", e.ip)}
+			"A router or a firewall turned the SYN back, as the last router does for a host that is not there. Check the address, and that the host is up. 'tracepath %v' shows how far packets get.", e.ip)}
 	case code == cmerr.Rejected:
 		return e.rejected(text, rejection(err))
 	case phase == cmerr.PhaseNop && code == cmerr.Terminated:
@@ -231,15 +231,16 @@ func (e *exam) explainConnect(ctx context.Context, err error, remote netip.AddrP
 	return explain(err)
 }
 
-func (e *exam) refused(text string, remote netip.AddrPort) Problem {
+func (e *exam) refused(remote netip.AddrPort) Problem {
 	if e.path.Origin == resolver.OriginLocal {
 		if ip, ok := loopbackListener(remote.Port()); ok && !e.ip.IsLoopback() {
-			return Problem{"loopback_listener", fmt.Sprintf("%s; the listener on that port has the loopback address %v, which no other host can reach", text, ip),
+			return Problem{"loopback_listener", fmt.Sprintf("%v refuses the connection: the listener on that port has the loopback address %v, which no other host can reach", remote, ip),
 				"A listener gets such an address from a name that maps to it. " + ListenEverywhere}
 		}
 	}
-	return Problem{"port_closed", text, fmt.Sprintf("Start the server, or check its port and address: run 'ss -ltn sport = %d' there. "+
-		"If that shows 127.0.1.1, the server listens by a name that /etc/hosts maps to loopback. A firewall that rejects looks the same.", remote.Port())}
+	return Problem{"port_closed", fmt.Sprintf("%v refuses the connection: nothing listens there, or a firewall on the way rejects it", remote), fmt.Sprintf(
+		"Start the server, or check its port and address: run 'ss -ltn sport = %d' there. If that shows 127.0.1.1, the server listens by a name "+
+			"that /etc/hosts maps to loopback. If it shows the right address, look for the firewall.", remote.Port())}
 }
 
 func (e *exam) rejected(text string, reason []byte) Problem {

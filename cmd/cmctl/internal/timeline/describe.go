@@ -79,7 +79,7 @@ func (r *row) describe() (event any, detail string) {
 	case trace.End:
 		event = "end"
 		s.addIf(r.By == "local", "closed by this side")
-		s.addIf(r.By == "peer", "closed by the peer")
+		s.addIf(r.By == "peer", "closed by the peer, or by its kernel if it died")
 	case trace.FIN:
 		event, s = ui.Bold("--> FIN"), sentence{"this side sends no more"}
 	case trace.Closed:

@@ -145,9 +145,12 @@ func (d *drawing) release() {
 	if detail == "" {
 		format = "%11.3f %9s  %s%s"
 	}
-	d.out.Linef(format, float64(r.Time.Sub(d.origin))/float64(time.Millisecond), gap, event, detail)
+	d.out.Linef(format, millis(r.Time, d.origin), gap, event, detail)
 	d.previous, d.held = r.until, nil
 }
+
+// millis returns t as the first column shows it.
+func millis(t, origin time.Time) float64 { return float64(t.Sub(origin)) / float64(time.Millisecond) }
 
 func size(l *trace.Line) int {
 	if l.Bytes == nil {

@@ -19,6 +19,9 @@ type totals struct {
 	open           map[uint64]request
 	slowest        request // of the send queue, since a receive waits for the peer's program
 
+	pause    time.Duration // the longest between two events
+	pauseEnd time.Time
+
 	latest     time.Time
 	ended      bool
 	incomplete bool // events are missing
@@ -35,6 +38,9 @@ type request struct {
 
 // add counts l. For a completion it returns the time since the post, if that is known.
 func (t *totals) add(l *trace.Line) time.Duration {
+	if gap := l.Time.Sub(t.latest); gap > t.pause && !t.latest.IsZero() && l.Event != trace.Dropped {
+		t.pause, t.pauseEnd = gap, l.Time
+	}
 	t.latest = l.Time
 	switch l.Event {
 	case trace.Sent:
@@ -84,7 +90,10 @@ func (t *totals) print(out *ui.Printer, origin time.Time) {
 	out.Linef("")
 	out.Linef("In %s: sent %s, received %s.", ui.Duration(max(t.latest.Sub(origin), 0)), t.sent, t.received)
 	if r := t.slowest; r.took > 0 {
-		out.Linef("The slowest request, receives aside, was #%d %s: %s.", r.number, r.op, ui.Duration(r.took))
+		out.Linef("The slowest request, receives aside, was #%d %s: %s, from %.3f ms.", r.number, r.op, ui.Duration(r.took), millis(r.posted, origin))
+	}
+	if t.pause > 0 {
+		out.Linef("The longest gap was %s, before the event at %.3f ms.", ui.Duration(t.pause), millis(t.pauseEnd, origin))
 	}
 	if t.incomplete {
 		out.Linef("%s", ui.Warn("Events are missing, so these figures are incomplete."))

@@ -185,6 +185,7 @@ func (qp *QP) read(tries int) int {
 
 func (qp *QP) write(size int) (n int) {
 	d := &qp.io
+	d.muteFor(qp.core.NextPayload()) // before the framing, which takes a quarter of the time
 	link, batch := d.link, qp.core.Output(size)
 	if len(batch.Rest()) == 0 {
 		qp.publish()
@@ -203,6 +204,7 @@ func (qp *QP) write(size int) (n int) {
 	}
 
 	d.writable, d.blocked = !blocked, blocked
+	d.readable = d.readable || n > maxBatched // what has arrived meanwhile would wake the dispatcher
 	if n > 0 || len(batch.Gaps) > 0 {
 		qp.core.Wrote(n)
 	}

@@ -17,8 +17,8 @@ const maxBatched = 256 << 10
 // wait in the queue. The error is a [*PostError].
 //
 // The first post since a CQ of the QP was polled, or since the peer sent
-// something, is written at once, and so is one of over 256 KiB. The others are
-// written together, by a goroutine that is started at once.
+// something, is written at once, and so are one of over 256 KiB and the next after
+// it. The others are written together, by a goroutine that is started at once.
 func (qp *QP) PostSend(wrs ...SendWR) error { return qp.postSend(wrs, false) }
 
 // PostSendAll is like [QP.PostSend], but if it refuses one request it posts none,
@@ -57,7 +57,7 @@ func (qp *QP) postSend(wrs []SendWR, all bool) (err error) {
 	polls := qp.config.SendCQ.pollCount() + qp.config.RecvCQ.pollCount()
 	switch {
 	case !qp.burst || polls != qp.polls || size > maxBatched || qp.core.Err() != nil:
-		qp.burst, qp.polls = true, polls
+		qp.burst, qp.polls = size <= maxBatched, polls
 		qp.io.readable = qp.io.readable || qp.deferred != nil
 		qp.update()
 	case !qp.writeScheduled && !qp.io.running.Load() && qp.hasIO():

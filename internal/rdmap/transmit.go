@@ -57,6 +57,14 @@ func (c *Conn) HasOutput() bool {
 	}
 }
 
+// NextPayload returns how many bytes of the next Send or Write are yet to be framed, or 0.
+func (c *Conn) NextPayload() int {
+	if w := c.sq.next(); w != nil && w.Op.HasPayload() {
+		return w.data.len - w.Len
+	}
+	return 0
+}
+
 // messageDue reports whether a request or a response can be staged now.
 func (c *Conn) messageDue() bool {
 	return c.closing.state <= finishing && !c.opening.mustNotSend && !c.tx.regionBusy &&

@@ -17,6 +17,9 @@ import (
 // python is Debian's, the only one that sees python3-grpcio.
 const python = "/usr/bin/python3"
 
+// daemonReady is in the line that warpcmd logs once its socket takes calls.
+const daemonReady = "msg=listening"
+
 var (
 	onNode2   = regexp.MustCompile(`# on node2\b`)
 	underRun  = regexp.MustCompile(`cmctl run\b(?:.* -- ([\w.-]+)\s)?`)
@@ -131,7 +134,8 @@ func (s *shell) follow(b block, c command) {
 			if c.shown != "" {
 				return compare(c.shown + "...\n")
 			}
-			if slices.ContainsFunc(s.listeners(), func(inode string) bool { return !slices.Contains(before, inode) }) {
+			isNew := func(inode string) bool { return !slices.Contains(before, inode) }
+			if strings.Contains(s.output(), daemonReady) || slices.ContainsFunc(s.listeners(), isNew) {
 				return nil
 			}
 			return fmt.Errorf("line %d does not listen. It printed:\n%s", c.line, s.output())

@@ -135,17 +135,15 @@ func (s *shell) output() string {
 	return string(text)
 }
 
-// listeners returns the inodes of the host's listening TCP and Unix sockets.
+// listeners returns the inodes of the host's listening TCP sockets.
 func (s *shell) listeners() (inodes []string) {
-	for _, table := range []struct {
-		name         string
-		state, inode int // columns
-		listening    string
-	}{{"tcp", 3, 9, "0A"}, {"tcp6", 3, 9, "0A"}, {"unix", 3, 6, "00010000"}} {
-		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/%s", s.Pid(), table.name)) // IPv6 may be off
+	const stateColumn, inodeColumn, listening = 3, 9, "0A"
+	for _, table := range []string{"tcp", "tcp6"} {
+		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/net/%s", s.Pid(), table))
+		labtest.Check(s.t, err)
 		for line := range strings.Lines(string(text)) {
-			if f := strings.Fields(line); len(f) > table.inode && f[table.state] == table.listening {
-				inodes = append(inodes, f[table.inode])
+			if f := strings.Fields(line); f[stateColumn] == listening {
+				inodes = append(inodes, f[inodeColumn])
 			}
 		}
 	}

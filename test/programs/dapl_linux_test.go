@@ -16,14 +16,22 @@ func TestDAPLTools(t *testing.T) {
 		s.passes(`ALL 50 CONNECTED`)
 	})
 
-	t.Run("dtestsrq", func(t *testing.T) {
-		server, client := twoHosts(t)
-		useDAPL(server, client)
-		const line, proof = "dtestsrq -P warp -b 4096 -c 4", `DAPL RC SRQ Test Complete`
-		s := server.serve(line)
-		client.start(line + " -h " + server4).passes(proof).never(`ERR|Error`)
-		s.passes(proof).never(`ERR|Error`)
-	})
+	// uDAPL loses count of an SRQ's free places unless its receives complete in the order of
+	// their posting, which verbs does not promise. One connection keeps that order. So do
+	// several, if each message is one segment and one thread places them all.
+	for name, line := range map[string]string{
+		"dtestsrq with long messages":    "dtestsrq -P warp -b 4096 -c 1",
+		"dtestsrq with four connections": "env GOMAXPROCS=1 dtestsrq -P warp -b 1024 -c 4",
+	} {
+		t.Run(name, func(t *testing.T) {
+			server, client := twoHosts(t)
+			useDAPL(server, client)
+			const proof = `DAPL RC SRQ Test Complete`
+			s := server.serve(line)
+			client.start(line + " -h " + server4).passes(proof).never(`ERR|Error`)
+			s.passes(proof).never(`ERR|Error`)
+		})
+	}
 
 	// Two threads with two endpoints each mix Sends, Writes and Reads, and -V checks the data.
 	t.Run("dapltest", func(t *testing.T) {

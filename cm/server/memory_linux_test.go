@@ -208,10 +208,7 @@ func TestAUserAtTheLimitIsOnlySlowed(t *testing.T) {
 	m := embedded(t)
 	s, peer := u.pair(m, 0)
 	posted, asker := u.pairWith(m, &pb.OpenRequest{PostedReceives: true}, transport.QPConfig{})
-	u.register(domain, uint64(limit-u.hostedMemory()-512))
-	if got := u.hostedMemory(); got != limit {
-		t.Fatalf("%d bytes are counted", got)
-	}
+	u.fillTo(domain, limit)
 	exchange(t, u, s, peer, region)
 	small := random(64 << 10) // which still comes whole
 	labtest.Check(t, peer.Send(u.ctx, small))

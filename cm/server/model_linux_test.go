@@ -76,7 +76,7 @@ func eachTrial(t *testing.T, first func(*rand.Rand) *pb.OpenRequest, f func(*tri
 				tr.conn, tr.peer = tr.pairWith(m, first(tr.Rand), transport.QPConfig{})
 				trials = append(trials, tr)
 			}
-			u.register(domain, uint64(16<<20-u.hostedMemory()-4096))
+			u.fillTo(domain, 16<<20-3584)
 			var outcomes []<-chan error
 			for _, tr := range trials {
 				outcomes = append(outcomes, async(func() error { return f(tr) }))

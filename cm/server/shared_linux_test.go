@@ -105,6 +105,22 @@ func (u *user) hostedMemory() int64 {
 	return quotas[slices.IndexFunc(quotas, func(q *pb.Quota) bool { return q.Resource == pb.Resource_RESOURCE_HOSTED_MEMORY })].Used
 }
 
+// fillTo registers a region that brings the user's hosted memory to total. A new
+// connection borrows buffers for a moment, so that can take several attempts.
+func (u *user) fillTo(domain uint64, total int64) {
+	u.t.Helper()
+	const overhead = 512
+	labtest.Eventually(u.t, func() error {
+		used := min(u.hostedMemory(), u.hostedMemory(), u.hostedMemory())
+		region, err := u.Register(u.ctx, &pb.RegisterRequest{DomainId: domain, Length: uint64(total - used - overhead)})
+		if got := u.hostedMemory(); err == nil && got != total {
+			must(u.Deregister(u.ctx, &pb.DeregisterRequest{RegionId: region.RegionId}))(u.t)
+			err = fmt.Errorf("%d bytes are counted, want %d", got, total)
+		}
+		return err
+	})
+}
+
 // wantMappings waits until this process, which is client and daemon, has n of the tests' memfds.
 func wantMappings(t *testing.T, n int) {
 	t.Helper()

@@ -25,7 +25,7 @@ var explanations = map[Wait]string{
 	WaitReceive:      "a receive that nobody posted: a message has arrived, and the program on this side has not asked for it",
 	WaitRegion:       "a memory region: the program on this side is copying a region that the peer wants to read or write",
 	WaitNetwork:      "the network: TCP is trying again and gets no answer, so packets are being lost or the peer's host has gone",
-	WaitPeerWindow:   "the peer's window: the peer is not taking data as fast as this side sends it, so look at the connection there",
+	WaitPeerWindow:   "the peer's window, in TCP or in a stream's buffer: the peer is not taking data as fast as this side sends it, so look at the connection there",
 	WaitFirstMessage: "the peer's first message: the handshake had no nop, so the side that accepted may not send first",
 	WaitORD:          "the ORD: as many Reads are outstanding as the handshake allows, and the next must wait until the peer answers one",
 	WaitResponse:     "the peer's response to a Read or an atomic",

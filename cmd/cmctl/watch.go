@@ -110,7 +110,9 @@ func (a *app) printDaemonEvent(e client.Event) {
 		if c.Kind == client.KindListener {
 			o.TCPPort = c.Local.Port()
 		}
-		detail = fmt.Sprintf("id %d pid %d", c.ID, c.PID)
+		if detail = fmt.Sprintf("pid %d", c.PID); c.ID != 0 { // a caller that was turned away has none
+			detail = fmt.Sprintf("id %d %s", c.ID, detail)
+		}
 		if c.Local.IsValid() {
 			detail += " local " + c.Local.String()
 		}

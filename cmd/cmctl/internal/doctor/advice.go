@@ -3,9 +3,11 @@ package doctor
 import (
 	"errors"
 	"runtime"
+	"strings"
 	"syscall"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -27,10 +29,16 @@ func explain(err error) Problem {
 
 const embedded = "Commands that do not act on the daemon itself also work with --embedded."
 
+const peerQuotaAdvice = "The network works, and the peer's daemon has no room for the request. " +
+	"There, 'cmctl status' shows which clients fill the quota: close some of their connections, or start warpcmd with a higher limit."
+
 // Advice says what to try after any failure, without having examined anything.
 func Advice(err error) string {
 	if e, ok := errors.AsType[advisedError](err); ok {
 		return e.advice
+	}
+	if e, ok := errors.AsType[*cmerr.Error](err); ok && e.Reject != nil && strings.HasPrefix(string(e.Reject.PrivateData), mpa.QuotaReason) {
+		return peerQuotaAdvice
 	}
 	switch code, phase := cmerr.CodeOf(err), phaseOf(err); {
 	case code == cmerr.NoDaemon && runtime.GOOS != "linux":

@@ -248,8 +248,7 @@ func (e *exam) rejected(text string, reason []byte) Problem {
 		text += fmt.Sprintf(", with private data %q", reason)
 	}
 	if bytes.HasPrefix(reason, []byte(mpa.QuotaReason)) {
-		return Problem{"peer_quota", text, "The network works, and the peer's daemon has no room for the request. " +
-			"There, 'cmctl status' shows which clients fill the quota: close some of their connections, or start warpcmd with a higher limit."}
+		return Problem{"peer_quota", text, peerQuotaAdvice}
 	}
 	advice := "The network works, and the program there declined. Give --private-data if it expects some, or see its log."
 	if len(reason) == 0 {

@@ -53,6 +53,7 @@ func TestTheseClientsWithTheReleasesDaemon(t *testing.T) {
 	// A later test of cm/rdmacm may be about something that was mended in the daemon.
 	known := testNames(t, filepath.Join(old, "src/cm/rdmacm"))
 	later := slices.DeleteFunc(testNames(t, filepath.Join(tree, "cm/rdmacm")), func(name string) bool { return slices.Contains(known, name) })
+	later = append(later, "TestADaemonWithoutDescriptorsSaysSo") // as this one of cm/client is
 	runTests(t, tree, filepath.Join(old, "bin/warpcmd"), later, "cm/client", "cm/rdmacm")
 }
 

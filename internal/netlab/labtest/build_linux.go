@@ -38,7 +38,7 @@ func Build(t testing.TB, pkg string) string {
 		return program
 	}
 
-	args := []string{"build", "-buildvcs=false", "-o", program}
+	args := []string{"build", "-buildvcs=false", "-ldflags=-w", "-o", program} // debugging data would double the time
 	if Race() {
 		args = append(args, "-race")
 	}

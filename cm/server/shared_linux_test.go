@@ -112,7 +112,7 @@ func (u *user) fillTo(domain uint64, total int64) {
 	const overhead = 512
 	labtest.Eventually(u.t, func() error {
 		used := min(u.hostedMemory(), u.hostedMemory(), u.hostedMemory())
-		region, err := u.Register(u.ctx, &pb.RegisterRequest{DomainId: domain, Length: uint64(total - used - overhead)})
+		region, err := u.Register(u.ctx, &pb.RegisterRequest{DomainId: domain, Length: uint64(total - used - overhead), RemoteRead: true})
 		if got := u.hostedMemory(); err == nil && got != total {
 			must(u.Deregister(u.ctx, &pb.DeregisterRequest{RegionId: region.RegionId}))(u.t)
 			err = fmt.Errorf("%d bytes are counted, want %d", got, total)

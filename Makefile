@@ -13,8 +13,9 @@ PLATFORMS := darwin/arm64 windows/amd64 linux/arm64 linux/386
 .PHONY: test build package test-package generate generated lint lint-python test-python cross compat baseline guest interop kernels systems programs sim bench soak scale fuzz modules
 
 # Results are never cached: tests depend on the kernel and on programs that they build.
+# "make lint" runs go vet.
 test: modules
-	$(GO) test $(RACE) -count=1 -timeout 15m $(ARGS) ./...
+	$(GO) test $(RACE) -vet=off -count=1 -timeout 15m $(ARGS) ./...
 
 build:
 	CGO_ENABLED=0 $(GO) build -ldflags '-X github.com/warpcm/warpcm/internal/version.stamped=$(VERSION)' -o bin/ ./cmd/...

@@ -170,6 +170,7 @@ func TestResidentMemoryStaysNearTheLimit(t *testing.T) {
 			domain := bystander.domain()
 			region := bystander.share(domain, 1<<20)
 			s, peer := bystander.pair(m, 0)
+			bystander.settle(limit) // a new connection borrows buffers for a moment
 			before, counted := resident(t, daemon.Pid(), "VmRSS"), bystander.hostedMemory()
 
 			culprit, leave := connectNarrowly(t, socket).cancelable()

@@ -111,7 +111,8 @@ func (u *user) fillTo(domain uint64, total int64) {
 	u.t.Helper()
 	const overhead = 512
 	labtest.Eventually(u.t, func() error {
-		used := min(u.hostedMemory(), u.hostedMemory(), u.hostedMemory())
+		u.settle(total)
+		used := u.hostedMemory()
 		region, err := u.Register(u.ctx, &pb.RegisterRequest{DomainId: domain, Length: uint64(total - used - overhead), RemoteRead: true})
 		if got := u.hostedMemory(); err == nil && got != total {
 			must(u.Deregister(u.ctx, &pb.DeregisterRequest{RegionId: region.RegionId}))(u.t)
@@ -294,6 +295,7 @@ func TestARegionOutlastsTheOperationsOnIt(t *testing.T) {
 
 func TestAClientThatDiesDuringTransfers(t *testing.T) {
 	u, m := withBystander(t)
+	u.settle(1 << 30) // a new connection borrows buffers for a moment
 	before := u.hostedMemory()
 	doomed := connectTo(t, u.socket)
 	domain := doomed.domain()

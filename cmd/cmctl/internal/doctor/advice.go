@@ -3,11 +3,9 @@ package doctor
 import (
 	"errors"
 	"runtime"
-	"strings"
 	"syscall"
 
 	"github.com/warpcm/warpcm/api/cmerr"
-	"github.com/warpcm/warpcm/internal/mpa"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -37,7 +35,7 @@ func Advice(err error) string {
 	if e, ok := errors.AsType[advisedError](err); ok {
 		return e.advice
 	}
-	if e, ok := errors.AsType[*cmerr.Error](err); ok && e.Reject != nil && strings.HasPrefix(string(e.Reject.PrivateData), mpa.QuotaReason) {
+	if namesQuota(rejection(err)) {
 		return peerQuotaAdvice
 	}
 	switch code, phase := cmerr.CodeOf(err), phaseOf(err); {

@@ -102,6 +102,9 @@ func rejection(err error) []byte {
 	return nil
 }
 
+// namesQuota reports whether a rejection's private data says that the peer's daemon is at a quota.
+func namesQuota(reason []byte) bool { return bytes.HasPrefix(reason, []byte(mpa.QuotaReason)) }
+
 // reportBefore reports the steps that a failed set-up had passed.
 func (e *exam) reportBefore(failure *Finding, info cm.Info) {
 	switch failure.Step {
@@ -179,7 +182,7 @@ func (e *exam) explainFailure(ctx context.Context, a *attempt, err error, remote
 	problems := []Problem{e.explainConnect(ctx, err, remote)}
 	switch cause := problems[0].Cause; {
 	case cause == "neighbor_absent" && !e.cached.IsZero():
-		return append(problems, e.gone()[1])
+		return append(problems, e.leftoverEntry())
 	case cause != "syn_dropped":
 	case e.unheard:
 		return append(e.gone(), problems...)
@@ -247,7 +250,7 @@ func (e *exam) rejected(text string, reason []byte) Problem {
 	if len(reason) > 0 {
 		text += fmt.Sprintf(", with private data %q", reason)
 	}
-	if bytes.HasPrefix(reason, []byte(mpa.QuotaReason)) {
+	if namesQuota(reason) {
 		return Problem{"peer_quota", text, peerQuotaAdvice}
 	}
 	advice := "The network works, and the program there declined. Give --private-data if it expects some, or see its log."

@@ -149,9 +149,9 @@ func (e *exam) arpFiltered(a *attempt) (routing.Port, bool) {
 				slices.ContainsFunc(e.ports, func(p routing.Port) bool { return p.Has(s.to.Addr()) })
 		})
 	}
-	strict := e.strictPorts()
+	strict, reverse := e.strictPorts(), e.reversePort()
 	i := slices.IndexFunc(strict, asksOn)
-	expected := slices.IndexFunc(e.ports, func(p routing.Port) bool { return p.Name == e.reversePort() })
+	expected := slices.IndexFunc(e.ports, func(p routing.Port) bool { return p.Name == reverse })
 	if i < 0 || expected >= 0 && asksOn(e.ports[expected]) { // a broadcast may reach both ports
 		return routing.Port{}, false
 	}

@@ -89,7 +89,7 @@ func (e *exam) checkOnWire(ctx context.Context, f *Finding) {
 	case len(s.owners) == 0 && (e.pinned || e.path.Predicted):
 		e.unheard = true // it may have ARP turned off, or packets may go another way, so TCP decides
 		if f.Detail += ", although it answers no request"; !e.Target.HasPort {
-			f.warn(e.gone()[1])
+			f.warn(e.leftoverEntry())
 		}
 	case len(s.owners) == 0:
 		f.fail(cmerr.Unreachable, e.gone()...)
@@ -145,15 +145,17 @@ func (e *exam) changed(now routing.HardwareAddr, outcome string) Problem {
 
 // gone explains a next hop that is silent although its hardware address is known.
 func (e *exam) gone() []Problem {
+	return []Problem{e.absent(fmt.Sprintf("%v no longer answers on %s", e.path.NextHop, e.path.Port)), e.leftoverEntry()}
+}
+
+// leftoverEntry explains the neighbour entry of a next hop that is silent.
+func (e *exam) leftoverEntry() Problem {
 	hop, entry := e.path.NextHop, "the neighbour table"
 	if e.pinned {
 		entry = "a permanent neighbour entry"
 	}
-	return []Problem{
-		e.absent(fmt.Sprintf("%v no longer answers on %s", hop, e.path.Port)),
-		{"neighbor_gone", fmt.Sprintf("%s still gives %v for %v, which does not answer there or anywhere else on the link", entry, e.cached, hop),
-			fmt.Sprintf("Until the entry goes, connections time out and do not fail at once; 'ip neigh del %v dev %s' drops it.", hop.WithZone(""), e.path.Port)},
-	}
+	return Problem{"neighbor_gone", fmt.Sprintf("%s still gives %v for %v, which does not answer there or anywhere else on the link", entry, e.cached, hop),
+		fmt.Sprintf("Until the entry goes, connections time out and do not fail at once; 'ip neigh del %v dev %s' drops it.", hop.WithZone(""), e.path.Port)}
 }
 
 func (e *exam) absent(text string) Problem {

@@ -87,7 +87,7 @@ func buildCases(t *testing.T, flags ...string) []testCase {
 	cases := list(t, compile(t, slices.Concat(flags, sources, []string{"-libverbs", "-lrdmacm"})))
 	// These are to find the libraries by the search path alone.
 	for _, args := range [][]string{
-		{"testdata/standalone/dlopen.c", "testdata/check.c", "testdata/process.c", "-ldl"},
+		{"testdata/standalone/dlopen.c", "testdata/check.c", "testdata/process.c", "testdata/asan_fork.c", "-ldl"},
 		{"testdata/standalone/rdmacm_only.c", "testdata/check.c", "-lrdmacm"},
 	} {
 		program := compile(t, slices.Concat(flags, args))

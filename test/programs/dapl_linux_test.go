@@ -16,12 +16,12 @@ func TestDAPLTools(t *testing.T) {
 		s.passes(`ALL 50 CONNECTED`)
 	})
 
-	// uDAPL loses count of an SRQ's free places unless its receives complete in the order of
-	// their posting, which verbs does not promise. One connection keeps that order. So do
-	// several, if each message is one segment and one thread places them all.
+	// uDAPL keeps an SRQ's receives in a ring, which is sound only if they complete in the order
+	// of their posting. Verbs promises that for one connection alone. ibv_srq_pingpong and
+	// perftest cover an SRQ with many.
 	for name, line := range map[string]string{
-		"dtestsrq with long messages":    "dtestsrq -P warp -b 4096 -c 1",
-		"dtestsrq with four connections": "env GOMAXPROCS=1 dtestsrq -P warp -b 1024 -c 4",
+		"dtestsrq with long messages": "dtestsrq -P warp -c 1 -b 4096",
+		"dtestsrq with bursts":        "dtestsrq -P warp -c 1 -b 1024 -B 8",
 	} {
 		t.Run(name, func(t *testing.T) {
 			server, client := twoHosts(t)

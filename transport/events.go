@@ -9,23 +9,25 @@ import (
 // publish acts on the core's events. It must come between a call of the core and
 // the release of qp.mu.
 func (qp *QP) publish() {
-	var locked *CQ // through a run of its completions
-	lock := func(cq *CQ) {
-		if locked != cq {
-			locked.unlockAfterAdding()
-			if locked = cq; cq != nil {
-				cq.mu.Lock()
-			}
-		}
-	}
 	events := qp.core.Events()
 	if qp.deferred != nil {
 		events = qp.deferred.filter(qp, events)
 	}
+	if len(events) > 0 {
+		qp.actOn(events)
+	}
+	if qp.core.Deadline() != qp.io.deadline {
+		qp.setTimer()
+	}
+}
+
+func (qp *QP) actOn(events []rdmap.Event) {
+	var locked *CQ // through a run of its completions
 	for _, e := range events {
 		switch w := e.Work; {
 		case e.Kind != rdmap.Completed:
-			lock(nil)
+			locked.unlockAfterAdding()
+			locked = nil
 			qp.endStep(e.Kind)
 		case w.Caller != nil:
 			w.Caller.(*call).finish() // the caller reads the result and frees w
@@ -36,20 +38,22 @@ func (qp *QP) publish() {
 			qp.sendSlots.release(1)
 			qp.free.Put(w)
 		default:
+			cq := qp.config.SendCQ
 			if w.Op.IsRecv() {
-				lock(qp.config.RecvCQ)
-			} else {
-				lock(qp.config.SendCQ)
+				cq = qp.config.RecvCQ
 			}
-			qp.report(w, locked.entries.Add())
-			locked.urgent = locked.urgent || w.Err != nil || w.Op.IsRecv() && w.Solicited
-			locked.latest = qp
+			if cq != locked {
+				locked.unlockAfterAdding()
+				cq.mu.Lock()
+				locked, cq.latest = cq, qp
+			}
+			qp.report(w, cq.entries.Add())
+			cq.urgent = cq.urgent || w.Err != nil || w.Op.IsRecv() && w.Solicited
 			qp.free.Put(w)
 		}
 	}
-	lock(nil)
+	locked.unlockAfterAdding()
 	clear(events)
-	qp.setTimer()
 }
 
 // report fills in the zero completion c.

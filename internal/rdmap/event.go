@@ -21,6 +21,8 @@ const (
 	fpdusReceived
 	messageSent
 	messageReceived
+	shortSent     // N messages of one FPDU each
+	shortReceived // the same, and they are Sends
 	readServed
 	Stalled     // a message has found no receive, and the input waits
 	CloseCalled // for the first time
@@ -69,7 +71,15 @@ func (c *Conn) emit(e Event) {
 	if c.observer != nil {
 		c.observer.Event(e)
 	}
-	switch s := &c.stats; e.Kind {
+	if e.Kind >= Completed {
+		c.events = append(c.events, e)
+	} else {
+		c.stats.count(e)
+	}
+}
+
+func (s *Stats) count(e Event) {
+	switch e.Kind {
 	case bytesSent:
 		s.Sent.countBytes(e.N)
 	case bytesReceived:
@@ -79,18 +89,22 @@ func (c *Conn) emit(e Event) {
 	case fpdusReceived:
 		s.Received.FPDUs += uint64(e.N)
 	case messageSent:
-		s.Sent.countMessage(e.Opcode)
+		s.Sent.countMessages(e.Opcode, 1)
 	case messageReceived:
-		if s.Received.countMessage(e.Opcode); e.Opcode == wire.OpWrite {
+		if s.Received.countMessages(e.Opcode, 1); e.Opcode == wire.OpWrite {
 			s.Served.WriteBytes += uint64(uint32(e.N))
 		}
+	case shortSent:
+		s.Sent.FPDUs += uint64(e.N)
+		s.Sent.countMessages(e.Opcode, uint64(e.N))
+	case shortReceived:
+		s.Received.FPDUs += uint64(e.N)
+		s.Received.Sends += uint64(e.N)
 	case readServed:
 		s.Served.ReadBytes += uint64(e.N)
 	case Stalled:
 		s.RecvStalls++
-	case CloseCalled:
 	default:
-		c.events = append(c.events, e)
 	}
 }
 
@@ -99,15 +113,15 @@ func (t *Traffic) countBytes(n int32) {
 	t.Syscalls++
 }
 
-func (t *Traffic) countMessage(op wire.Opcode) {
+func (t *Traffic) countMessages(op wire.Opcode, n uint64) {
 	switch op {
 	case wire.OpWrite:
-		t.Writes++
+		t.Writes += n
 	case wire.OpReadRequest:
-		t.Reads++
+		t.Reads += n
 	case wire.OpAtomicRequest:
-		t.Atomics++
+		t.Atomics += n
 	default:
-		t.Sends++
+		t.Sends += n
 	}
 }

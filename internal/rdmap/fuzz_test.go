@@ -37,15 +37,13 @@ func FuzzInput(f *testing.F) {
 		sp.Immediate(1, 7),
 	}, sp.SendInvalidate(2, sinkSTag, payload).Split(16)...)
 	for mode := range byte(2 * fuzzCloses) {
-		var script []byte
-		for _, s := range valid {
-			script = append(binary.BigEndian.AppendUint16(script, uint16(len(s.Bytes()))), s.Bytes()...)
-		}
+		script := scriptOf(valid...)
 		if mode&fuzzRaw != 0 {
 			script = frame(mode, script)
 		}
 		f.Add(mode, mode*7, script)
 	}
+	f.Add(byte(fuzzCRC), byte(255), scriptOf(sp.Send(1, payload[:5]), sp.Send(2, payload), sp.Send(3, nil)))
 
 	f.Fuzz(func(t *testing.T, mode, piece byte, input []byte) {
 		clock, source := startTime, bytes.Clone(payload)
@@ -121,6 +119,13 @@ func FuzzInput(f *testing.F) {
 
 func streamFor(mode byte) wire.Stream {
 	return wire.Stream{CRC: mode&fuzzCRC != 0, Markers: mode&fuzzMarkers != 0}
+}
+
+func scriptOf(segments ...sp.Segment) (script []byte) {
+	for _, s := range segments {
+		script = append(binary.BigEndian.AppendUint16(script, uint16(len(s.Bytes()))), s.Bytes()...)
+	}
+	return script
 }
 
 // frame turns segments, each behind its length, into FPDUs.

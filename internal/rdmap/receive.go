@@ -275,8 +275,11 @@ func (c *Conn) act(segment []byte) wire.Cause {
 		c.terminate(wire.NoBuffer, segment)
 	case verdict != OK:
 		c.terminate(verdict, segment)
-	case !h.Last && c.closing.cause == nil:
+	case c.closing.cause != nil:
+	case !h.Last:
 		c.placeRun(&h, len(payload))
+	case h.Opcode == wire.OpSend:
+		c.deliverShort()
 	}
 	return OK
 }

@@ -155,6 +155,7 @@ func (c *Conn) stage() {
 			c.stageResponse()
 		} else {
 			c.stageRequest(c.sq.unsent.first)
+			c.stageShort()
 		}
 	}
 }

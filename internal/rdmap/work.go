@@ -126,7 +126,9 @@ func (w *Work) Free() {
 }
 
 func (w *Work) reset() {
-	w.Buffered.Free()
+	if w.Buffered.Size() > 0 {
+		w.Buffered.Free()
+	}
 	list := w.data.release()
 	*w = Work{}
 	w.data.list = list

@@ -29,8 +29,11 @@ func hasVPCLMULQDQ() bool
 // of the three overlap. A sum leaves the processor's memory units idle and a copy its
 // multipliers, so where the form can do both in one loop, the copy is nearly free.
 func (f crcForm) sumAndCopy(sum uint32, b, dst, src []byte) uint32 {
-	dst = dst[:len(src)]
 	words := len(b)%4 == 0
+	if f >= crcThirds && words && len(b) <= foldSize && len(src) == 0 {
+		return sumShort(b, sum)
+	}
+	dst = dst[:len(src)]
 	if f >= crcFold256 && words && len(b) > foldSize {
 		if len(src) < foldSize || len(src) > len(b) {
 			copy(dst, src)
@@ -72,6 +75,12 @@ var powers = func() (table [4*maxThird + 1]uint32) {
 	}
 	return table
 }()
+
+// sumShort sums whole words one after another. That leaves the processor room to begin
+// the sum of the next FPDU, and so is quickest for many short ones.
+//
+//go:noescape
+func sumShort(b []byte, sum uint32) uint32
 
 // The CRC32 instruction takes three cycles but can start in every one, so full
 // speed needs three independent sums. hash/crc32 arranges that only for blocks of

@@ -63,3 +63,36 @@ done:
 	NOTL AX
 	MOVL AX, ret+64(FP)
 	RET
+
+// func sumShort(b []byte, sum uint32) uint32
+TEXT ·sumShort(SB), NOSPLIT, $0-36
+	MOVQ b_base+0(FP), SI
+	MOVQ b_len+8(FP), CX
+	MOVL sum+24(FP), AX
+	NOTL AX
+	JMP  more
+
+sixteen:
+	CRC32Q (SI), AX
+	CRC32Q 8(SI), AX
+	ADDQ   $16, SI
+
+more:
+	SUBQ $16, CX
+	JGE  sixteen
+
+	// The low bits of CX are still those of the length.
+	TESTB  $8, CX
+	JZ     four
+	CRC32Q (SI), AX
+	ADDQ   $8, SI
+
+four:
+	TESTB  $4, CX
+	JZ     done
+	CRC32L (SI), AX
+
+done:
+	NOTL AX
+	MOVL AX, ret+32(FP)
+	RET

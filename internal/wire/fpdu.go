@@ -107,7 +107,7 @@ func (s *Stream) Need(b []byte) int {
 	if len(b) < at+lengthLen {
 		return at + lengthLen
 	}
-	n := (lengthLen+int(binary.BigEndian.Uint16(b[at:]))+3)&^3 + crcLen
+	n := bodyLen(b[at:]) + crcLen
 	if s.Markers {
 		n += markerLen * s.countMarkers(n)
 	}

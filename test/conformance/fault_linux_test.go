@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warpcm/warpcm/api/cmerr"
+	sp "github.com/warpcm/warpcm/internal/scriptpeer"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -125,4 +126,36 @@ func TestFaultInTheCallersOwnCopyIsAnError(t *testing.T) {
 		wantErr(t, "WriteAt", err, cmerr.Invalid)
 	}
 	wantErr(t, "an inline post", e.qp.PostSend(transport.SendWR{Flags: transport.Inline, Buf: memory[len(memory)-8:]}), cmerr.Invalid)
+}
+
+// The messages before the fault arrive whole, with their CRCs.
+func TestMemoryFaultAmidShortSends(t *testing.T) {
+	onEachPath(t, func(t *testing.T, p path) {
+		page := unix.Getpagesize()
+		memory, truncate := mappedFile(t, 2*page)
+		truncate()
+		sound, lost := memory[:8], memory[page:][:8]
+
+		t.Run("Sending", func(t *testing.T) {
+			r := newRig(t, p)
+			must(t, r.qp.PostSend([]transport.SendWR{{Buf: sound}, {Buf: sound}, {Buf: sound}, {Buf: lost}, {Buf: sound}}...))
+			for msn := range uint32(3) {
+				wantBytes(t, "a segment", r.recv().Bytes(), sp.Send(msn+1, sound).Bytes())
+			}
+			r.terminated(sp.Cause{0, 2, 7})
+		})
+		t.Run("Receiving", func(t *testing.T) {
+			r := newRig(t, p)
+			var stream []byte
+			for i, buf := range [][]byte{make([]byte, 8), make([]byte, 8), lost, make([]byte, 8)} {
+				must(t, r.qp.PostRecv(transport.RecvWR{Buf: buf}))
+				stream = append(stream, r.peer.Out.Encode(sp.Send(uint32(i+1), sound).Bytes(), sp.Damage{})...)
+			}
+			must(t, r.peer.SendRaw(stream))
+			r.terminated(sp.Cause{0, 2, 7})
+			if got := r.qp.Stats().Received.Sends; got != 2 {
+				t.Errorf("%d Sends were received, want 2", got)
+			}
+		})
+	})
 }

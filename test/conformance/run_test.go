@@ -68,3 +68,62 @@ func TestFaultAmidEqualSegments(t *testing.T) {
 		}
 	})
 }
+
+// It has another quick way for short Sends that arrive together.
+func TestFaultAmidShortSends(t *testing.T) {
+	const size, count, bad = 30, 8, 5
+	onEachPath(t, func(t *testing.T, p path) {
+		for name, fault := range map[string]struct {
+			room, skip int
+			damage     sp.Damage
+			causes     []sp.Cause
+		}{
+			"CRC":    {size, 0, sp.Damage{CRC: 1}, []sp.Cause{{2, 0, 2}}},
+			"NoRoom": {size - 1, 0, sp.Damage{}, []sp.Cause{{1, 2, 5}}},
+			"MSN":    {size, 1, sp.Damage{}, []sp.Cause{{1, 2, 3}, {1, 2, 2}}},
+		} {
+			t.Run(name, func(t *testing.T) {
+				r, buf, data := newRig(t, p), guarded(t, size*count), pattern(5, size*count)
+				var stream []byte
+				for i := range count {
+					room, msn, damage := size, i+1, sp.Damage{}
+					if i == bad {
+						room, msn, damage = fault.room, msn+fault.skip, fault.damage
+					}
+					must(t, r.qp.PostRecv(transport.RecvWR{Buf: buf[i*size:][:room]}))
+					stream = append(stream, r.peer.Out.Encode(sp.Send(uint32(msn), data[i*size:][:size]).Bytes(), damage)...)
+				}
+				must(t, r.peer.SendRaw(stream))
+				r.terminated(fault.causes...)
+				wantBytes(t, "the sound messages", buf[:size*bad], data[:size*bad])
+				if got := r.qp.Stats().Received.Sends; got != bad || !pristine(buf[size*bad:]) {
+					t.Errorf("%d Sends were counted, of %d before the fault, or bytes were placed from there on", got, bad)
+				}
+			})
+		}
+	})
+}
+
+func TestBurstIsSentInOrderAndCounted(t *testing.T) {
+	const count = 150
+	onEachPath(t, func(t *testing.T, p path) {
+		r := newRig(t, p)
+		burst := make([]transport.SendWR, count)
+		for i := range burst {
+			if burst[i].Buf = pattern(uint64(i), i+1); i%3 == 0 {
+				burst[i].Op, burst[i].Remote = transport.Write, anywhere.Slice(i, i+1)
+			}
+		}
+		must(t, r.qp.PostSend(burst...))
+		for i, wr := range burst {
+			want := sp.Send(uint32(i-i/3), wr.Buf)
+			if wr.Op == transport.Write {
+				want = sp.Write(wr.Remote.STag, wr.Remote.Offset, wr.Buf)
+			}
+			wantBytes(t, fmt.Sprint("segment ", i), r.recv().Bytes(), want.Bytes())
+		}
+		if got := r.qp.Stats().Sent; got.FPDUs != count || got.Writes != count/3 || got.Sends != count-count/3 {
+			t.Errorf("counted %+v, for %d messages of which a third are Writes", got, count)
+		}
+	})
+}

@@ -243,6 +243,9 @@ func (qp *QP) tryRead(tries int) {
 	}
 	if d := &qp.io; !d.running.Load() && d.link != nil && qp.core.WantsInput() {
 		d.running.Store(true) // for this one read
+		if d.writable {
+			d.link.ReadBySpinner()
+		}
 		qp.read(tries)
 		if qp.endRun() && qp.run(shortTurn) {
 			d.link.Schedule(poll.Long)

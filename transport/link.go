@@ -24,7 +24,8 @@ type link interface {
 	// writeWithGaps is write for a batch that has gaps. It may take nothing although
 	// it is not blocked, and is then given the same bytes by write.
 	writeWithGaps(b wire.Batch) (n int, blocked bool, err error)
-	// Mute and Watch are as for a poll.Socket. Watch follows each blocked write.
+	// These three are as for a poll.Socket. Watch follows each blocked write.
+	ReadBySpinner()
 	Mute()
 	Watch(writable bool)
 	closeWrite()

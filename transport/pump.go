@@ -205,6 +205,9 @@ func (p *pump) write(b wire.Batch) (n int, blocked bool, err error) {
 // Mute implements link. A pump tells of each transfer, whatever the QP needs.
 func (*pump) Mute() {}
 
+// ReadBySpinner implements link.
+func (*pump) ReadBySpinner() {}
+
 // Watch implements link.
 func (*pump) Watch(bool) {}
 

@@ -26,6 +26,8 @@ type busySet struct {
 	fds   descriptors
 	set   epoll
 	timer timerFD
+
+	detached detachment
 }
 
 var epoch = time.Now()
@@ -42,6 +44,7 @@ func Spin() {
 			p.renewLease(now)
 			p.collect(p.set)
 		}
+		p.reattachIfUnread()
 		p.collect(b.set)
 		p.spinTurns()
 	} else {
@@ -80,6 +83,8 @@ func (p *poller) renewLease(now time.Duration) {
 	defer b.mu.Unlock()
 	if b.renewAt.Swap(int64(now+renewAfter)) == 0 {
 		_ = p.set.control(unix.EPOLL_CTL_MOD, int(b.set), 0, busySetID) // changing a member cannot fail
+	} else {
+		b.detached.allowed.Store(true)
 	}
 	b.timer.set(leaseTime)
 }
@@ -88,7 +93,8 @@ func (p *poller) endLease() {
 	b := &p.busy
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.renewAt.Swap(0) != 0 {
+	b.detached.allowed.Store(false)
+	if p.reattach(); b.renewAt.Swap(0) != 0 {
 		_ = p.set.control(unix.EPOLL_CTL_MOD, int(b.set), unix.EPOLLIN, busySetID)
 	}
 }

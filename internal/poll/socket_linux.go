@@ -27,6 +27,7 @@ type Socket struct {
 	poller *poller // nil until Join
 	set    epoll   // the one that it is in or, if id is 0, that Drive would put it in
 	id     int32
+	busy   bool // it is served in the mode Busy
 
 	news      atomic.Uint32 // the Readiness that has been reported before Serve
 	reported  Flag          // these two tell Drive of news
@@ -108,6 +109,7 @@ func (s *Socket) Serve(h Handler, mode Mode) error {
 	if set != s.set {
 		s.unwatch()
 	}
+	s.busy = mode == Busy
 	p.mu.Lock()
 	s.handler, s.wake, s.private = h, nil, true
 	p.mu.Unlock()
@@ -130,11 +132,12 @@ func (p *poller) setFor(mode Mode) (epoll, error) {
 // Mute stops the events of a served socket, for a handler that is in the middle of much
 // work. Each packet would otherwise wake the dispatcher.
 func (s *Socket) Mute() {
-	_ = s.set.control(unix.EPOLL_CTL_MOD, s.fd, unix.EPOLLET, s.id) // changing a member cannot fail
+	_ = s.set.control(unix.EPOLL_CTL_MOD, s.fd, unix.EPOLLET, s.id) // fails only if it is detached, and so has no events
 }
 
 // Watch undoes Mute. With writable it also has the handler told once a write would not block.
 func (s *Socket) Watch(writable bool) {
+	s.reattachNow()
 	_ = s.set.control(unix.EPOLL_CTL_MOD, s.fd, eventsFor(writable), s.id)
 }
 
@@ -198,7 +201,8 @@ func (s *Socket) unwatch() {
 	if s.id == 0 {
 		return
 	}
-	_ = s.set.control(unix.EPOLL_CTL_DEL, s.fd, 0, 0) // fails only if adding did
+	s.forgetDetached()
+	_ = s.set.control(unix.EPOLL_CTL_DEL, s.fd, 0, 0) // fails only if it is not there
 	s.poller.mu.Lock()
 	delete(s.poller.sockets, s.id)
 	s.poller.mu.Unlock()

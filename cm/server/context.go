@@ -50,8 +50,8 @@ func newListenJob(parent context.Context) *job {
 func (s *Server) newJob(parent context.Context, timeoutUs int64) (*job, error) {
 	var d rpc.Decoder
 	call := new(backend.Call)
-	ctx := s.backend.Registry().Begin(parent, call, d.Timeout(timeoutUs, backend.DefaultSetupTimeout))
-	return &job{ctx, call.Cancel, call}, d.Err()
+	ctx, cancel := context.WithCancelCause(s.backend.Registry().Begin(parent, call, d.Timeout(timeoutUs, backend.DefaultSetupTimeout)))
+	return &job{ctx, cancel, call}, d.Err()
 }
 
 // end frees what the job holds.

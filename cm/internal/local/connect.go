@@ -23,7 +23,11 @@ type initiation struct {
 // Connect implements [backend.Backend].
 func (b *Backend) Connect(ctx context.Context, spec backend.ConnectSpec) (backend.Link, error) {
 	c := new(initiation)
-	ctx = b.registry.Begin(ctx, &c.Call, 0)
+	if spec.TCPTimeout == 0 {
+		ctx = b.registry.BeginPart(ctx, &c.Call, 0)
+	} else { // the caller has other addresses to try
+		ctx = b.registry.Begin(ctx, &c.Call, 0)
+	}
 	defer c.End()
 	t, h := &c.Task, &c.handshake
 	if err := b.attemptFromAnyPort(ctx, t, h, &spec); err != nil {

@@ -137,7 +137,7 @@ func (r *request) Accept(ctx context.Context, offer backend.Offer) (backend.Link
 		limit = r.listener.spec.HandshakeTimeout
 	}
 	r.accepting.DependOn(h.info.Dependence())
-	ctx = b.registry.Begin(ctx, &r.accepting, limit)
+	ctx = b.registry.BeginPart(ctx, &r.accepting, limit)
 	defer r.accepting.End()
 	start := time.Now()
 	if offer.DeadPeerTimeout != 0 { // the socket has the default already

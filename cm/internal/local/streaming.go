@@ -80,7 +80,7 @@ func addrPortOf(a net.Addr) netip.AddrPort {
 
 func (b *Handshaker) initiate(ctx context.Context, from converter, offer *backend.Offer) (backend.Link, error) {
 	c := new(initiation)
-	ctx = b.registry.Begin(ctx, &c.Call, 0)
+	ctx = b.registry.BeginPart(ctx, &c.Call, 0)
 	defer c.End()
 	h := &c.handshake
 	if err := h.convert(ctx, &c.Task, from, offer.DeadPeerTimeout); err != nil {
@@ -92,7 +92,7 @@ func (b *Handshaker) initiate(ctx context.Context, from converter, offer *backen
 
 func (b *Handshaker) respond(ctx context.Context, from converter) (backend.Request, error) {
 	c := new(backend.Call)
-	ctx = b.registry.Begin(ctx, c, 0)
+	ctx = b.registry.BeginPart(ctx, c, 0)
 	defer c.End()
 	r := &request{backend: b}
 	h := &r.handshake

@@ -71,6 +71,12 @@ func (h *host) Release() {
 	a.region = nil
 }
 
+func (h *host) HasRegions() bool {
+	h.pd.mu.RLock()
+	defer h.pd.mu.RUnlock()
+	return len(h.pd.regions) > 0
+}
+
 // Invalidate does not let a peer revoke a region that other connections share
 // (RFC 5042, section 6.4.5).
 func (h *host) Invalidate(stag uint32, byPeer bool) bool {

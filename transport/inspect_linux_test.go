@@ -1,11 +1,14 @@
 package transport
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 
+	"github.com/warpcm/warpcm/api/cmerr"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
 )
 
@@ -30,6 +33,44 @@ func startRaw(t *testing.T, config QPConfig, h Handover) (*QP, net.Conn) {
 	labtest.Check(t, qp.Start(near, h))
 	t.Cleanup(func() { qp.Abort(nil) })
 	return qp, far
+}
+
+func TestInspectNamesARegionThatIsBeingCopied(t *testing.T) {
+	ctx := patient(t)
+	for _, op := range []Op{Write, Read} {
+		a, b := pair(t, QPConfig{}, QPConfig{})
+		mr, err := b.Register(make([]byte, 8), RemoteRead|RemoteWrite)
+		labtest.Check(t, err)
+		endCopy := mr.beginLongCopy(allAccess)
+		done := make(chan error, 1)
+		go func() {
+			_, err := a.Do(ctx, SendWR{Op: op, Flags: Confirm, Buf: make([]byte, 8), Remote: mr.Remote()})
+			done <- err
+		}()
+		awaitWaits(t, b, WaitRegion)
+		endCopy()
+		labtest.Check(t, <-done)
+		awaitWaits(t, b)
+	}
+}
+
+func TestErrorSaysThatTheDomainHasNoRegion(t *testing.T) {
+	ctx := patient(t)
+	foreign, err := NewPD().Register(make([]byte, 8), RemoteRead|RemoteWrite)
+	labtest.Check(t, err)
+	for _, op := range []Op{Write, Read} {
+		for _, empty := range []bool{true, false} {
+			a, b := pair(t, QPConfig{}, QPConfig{})
+			if !empty {
+				_, err := b.Register(make([]byte, 8), RemoteRead|RemoteWrite)
+				labtest.Check(t, err)
+			}
+			_, _ = a.Do(ctx, SendWR{Op: op, Buf: make([]byte, 8), Remote: foreign.Remote()})
+			if _, err := b.Recv(ctx, nil); !errors.Is(err, cmerr.Terminated) || strings.Contains(err.Error(), "has no region") != empty {
+				t.Errorf("a %v, domain empty: %v: %v", op, empty, err)
+			}
+		}
+	}
 }
 
 func TestInspectCountsWhatIsServed(t *testing.T) {

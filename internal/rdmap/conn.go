@@ -39,6 +39,8 @@ type Memory interface {
 	Acquire(s Span) ([]byte, wire.Cause)
 	// Release ends the use of the bytes from Acquire, if there is one.
 	Release()
+	// HasRegions reports whether the connection's protection domain has any region.
+	HasRegions() bool
 	// Invalidate revokes an STag, and reports whether it could.
 	Invalidate(stag uint32, byPeer bool) bool
 }

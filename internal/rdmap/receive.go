@@ -222,9 +222,10 @@ func (rx *receiver) nextSegment() ([]byte, error) {
 // answersNop reports whether segment is the response to the handshake's Read nop.
 func (c *Conn) answersNop(segment []byte) bool {
 	r := c.sq.nextResponse()
-	if r == nil || !r.nop {
-		return false
-	}
+	return r != nil && r.nop && isReadResponse(segment)
+}
+
+func isReadResponse(segment []byte) bool {
 	var h wire.Header
 	_, err := h.Parse(segment)
 	return err == nil && h.Opcode == wire.OpReadResponse

@@ -63,6 +63,8 @@ func (h *host) Acquire(s rdmap.Span) ([]byte, wire.Cause) {
 	return r.bytes[s.Offset:], rdmap.OK
 }
 
+func (h *host) HasRegions() bool { return len(h.regions) > 0 }
+
 func (h *host) Invalidate(stag uint32, _ bool) bool {
 	_, ok := h.regions[stag]
 	delete(h.regions, stag)

@@ -10,7 +10,11 @@ import (
 // terminate ends the connection for a fault of the peer's (RFC 5040, section 7).
 // The offending segment is nil if it could not be unframed.
 func (c *Conn) terminate(cause wire.Cause, segment []byte) {
-	c.sendTerminate(c.terminateError(cause, "the peer sent %s", describe(segment)), cause, segment)
+	hint := ""
+	if (cause == wire.SourceSTag || cause == wire.TaggedSTag && !isReadResponse(segment)) && !c.host.HasRegions() {
+		hint = ", but this connection's protection domain has no region"
+	}
+	c.sendTerminate(c.terminateError(cause, "the peer sent %s%s", describe(segment), hint), cause, segment)
 }
 
 // terminateForFault ends the connection for a memory fault in a region or a local

@@ -36,7 +36,7 @@ type driver struct {
 	news    atomic.Uint32 // the poll.Readiness that no runner has seen yet
 
 	readable, writable, hungUp bool // as far as is known
-	muted                      bool // during this run
+	muted                      bool // until a run ends with nothing left to do, or blocked
 	blocked                    bool // a write of this run was, so the link is to watch for room
 
 	// What the core has asked for, and the runner is yet to do.
@@ -119,6 +119,11 @@ func (qp *QP) run(b budget) (more bool) {
 // running, while this clears running and then looks at the news.
 func (qp *QP) endRun() (more bool) {
 	d := &qp.io
+	if d.muted && !d.blocked && qp.hasIO() { // the next turn is sure to come, and looks for input itself
+		d.readable = true
+		d.running.Store(false)
+		return true
+	}
 	if d.link != nil && (d.muted || d.blocked) {
 		d.link.Watch(!d.writable)
 	}
@@ -127,7 +132,7 @@ func (qp *QP) endRun() (more bool) {
 	return qp.hasIO()
 }
 
-// muteFor mutes the link for the rest of the run, if n bytes are worth it.
+// muteFor mutes the link, if n bytes are worth it.
 func (d *driver) muteFor(n int) {
 	if n >= shortTurn.bytes/2 && !d.muted {
 		d.muted = true

@@ -87,8 +87,9 @@ func (p *poller) dispatch() {
 		if p.cores.Load() == 1 { // no timer will have it counted again
 			p.countCores()
 		}
-		// While callers lead, it leaves the keeping of a P to them.
-		for _, e := range p.dispatcher.sleep(p.cores.Load() > 1 && !l.taken.Swap(false)) {
+		// While callers lead or workers run, it keeps no P. The runtime's monitor would take
+		// that back, and then wake every 20 µs to look for more.
+		for _, e := range p.dispatcher.sleep(p.cores.Load() > 1 && !l.taken.Swap(false) && !p.hasWorkers()) {
 			if e.Fd == dispatcherTimerID {
 				p.endKeeping(&p.dispatcher)
 			} else {

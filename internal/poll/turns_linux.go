@@ -101,6 +101,12 @@ func (p *poller) startWorkers() {
 	}
 }
 
+func (p *poller) hasWorkers() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.workers > 0
+}
+
 // startWorker reports false if every core has one. p.mu is held.
 func (p *poller) startWorker() bool {
 	if p.workers >= int(p.cores.Load()) || !p.acquire() {

@@ -36,7 +36,7 @@ type driver struct {
 	news    atomic.Uint32 // the poll.Readiness that no runner has seen yet
 
 	readable, writable, hungUp bool // as far as is known
-	muted                      bool // until a run ends with nothing left to do, or blocked
+	muted                      bool // until a run ends that leaves nothing to do, or no room to write
 	blocked                    bool // a write of this run was, so the link is to watch for room
 
 	// What the core has asked for, and the runner is yet to do.
@@ -119,7 +119,7 @@ func (qp *QP) run(b budget) (more bool) {
 // running, while this clears running and then looks at the news.
 func (qp *QP) endRun() (more bool) {
 	d := &qp.io
-	if d.muted && !d.blocked && qp.hasIO() { // the next turn is sure to come, and looks for input itself
+	if d.muted && d.writable && qp.hasIO() { // the next turn is sure to come, and looks for input itself
 		d.readable = true
 		d.running.Store(false)
 		return true

@@ -17,7 +17,7 @@ import (
 // cannot give a socket a receive buffer that survives a burst.
 const (
 	blockSize   = 128 << 10 // holds the largest frame
-	ringBlocks  = 256
+	leastBlocks = 256
 	blockMillis = 10        // the kernel hands over a partly filled block after this long
 	maxCaptured = 256 << 20 // bytes; later frames count as lost
 )
@@ -47,8 +47,9 @@ type Capture struct {
 }
 
 // Capture starts to record a link's frames. To see them as a wire would carry
-// them, call [Host.DisableOffloads] on both ends first.
-func (h *Host) Capture(name string) (*Capture, error) {
+// them, call [Host.DisableOffloads] on both ends first. No frame is lost from a burst
+// of 16 MiB and so many bytes more, even if this process gets no CPU meanwhile.
+func (h *Host) Capture(name string, burst int) (*Capture, error) {
 	link, err := h.Netlink.LinkByName(name)
 	if err != nil {
 		return nil, h.wrap("capture on "+name, err)
@@ -60,7 +61,8 @@ func (h *Host) Capture(name string) (*Capture, error) {
 	}); err != nil {
 		return nil, h.wrap("capture on "+name, err)
 	}
-	if err := c.attach(link.Attrs().Index, link.Attrs().Flags&net.FlagLoopback != 0); err != nil {
+	blocks := leastBlocks + burst/(blockSize/2) // a large frame leaves the rest of its block empty
+	if err := c.attach(link.Attrs().Index, blocks, link.Attrs().Flags&net.FlagLoopback != 0); err != nil {
 		c.release()
 		return nil, h.wrap("capture on "+name, err)
 	}
@@ -68,7 +70,7 @@ func (h *Host) Capture(name string) (*Capture, error) {
 	return c, nil
 }
 
-func (c *Capture) attach(index int, loopback bool) (err error) {
+func (c *Capture) attach(index, blocks int, loopback bool) (err error) {
 	if err := unix.SetsockoptInt(c.fd, unix.SOL_PACKET, unix.PACKET_VERSION, unix.TPACKET_V3); err != nil {
 		return err
 	}
@@ -78,11 +80,11 @@ func (c *Capture) attach(index int, loopback bool) (err error) {
 		}
 	}
 	if err := unix.SetsockoptTpacketReq3(c.fd, unix.SOL_PACKET, unix.PACKET_RX_RING, &unix.TpacketReq3{
-		Block_size: blockSize, Block_nr: ringBlocks, Frame_size: blockSize, Frame_nr: ringBlocks, Retire_blk_tov: blockMillis,
+		Block_size: blockSize, Block_nr: uint32(blocks), Frame_size: blockSize, Frame_nr: uint32(blocks), Retire_blk_tov: blockMillis,
 	}); err != nil {
 		return err
 	}
-	if c.ring, err = unix.Mmap(c.fd, 0, blockSize*ringBlocks, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
+	if c.ring, err = unix.Mmap(c.fd, 0, blockSize*blocks, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
 		return err
 	}
 	all := binary.NativeEndian.Uint16([]byte{0, unix.ETH_P_ALL}) // in network order
@@ -130,7 +132,7 @@ func (c *Capture) drain() {
 			rest = rest[pkt.Next_offset:]
 		}
 		atomic.StoreUint32(&head.Block_status, unix.TP_STATUS_KERNEL)
-		c.next = (c.next + 1) % ringBlocks
+		c.next = (c.next + 1) % (len(c.ring) / blockSize)
 	}
 }
 

@@ -31,7 +31,7 @@ func TestOpenMPI(t *testing.T) {
 	// libfabric ignores a host that has only loopback addresses, but the ranks' traffic crosses lo.
 	h, _ := twoHosts(t)
 	h.env = append(h.env, "TMPDIR="+h.dir)
-	capture := h.Capture("lo")
+	capture := h.CaptureBulk("lo", pointToPoint+collective)
 	h.start(mpirun+program).passes(
 		`^ok blocking\nok nonblocking\nok unexpected\nok broadcast\nok allgather\nok alltoall\nok allreduce$`,
 		fmt.Sprintf(`^4 ranks received %d bytes point to point$`, pointToPoint),

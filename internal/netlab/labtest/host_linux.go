@@ -165,7 +165,13 @@ type Capture struct {
 // Capture records a link's frames until the test ends.
 func (h *Host) Capture(name string) *Capture {
 	h.t.Helper()
-	c, err := h.Host.Capture(name)
+	return h.CaptureBulk(name, 0)
+}
+
+// CaptureBulk is Capture for a link that is to carry about so many bytes at full speed.
+func (h *Host) CaptureBulk(name string, bytes int) *Capture {
+	h.t.Helper()
+	c, err := h.Host.Capture(name, bytes)
 	Check(h.t, err)
 	h.t.Cleanup(c.Close)
 	return &Capture{c, h.t}

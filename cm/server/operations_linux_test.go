@@ -248,6 +248,7 @@ func TestMetrics(t *testing.T) {
 	_ = u.open(connect("127.0.0.1:1")).end()
 	u.listen()
 	_, _ = u.tryListen(&pb.ListenRequest{Local: ":0"})
+	u.settle(1 << 30) // a new connection borrows buffers for a moment
 
 	resp := must(http.Get(fmt.Sprintf("http://%v/metrics", s.MetricsAddr())))(t) //nolint:bodyclose // on the next line
 	defer resp.Body.Close()

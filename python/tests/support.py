@@ -80,6 +80,17 @@ class Daemon:
         del used["--max-clients"]
         return {flag: count for flag, count in used.items() if count}
 
+    def settled(self):
+        """Returns held() once it has stopped changing. A new connection borrows buffers for a moment."""
+        samples = []
+
+        def steady():
+            samples.append(self.held())
+            return samples[-10:] == [samples[-1]] * 10
+
+        eventually(steady, lambda: f"what the daemon holds keeps changing: {samples[-10:]}")
+        return samples[-1]
+
     def memory(self):
         return self.held().get("--max-hosted-memory", 0)
 

@@ -7,7 +7,7 @@ import socket
 import typing
 
 import pytest
-from support import MIB, PATIENCE, fails
+from support import MIB, PATIENCE, eventually, fails
 
 import warpcm
 from warpcm import aio
@@ -175,13 +175,12 @@ async def test_other_cancelled_calls_leave_nothing(daemon):
 
     a, b = await connected()
     async with a, b:
-        before = daemon.held()
+        before = await asyncio.to_thread(daemon.settled)
         for n in range(15):
             await race(aio.listen("127.0.0.1:0"), n)
             await race(aio.open_domain(), n)
             await race(a.register(MIB, read=True), n)
-        while daemon.held() != before:  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
+        await asyncio.to_thread(eventually, lambda: daemon.held() == before, lambda: f"{daemon.held()}, not {before}")
 
 
 @in_loop

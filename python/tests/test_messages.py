@@ -169,7 +169,7 @@ def test_a_message_over_the_limit_fails_the_connection(daemon):
 
 def test_an_idle_connection_frees_its_staging_buffers(daemon, pair, version):
     a, b = pair
-    before = daemon.memory()
+    before = daemon.settled()["--max-hosted-memory"]
     for _ in range(2):
         for _ in range(3):
             a.send(b"y" * MIB)

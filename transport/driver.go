@@ -261,10 +261,14 @@ func (qp *QP) tryRead(tries int) {
 
 // setTimer makes the QP's one timer follow the core's deadline.
 func (qp *QP) setTimer() {
+	if qp.core.Deadline() != qp.io.deadline { // apart from the rest, so that it is inlined
+		qp.moveTimer()
+	}
+}
+
+func (qp *QP) moveTimer() {
 	d, deadline := &qp.io, qp.core.Deadline()
 	switch {
-	case deadline == d.deadline:
-		return
 	case deadline == 0:
 		d.timer.Stop()
 		d.timer = nil

@@ -16,9 +16,7 @@ func (qp *QP) publish() {
 	if len(events) > 0 {
 		qp.actOn(events)
 	}
-	if qp.core.Deadline() != qp.io.deadline {
-		qp.setTimer()
-	}
+	qp.setTimer()
 }
 
 func (qp *QP) actOn(events []rdmap.Event) {

@@ -47,8 +47,8 @@ type Capture struct {
 }
 
 // Capture starts to record a link's frames. To see them as a wire would carry
-// them, call [Host.DisableOffloads] on both ends first. No frame is lost from a burst
-// of 16 MiB and so many bytes more, even if this process gets no CPU meanwhile.
+// them, call [Host.DisableOffloads] on both ends first. The ring holds about 16 MiB
+// of large frames that have not been read yet, and burst bytes more.
 func (h *Host) Capture(name string, burst int) (*Capture, error) {
 	link, err := h.Netlink.LinkByName(name)
 	if err != nil {

@@ -61,6 +61,7 @@ func coreFinish() C.int {
 	for _, qp := range qps.objects.Range {
 		qp.(*queuePair).direct.Load().linger(ctx)
 		qp.(*queuePair).pauseBeforeClose()
+		defer (*qp.(*queuePair).logEnd.Load())() // the goroutine that would do this may never get to run
 	}
 	if m := openManager.Load(); m != nil {
 		return result("exit", m.Close())

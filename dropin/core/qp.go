@@ -33,6 +33,7 @@ type queuePair struct {
 
 	// These change under mu, and are read without it.
 	engine    atomic.Pointer[transport.QP]
+	logEnd    atomic.Pointer[func()]     // says, once, why the engine's QP has failed, if it has
 	direct    atomic.Pointer[directLink] // nil unless it is connected by number
 	faults    atomic.Pointer[connFaults] // nil without WARPCM_FAIL
 	lastState atomic.Uint32              // see recorded
@@ -145,7 +146,16 @@ func (qp *queuePair) newEngine() error {
 	if err != nil {
 		return err
 	}
-	engine.AfterEnd(func() { qp.reportEnd(engine) })
+	logEnd := sync.OnceFunc(func() {
+		if e, ok := errors.AsType[*cmerr.Error](engine.Err()); ok && e.Code != cmerr.Closed {
+			logf("QP %d: %v", qp.number, engine.Err())
+		}
+	})
+	engine.AfterEnd(func() {
+		logEnd()
+		qp.reportEnd(engine)
+	})
+	qp.logEnd.Store(&logEnd)
 	qp.engine.Store(engine)
 	qp.polled.count.Store(0)
 	qp.direct.Store(nil)
@@ -159,9 +169,6 @@ func (qp *queuePair) newEngine() error {
 // reportEnd raises the asynchronous events for a connection that has ended.
 func (qp *queuePair) reportEnd(engine *transport.QP) {
 	err := engine.Err()
-	if e, ok := errors.AsType[*cmerr.Error](err); ok && e.Code != cmerr.Closed {
-		logf("QP %d: %v", qp.number, err)
-	}
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
 	if qp.destroyed.Load() || qp.engine.Load() != engine {
@@ -203,11 +210,13 @@ func awaitFlush(engine *transport.QP) {
 	}
 }
 
-// retire closes an engine's QP whose completions nobody wants, and waits for its flush.
-func retire(engine *transport.QP) {
+// retire closes an engine's QP whose completions nobody wants, and waits for its flush and for its
+// line in the log, since the program may exit next.
+func retire(engine *transport.QP, logEnd func()) {
 	engine.StopReporting()
 	engine.StartClose()
 	awaitFlush(engine)
+	logEnd()
 }
 
 //export destroyQP
@@ -220,7 +229,7 @@ func destroyQP(c *C.struct_ibv_qp) C.int {
 		defer cancel()
 		qp.direct.Load().linger(ctx)
 		qp.pauseBeforeClose()
-		retire(qp.engine.Load())
+		retire(qp.engine.Load(), *qp.logEnd.Load())
 		_, err := qps.remove(c, func(*queuePair) error {
 			qp.sq.close()
 			qp.rq.close()

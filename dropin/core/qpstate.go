@@ -141,10 +141,10 @@ func modifyQP(c *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, mask C.int, route 
 		return result("ibv_modify_qp", err)
 	}
 	return qps.with("ibv_modify_qp", c, func(qp *queuePair) error {
-		old := qp.engine.Load()
+		old, logEnd := qp.engine.Load(), *qp.logEnd.Load()
 		err := qp.modify(attr, mask, route)
 		if qp.engine.Load() != old {
-			retire(old)
+			retire(old, logEnd)
 		}
 		return err
 	})

@@ -143,6 +143,15 @@ def test_a_private_daemon_survives_ctrl_c_and_is_replaced_if_it_dies(alone):
     assert not os.path.exists(first[1])
 
 
+def test_a_private_daemon_is_replaced_if_it_is_still_dying(alone):
+    program = alone(f"""{LISTEN}
+    os.unlink(private.socket)
+    threading.Timer(0.3, private._process.kill).start()
+    {LISTEN}""")
+    first, second = program.finish()[0].splitlines()
+    assert first != second
+
+
 @pytest.mark.parametrize("sig", [signal.SIGKILL, signal.SIGTERM], ids=["crash", "stop"])
 def test_a_daemon_that_goes_fails_the_calls_and_works_once_it_is_back(daemon, warpcmd, start_daemon, listener, sig):
     with connected(passive_socket=start_daemon(warpcmd).socket) as (a, _):

@@ -45,7 +45,6 @@ def _without_scheme(name: str) -> str:
 
 
 def _search() -> Daemon:
-    global private
     runtime = os.environ.get("XDG_RUNTIME_DIR")
     paths = [os.path.join(runtime, "warpcm", "warpcm.sock")] if runtime else []
     tried = []
@@ -54,6 +53,19 @@ def _search() -> Daemon:
             return _reach(path)
         except NoDaemonError as error:  # any other is a fault to mend, which a private daemon would hide
             tried.append(error.message)
+    why = "; ".join(tried)
+    own = _ensure_private(why)
+    try:
+        return _reach(own.socket)
+    except NoDaemonError:
+        if not own.await_end():  # a daemon closes its sockets some time before its process has ended
+            raise
+    return _reach(_ensure_private(why).socket)
+
+
+def _ensure_private(why: str) -> PrivateDaemon:
+    """Returns the private daemon, having started one if there is none or it has ended."""
+    global private
     _process.grpc_started = True
     with _lock:
         if _process.exiting:
@@ -61,9 +73,8 @@ def _search() -> Daemon:
         if private and not private.running():
             private.stop()
             private = None
-        private = private or PrivateDaemon("; ".join(tried))
-        path = private.socket
-    return _reach(path)
+        private = private or PrivateDaemon(why)
+        return private
 
 
 def _reach(path: str) -> Daemon:

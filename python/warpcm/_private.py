@@ -86,6 +86,14 @@ class PrivateDaemon:
         """Reports whether the daemon is still there."""
         return self._process.poll() is None
 
+    def await_end(self) -> bool:
+        """Waits for as long as a daemon may take to stop, and reports whether it has."""
+        try:
+            self._process.wait(_STOP_TIMEOUT)
+        except subprocess.TimeoutExpired:
+            return False
+        return True
+
     def close_pipe(self) -> None:
         """Closes this process's end of the pipe. A forked child must, or it would keep the daemon alive."""
         if self._process.stdin:
@@ -94,9 +102,7 @@ class PrivateDaemon:
     def stop(self) -> None:
         """Stops the daemon, and waits for it."""
         self.close_pipe()
-        try:
-            self._process.wait(_STOP_TIMEOUT)
-        except subprocess.TimeoutExpired:
+        if not self.await_end():
             self._process.kill()
             self._process.wait()
         shutil.rmtree(self._directory, ignore_errors=True)

@@ -3,6 +3,7 @@ package cm_test
 import (
 	"errors"
 	"net"
+	"syscall"
 	"testing"
 	"time"
 
@@ -28,19 +29,22 @@ func TestAPausedPeerIsNotReading(t *testing.T) {
 		send := func(c *cm.Conn) func() (int, error) {
 			return background(func() (int, error) { return 0, c.Send(r.ctx, make([]byte, flood)) })
 		}
-		startServer(peer) // which never receives
+		server := startServer(peer)
 		dial := func(p cm.Params) *cm.Conn { return r.conn(r.dial(r.ctx, peerAddr, p)) }
+		impatient, vanishing := dial(cm.Params{DeadPeerTimeout: time.Second}), dial(cm.Params{DeadPeerTimeout: 4 * time.Second})
+		closing, shutting := dial(cm.Params{QP: r.newQP(transport.QPConfig{CloseTimeout: glance})}), dial(cm.Params{})
+		server.Await(`(accepted\s+){4}`)
+		r.ok(server.Signal(syscall.SIGSTOP)) // if it were only slow, a window could close and open again
 
 		l := peer.Listen("192.0.2.2:7175")
 		behindTLS, paused := r.connectOver(carrier{pair: func(r *rig) (a, b net.Conn) {
 			return r.overTLS(self.Dial("192.0.2.2:7175"), r.script(l.Accept()).Conn)
 		}}, cm.Params{DeadPeerTimeout: time.Second})
 		defer paused.QP().Abort(nil)
-		limited := []func() (int, error){send(dial(cm.Params{DeadPeerTimeout: time.Second})), send(behindTLS)}
+		limited := []func() (int, error){send(impatient), send(behindTLS)}
 
-		// blocked returns a connection whose peer's window has closed.
-		blocked := func(p cm.Params) *cm.Conn {
-			c := dial(p)
+		// blocked returns c once its peer's window has closed.
+		blocked := func(c *cm.Conn) *cm.Conn {
 			send(c)
 			labtest.Eventually(r, func() error {
 				if err := c.Read(r.within(glance), nil, transport.Remote{STag: 1}); !errors.Is(err, transport.ErrNotReading) {
@@ -50,16 +54,15 @@ func TestAPausedPeerIsNotReading(t *testing.T) {
 			})
 			return c
 		}
-		closing := blocked(cm.Params{QP: r.newQP(transport.QPConfig{CloseTimeout: glance})})
-		notReading(closing.Close(), "within "+glance.String()+": the peer is not reading")
-		notReading(blocked(cm.Params{}).QP().Shutdown(r.within(glance)), "the peer is not reading")
+		notReading(blocked(closing).Close(), "within "+glance.String()+": the peer is not reading")
+		notReading(blocked(shutting).QP().Shutdown(r.within(glance)), "the peer is not reading")
 
 		for _, sent := range limited {
 			notReading(errOf(sent()), "the dead-peer limit has passed")
 		}
 
 		// One that pauses and then vanishes has stopped answering.
-		vanishing := blocked(cm.Params{DeadPeerTimeout: 4 * time.Second})
+		blocked(vanishing)
 		address, _ := netlink.ParseAddr("192.0.2.2/24")
 		r.ok(peer.Netlink.AddrDel(peer.Link("eth0"), address))
 		r.fails(r.end(vanishing), cmerr.Timeout, cmerr.PhaseData, "the peer stopped answering")

@@ -270,10 +270,12 @@ def test_both_sides_may_change_a_region_between_messages(pair):
                 region.buffer[start:end] = model[start:end]
             else:
                 a.write(model[start:end], region.remote[start:end])
+        a.read(bytearray(1), region.remote[:1])  # the Writes have landed, so none can race with b's changes
         flush(a, b)
         flush(b, a)
         a.read(seen := bytearray(size), region.remote)
-        assert bytes(region.buffer) == model == seen
+        alike = bytes(region.buffer) == model, seen == model  # pytest takes minutes to explain a megabyte
+        assert alike == (True, True)
 
 
 def test_sync_needs_no_message(pair):

@@ -60,7 +60,7 @@ class Mirror:
 
     def _push(self, start: int, ours: bytes) -> None:
         runs = [(0, len(ours))]
-        if self.peer_writes:  # store as little else as may be, since a peer may be writing between the changes
+        if self.peer_writes:  # store as little else as may be, since that would undo a Write that lands meanwhile
             difference, gap = _difference(self._base[start : start + len(ours)], ours), _GAP
             while len(runs := list(_runs(difference, gap))) > _MAX_STORES:
                 gap *= 8

@@ -23,9 +23,12 @@ func runPerftest(server, client *host, line string, size int, count string) *job
 	client.t.Helper()
 	line += " -F"
 	s := server.serve(line)
-	// The heading is printed after a failure too. The fourth column is the mean
-	// bandwidth, or the worst latency.
-	c := client.start(line + " " + server4).passes(fmt.Sprintf(`^ %d\s+%s\s+[\d.]+\s+%s\s`, size, count, positive))
+	row := fmt.Sprintf(`^ %d\s+%s\s+`, size, count) // the heading is printed after a failure too
+	c := client.start(line + " " + server4).passes(row)
+	// perftest has no clock if it is preempted while it measures the processor's frequency, and says so.
+	if !strings.Contains(c.Stderr(), "Correlation coefficient") {
+		c.printed(row + `[\d.]+\s+` + positive + `\s`) // the mean bandwidth, or the worst latency
+	}
 	s.passes()
 	return c
 }

@@ -2,6 +2,7 @@ package server_test
 
 import (
 	"net"
+	"syscall"
 	"testing"
 	"time"
 
@@ -129,15 +130,18 @@ func TestAClientSetsHowLongAPeerMayPause(t *testing.T) {
 	}()
 	wantStatus(t, s.end(), codes.DeadlineExceeded, "dead-peer limit.*the peer is not reading")
 
-	// This peer never reads, and its socket takes little.
-	deaf := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	// This peer never reads, and its socket takes little. A buffer that shrank after the SYN
+	// would drop what its window had allowed, and that looks like loss.
+	deaf := must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))(t)
 	defer deaf.Close()
+	labtest.Check(t, must(deaf.SyscallConn())(t).Control(func(fd uintptr) {
+		labtest.Check(t, syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 16<<10))
+	}))
 	first = connect(deaf.Addr().String())
 	first.CloseTimeoutUs = time.Second.Microseconds()
 	closing := u.open(first)
 	conn := must(deaf.Accept())(t)
 	defer conn.Close()
-	labtest.Check(t, conn.(*net.TCPConn).SetReadBuffer(4096))
 	qp := must(transport.NewPD().NewQP(transport.QPConfig{EarlyBytes: 1}))(t)
 	defer qp.Abort(nil)
 	must(must(m.Respond(u.ctx, conn))(t).Accept(u.ctx, cm.Params{QP: qp}))(t)

@@ -225,7 +225,7 @@ def test_close_raises_if_a_send_is_left_undone(pair):
     a, b = pair
     with pytest.raises(TimeoutError):
         for _ in range(200):
-            a.send(bytes(MIB), timeout=0.2)
+            a.send(bytes(MIB), timeout=1)
     with fails(TimeoutError, "timeout", "was reset"):
         a.close(timeout=0.1)
     with pytest.raises(ConnectionError):

@@ -58,7 +58,7 @@ def test_a_closed_port_refuses(daemon):
 
 def test_a_silent_server_times_out_in_the_handshake(daemon):
     with socket.create_server(("127.0.0.1", 0)) as silent, fails(TimeoutError, "timeout") as caught:
-        warpcm.connect(silent.getsockname(), timeout=0.2)
+        warpcm.connect(silent.getsockname(), timeout=1)
     assert caught.value.phase in ("handshake", "daemon")
 
 

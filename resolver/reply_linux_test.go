@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/warpcm/warpcm/internal/netlab"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
+	"github.com/warpcm/warpcm/routing"
 )
 
 func unhex(s string) []byte {
@@ -103,6 +105,26 @@ func inject(t *testing.T, h *labtest.Host, port string, frames ...[]byte) {
 	}))
 }
 
+// withoutSolicit is the real kernel, but for its asking the wire on request.
+type withoutSolicit struct{ system }
+
+func (withoutSolicit) Solicit(int, netip.Addr) error { return errors.ErrUnsupported }
+
+// openOnlyProbing returns a resolver that cannot make the kernel ask too, as it would
+// after answerWait. The kernel accepts replies that our probes do not.
+func openOnlyProbing(t *testing.T, h *labtest.Host) (r *Resolver) {
+	h.Nft(`table inet t { chain c { type filter hook output priority 0; meta l4proto { tcp, udp } drop; }; }`)
+	labtest.Check(t, h.Do(func() (err error) {
+		r, err = newResolver(Config{ProbeTimeout: labtest.Patience}, func() (system, *routing.Kernel, error) {
+			s, kernel, err := openNative()
+			return withoutSolicit{s}, kernel, err
+		})
+		return err
+	}))
+	t.Cleanup(func() { r.Close() })
+	return r
+}
+
 // Every bad frame comes before a good one with another address, which must win.
 func TestBadRepliesChangeNothing(t *testing.T) {
 	eachFamily(t, func(t *testing.T, family netip.Addr) {
@@ -110,7 +132,7 @@ func TestBadRepliesChangeNothing(t *testing.T) {
 		labtest.Veth(host, netlab.Port{Name: "eth1", MAC: "02:00:00:00:00:01"}, peer, netlab.Port{Name: "eth1"})
 		batch(t, host, "link set eth0 promisc on", "link add stacked link eth0 address 02:00:00:00:00:09 up type macvlan")
 		dst, self := absent(family), ip("2001:db8::1")
-		r, capture := open(t, host, Config{ProbeTimeout: labtest.Patience}), host.Capture("eth0")
+		r, capture := openOnlyProbing(t, host), host.Capture("eth0")
 
 		var bad [][]byte
 		var misplaced, good []byte

@@ -27,7 +27,7 @@ func runPerftest(server, client *host, line string, size int, count string) *job
 	c := client.start(line + " " + server4).passes(row)
 	// perftest has no clock if it is preempted while it measures the processor's frequency, and says so.
 	if !strings.Contains(c.Stderr(), "Correlation coefficient") {
-		c.printed(row + `[\d.]+\s+` + positive + `\s`) // the mean bandwidth, or the worst latency
+		c.printed(row + `[\d.]+\s+[\d.]+\s+` + positive + `\s`) // the typical latency, or the message rate; a low bandwidth rounds to 0
 	}
 	s.passes()
 	return c

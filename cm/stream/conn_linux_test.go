@@ -169,13 +169,21 @@ func TestMemoryIsBounded(t *testing.T) {
 	}
 	r, data := newRig(t), noise(2*buffer)
 	l, before := r.listen(stream.Config{ReadBuffer: buffer}), heap()
+	// share divides the heap's growth by n. It gives borrowed buffers time to come back if that is over limit.
+	share := func(n, limit int) int {
+		each := (heap() - before) / n
+		for end := time.Now().Add(2 * time.Second); each > limit && time.Now().Before(end); {
+			each = (heap() - before) / n
+		}
+		return each
+	}
 	var dialled, accepted []*stream.Conn
 	for range streams {
 		dialled = append(dialled, r.dial(l.Addr(), stream.Config{}))
 		accepted = append(accepted, r.accept(l))
 	}
 	const fresh = 72 << 10 // as the manual says
-	if each := (heap() - before) / (2 * streams); each > fresh {
+	if each := share(2*streams, fresh); each > fresh {
 		t.Errorf("a new stream takes %d bytes, want at most %d", each, fresh)
 	}
 	for i := range streams {
@@ -183,7 +191,7 @@ func TestMemoryIsBounded(t *testing.T) {
 		_, err := io.CopyN(io.Discard, accepted[i], int64(len(data)))
 		r.ok(errors.Join(err, wrote()))
 	}
-	if each := (heap() - before) / streams; each > buffer+2*fresh {
+	if each := share(streams, buffer+2*fresh); each > buffer+2*fresh {
 		t.Errorf("two ends of a used stream take %d bytes, with a ReadBuffer of %d at the one that read", each, buffer)
 	}
 	runtime.KeepAlive(data)

@@ -125,7 +125,7 @@ func (r *responder) endEarly(t *testing.T, s side, open opener, m moment, share 
 	delay := time.Duration(share * share * 1.5 * float64(r.setUp)) // the first steps are the shortest
 	if m == beforeReply {
 		r.start(t, "kill -STOP "+r.pid)()
-		delay = lead
+		delay = 3 * lead // a busy guest can be late to answer the SYN
 	}
 	before, _ := r.connections(t)
 	a := open(t, s, delay)

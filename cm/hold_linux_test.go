@@ -18,6 +18,7 @@ import (
 	"github.com/warpcm/warpcm/internal/netlab"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
 	"github.com/warpcm/warpcm/internal/scriptpeer"
+	"github.com/warpcm/warpcm/internal/tcpinfo"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -314,6 +315,20 @@ func (r *rig) overfillHolds() bool {
 	return closedAtOnce && nops > 0
 }
 
+// age returns how long a connection that has sent nothing has existed, counting its
+// time in the listener's queue.
+func age(t testing.TB, c net.Conn) time.Duration {
+	var info tcpinfo.Info
+	raw, err := c.(*net.TCPConn).SyscallConn()
+	if err == nil {
+		err = raw.Control(func(fd uintptr) { info, _ = tcpinfo.Of(int(fd)) })
+	}
+	if err != nil {
+		t.Error(err)
+	}
+	return info.SinceSent
+}
+
 // fragileResponder serves connections until stop is called, and fails the test
 // for each that ends too early.
 func (r *rig) fragileResponder() (addr net.Addr, stop func()) {
@@ -321,10 +336,10 @@ func (r *rig) fragileResponder() (addr net.Addr, stop func()) {
 	var serving sync.WaitGroup
 	serve := func(c net.Conn) {
 		defer c.Close()
-		peer, began := scriptpeer.New(c), time.Now()
+		peer := scriptpeer.New(c)
 		if errOf(peer.Respond(acceptWithNop)) != nil {
-			if time.Since(began) < acceptTime/2 { // it may have waited in the kernel's queue
-				r.Error("a connection without a request ended at once")
+			if lasted := age(r, c); lasted < acceptTime/2 {
+				r.Errorf("a connection without a request ended after %v", lasted)
 			}
 			return
 		}

@@ -3,6 +3,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -41,37 +42,44 @@ func (b *Backend) newDialer(spec *backend.ConnectSpec, path *resolver.Path, q re
 // connect makes the TCP connection to h.info.Remote, and gives it to h.
 //
 // Package net closes a cancelled socket even if it has just connected. So a connect
-// that ctx ends is left to go on, and is held, until it is acceptTime old.
+// that ctx ends is left to go on until it is acceptTime old. If it succeeds, the
+// connection is held for acceptTime from then.
 func (b *Backend) connect(ctx context.Context, h *handshake, d *dialer) error {
 	var (
-		c      *net.TCPConn
-		err    error
-		done   = make(chan struct{})
-		end    = time.Now().Add(acceptTime)
-		remote = h.info.Remote
+		c         *net.TCPConn
+		err       error
+		connected time.Time
+		done      = make(chan struct{})
+		began     = time.Now()
+		remote    = h.info.Remote
 	)
+	prepare := d.Control
+	d.Control = func(network, address string, raw syscall.RawConn) error {
+		// No SYN leaves for a connect that has been given up already.
+		return cmp.Or(prepare(network, address, raw), backend.CauseOf(ctx))
+	}
 	dialing, cancel := context.WithCancel(context.Background())
 	go func() {
 		defer close(done)
 		defer cancel()
 		err = b.netns.Do(func() (err error) { c, err = d.DialTCP(dialing, "tcp", d.source, remote); return err })
 		if err == nil {
+			connected = time.Now()
 			_ = c.SetLinger(-1)
 		}
 	}()
 	select {
 	case <-done:
 	case <-ctx.Done():
-		finish := func() {
-			timer := time.AfterFunc(time.Until(end), cancel)
+		finish := func(limit time.Duration) {
+			timer := time.AfterFunc(time.Until(began.Add(limit)), cancel)
 			defer timer.Stop()
 			if <-done; err == nil {
-				awaitByte(c, end)
+				awaitByte(c, connected.Add(limit))
 			}
 		}
-		if !b.registry.Hold(finish) {
-			end = longAgo
-			finish()
+		if !b.registry.Hold(func() { finish(acceptTime) }) {
+			finish(0)
 		}
 		return backend.CauseOf(ctx)
 	}

@@ -14,6 +14,7 @@ import (
 // Resolve returns the whole path to dst. It blocks only if neither the cache
 // nor the kernel knows the next hop, and takes a stale kernel entry as it is.
 // Concurrent calls share one probe, which outlives any caller that gives up.
+// Unlike [Resolver.Prepare], it can miss a change whose notification has yet to be read.
 //
 // If ctx has a deadline, Resolve asks a silent next hop until then, and waits
 // for a missing carrier. Otherwise it gives up on the next hop when TCP would,

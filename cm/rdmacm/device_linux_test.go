@@ -3,6 +3,7 @@ package rdmacm_test
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -13,6 +14,7 @@ import (
 	"github.com/warpcm/warpcm/cm"
 	"github.com/warpcm/warpcm/cm/rdmacm"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
+	"github.com/warpcm/warpcm/resolver"
 	"github.com/warpcm/warpcm/transport"
 )
 
@@ -140,6 +142,12 @@ func TestResolutionFailures(t *testing.T) {
 		})
 		equal(b, "the source", id.LocalAddr().Addr(), near.Addr())
 		self.IP("route del 203.0.113.0/24")
+		labtest.Eventually(b, func() error { // unlike a connect, a resolution does not wait for the notification
+			if _, err := b.m.Resolve(b.ctx, id.PeerAddr().Addr(), resolver.Query{}); err == nil {
+				return errors.New("the route is still cached")
+			}
+			return nil
+		})
 		b.ok(id.ResolveRoute(0))
 		b.expect(id, rdmacm.EventRouteError, cmerr.NoRoute)
 

@@ -31,6 +31,49 @@ def test_exit_closes_in_order_and_says_nothing(run, listener):
     assert program.finish() == ("", "")
 
 
+@pytest.mark.parametrize("end", ["sys.exit()", "os.fork() and sys.exit(os.wait()[1])"], ids=["exit", "fork"])
+def test_a_thread_that_stops_inside_grpc_does_not_hold_up_the_end(run, daemon, end):
+    program = run(
+        f"""
+        listener, held = warpcm.listen("127.0.0.1:0"), threading.Event()
+        listener.close()
+        while threading.active_count() > 2:  # the cleanup thread stays
+            time.sleep(0.01)
+
+        def stop_inside(lock):
+            lock.acquire()
+            held.set()
+
+        threading.Thread(target=stop_inside, args=[listener._core._stream._state.condition]).start()
+        held.wait()
+        {end}
+        """
+    )
+    program.finish()
+
+
+def test_calls_from_the_last_destructors_return(run, listener):
+    program = run(
+        """
+        class Owner:
+            def __del__(self, listen=warpcm.listen, Error=warpcm.Error, write=os.write):
+                for thing in self.things:
+                    thing.close()
+                try:
+                    listen("127.0.0.1:0")
+                except Error as error:
+                    write(1, error.message.encode())
+
+        owner, conn = Owner(), warpcm.connect(sys.argv[1])
+        owner.things = warpcm.listen("127.0.0.1:0"), warpcm.open_domain(), conn.register(1), conn
+        """,
+        listener.address,
+    )
+    with accept(listener) as conn:
+        assert list(conn) == []
+    assert program.finish() == ("the interpreter is exiting", "")
+
+
 def test_a_successful_exit_inside_a_with_block_closes_in_order(run, listener):
     program = run("with warpcm.connect(sys.argv[1]) as conn: conn.send(b'done'); sys.exit()", listener.address)
     with accept(listener) as conn:

@@ -113,7 +113,7 @@ class Region(BaseRegion):
 
     def close(self) -> None:
         """Deregisters the region. Once this has returned no peer reaches it, and `buffer` stays valid."""
-        if not _process.forked:
+        if not _process.threads_gone():
             block(self._close())
 
     def __enter__(self) -> Self:
@@ -134,7 +134,7 @@ class Domain(BaseDomain):
 
     def close(self) -> None:
         """Closes all the domain's regions. Its connections stay open."""
-        if not _process.forked:
+        if not _process.threads_gone():
             block(self._close())
 
     def __enter__(self) -> Self:
@@ -229,7 +229,7 @@ class Connection(BaseConnection):
             Error: The connection has failed, an operation was left undone, or the peer may lack
                 something that was sent. The connection is closed even so.
         """
-        if not _process.forked:
+        if not _process.threads_gone():
             block(self._core.close(timeout))
 
     def __iter__(self) -> Self:
@@ -291,7 +291,7 @@ class Listener(BaseListener):
 
     def close(self) -> None:
         """Rejects the unanswered requests and frees the address. Accepted connections stay open."""
-        if not _process.forked:
+        if not _process.threads_gone():
             block(self._core.close())
 
     def __iter__(self) -> Self:

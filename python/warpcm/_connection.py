@@ -82,7 +82,7 @@ class Connection:
                 return 0
             await operation.finished.until(lambda: operation.done, deadline)
         finally:
-            if not _process.forked:
+            if not _process.threads_gone():
                 with session.lock:
                     session.operations.withdraw(operation)
                 if not operation.done:
@@ -171,7 +171,7 @@ class Connection:
             session.close()
             in_time = await session.changed.until(lambda: session.ended, deadline)
         finally:
-            if first and not session.ended and not _process.forked:
+            if first and not session.ended and not _process.threads_gone():
                 session.abort()
         if first and not in_time:
             raise deadline.error("data", f"the connection to {self.info.remote} was reset, as it did not close")

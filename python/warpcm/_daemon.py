@@ -43,7 +43,7 @@ class Stream(Protocol[T_co]):
     def __iter__(self) -> Iterator[T_co]: ...
     def __next__(self) -> T_co: ...
     def cancel(self) -> object:
-        """Ends the call."""
+        """Ends the call, so that the daemon frees what it held."""
 
 
 class Daemon:
@@ -54,9 +54,8 @@ class Daemon:
         self.lost = False
         """The channel has failed, and may be backing off."""
         channel = grpc.insecure_channel("unix:" + urllib.parse.quote(os.fsencode(path)), _CHANNEL_OPTIONS)
-        _process.grpc_objects.add(channel)
-        self._channel = channel
-        weakref.finalize(self, _process.defer, lambda: _close_channel(channel)).atexit = False  # type: ignore[misc]
+        self._channel = _process.track(channel)
+        weakref.finalize(self, _process.defer, channel.close).atexit = False  # type: ignore[misc]
         self.stub: Any = service_pb2_grpc.ConnectionManagerServiceStub(channel)  # type: ignore[no-untyped-call]
 
         status: service_pb2.GetStatusResponse = self.call("GetStatus", service_pb2.GetStatusRequest())
@@ -70,7 +69,7 @@ class Daemon:
 
     def close(self) -> None:
         """Ends every call."""
-        _close_channel(self._channel)
+        self._channel.close()
 
     def call(self, method: str, request: object) -> Any:
         """Makes a call that has one answer."""
@@ -83,18 +82,17 @@ class Daemon:
         """Fetches bytes of a region that is in the daemon's memory."""
         request = hosted_pb2.LoadRequest(region_id=region_id, position=position, length=length)
         try:
-            return b"".join(part.data for part in self.stub.Load(request, timeout=CALL_TIMEOUT))
+            return b"".join(part.data for part in _process.track(self.stub.Load(request, timeout=CALL_TIMEOUT)))
         except (grpc.RpcError, ValueError) as failure:
             raise self.explain(failure) from None
 
     def open_stream(self, method: str, request: object) -> Stream[Any]:
-        """Starts a call that lasts until `close_stream`."""
+        """Starts a call that lasts until it is cancelled."""
         try:
             stream: Stream[Any] = getattr(self.stub, method)(request)
         except (grpc.RpcError, ValueError) as failure:
             raise self.explain(failure) from None
-        _process.grpc_objects.add(stream)
-        return stream
+        return _process.track(stream)
 
     def share(self, request: hosted_pb2.RegisterRequest, memfd: int) -> hosted_pb2.RegisterResponse:
         """Makes a region of a sealed memfd, which travels on a connection of its own."""
@@ -145,17 +143,6 @@ class Daemon:
         if status != grpc.StatusCode.CANCELLED:
             self.lost = True
         return Error("no_daemon", "daemon", f"the daemon at {self.path} has gone away: {details!r}")
-
-
-def close_stream(stream: Stream[object]) -> None:
-    """Ends a call, so that the daemon frees what it held."""
-    stream.cancel()
-    _process.grpc_objects.discard(stream)
-
-
-def _close_channel(channel: Any) -> None:
-    channel.close()
-    _process.grpc_objects.discard(channel)
 
 
 def decode_error(error: types_pb2.Error) -> Error:

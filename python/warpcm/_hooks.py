@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import ctypes
 import glob
 import os
 import sys
@@ -33,6 +32,7 @@ def _at_exit() -> None:
     if _process.forked:
         return
     _process.exiting = True
+    _process.keep_grpc_objects()
     try:
         _close_connections()
     finally:
@@ -83,9 +83,9 @@ def _in_child() -> None:
     if not _fork_is_unsafe or _process.forked:
         return
     _process.forked = True
-    # Their destructors would act on sockets and an epoll set that the parent shares.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((_process.grpc_objects.copy(), _discovery.private)))
+    _process.keep_grpc_objects()
     if _discovery.private:
+        _process.keep(_discovery.private)  # its destructor would warn of a process that is the parent's
         _discovery.private.close_pipe()
     with contextlib.suppress(OSError):  # without /proc or a free descriptor, the sockets stay open
         _drop_daemon_sockets()

@@ -12,7 +12,7 @@ import grpc
 from . import _address, _arguments, _discovery, _process, _setup
 from ._arguments import Options, SocketPath
 from ._connection import Connection
-from ._daemon import CALL_TIMEOUT, Daemon, Stream, close_stream, decode_error
+from ._daemon import CALL_TIMEOUT, Daemon, Stream, decode_error
 from ._memory import Domain
 from ._process import log
 from ._typing import Buffer
@@ -61,7 +61,7 @@ class Listener:
         try:
             self.info = next(self._stream).listening
         except grpc.RpcError as failure:
-            close_stream(self._stream)
+            self._stream.cancel()
             raise daemon.explain(failure) from None
         _process.spawn("listener", self._run)
 
@@ -72,7 +72,7 @@ class Listener:
                 self._take(event)
         except grpc.RpcError as error:
             failure = self.daemon.explain(error)
-        close_stream(self._stream)
+        self._stream.cancel()
         with self._lock:
             self._failure = failure
             self._new.clear()
@@ -130,7 +130,7 @@ class Listener:
         if not self._failure:
             with contextlib.suppress(Error):  # it has ended already
                 self.daemon.call("Disconnect", service_pb2.DisconnectRequest(id=self.info.id))
-        close_stream(self._stream)
+        self._stream.cancel()
 
 
 class Request:

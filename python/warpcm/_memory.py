@@ -9,7 +9,7 @@ import threading
 import grpc
 
 from ._buffers import address_of
-from ._daemon import Daemon, close_stream, system_error
+from ._daemon import Daemon, system_error
 from ._memfd import populate, sealed_memory
 from ._mirror import Mirror
 from ._process import log
@@ -48,7 +48,7 @@ class Domain:
         try:
             self.id: int = next(self._stream).domain_id
         except grpc.RpcError as failure:
-            close_stream(self._stream)
+            self._stream.cancel()
             raise daemon.explain(failure) from None
         self._lock = threading.Lock()  # guards the fields below; the last two may be copied without it
         self.closed = False
@@ -71,7 +71,7 @@ class Domain:
             if user is None or owner is user:
                 self.deregister(region)
         if last:
-            close_stream(self._stream)
+            self._stream.cancel()
 
     def close(self) -> None:
         """Frees the regions."""

@@ -6,12 +6,18 @@ two statements, and would leave gRPC's own state half changed.
 
 from __future__ import annotations
 
+import ctypes
 import logging
 import queue
+import sys
 import threading
+import weakref
 from collections.abc import Callable
+from typing import TypeVar
 
-from .errors import ForkError
+from .errors import Error, ForkError
+
+T = TypeVar("T")
 
 log = logging.getLogger("warpcm")
 
@@ -22,14 +28,19 @@ forked = False
 exiting = False
 """The interpreter is exiting, and the package has begun to close what is open."""
 
-grpc_objects: set[object] = set()
-"""The open channels and streams. A forked child must not run their destructors."""
-
+_grpc_objects: set[weakref.ref[object]] = set()  # unlike a WeakSet, it can be copied while threads change it
 _deferred: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
 
 
-def check_not_forked() -> None:
-    """Raises ForkError in a process that cannot use gRPC."""
+def threads_gone() -> bool:
+    """Reports whether a fork or the interpreter's end has stopped the other threads, which may have held locks."""
+    return forked or sys.is_finalizing()
+
+
+def check_usable() -> None:
+    """Raises an error if the threads are gone."""
+    if sys.is_finalizing():
+        raise Error("closed", "daemon", "the interpreter is exiting", "Make the call earlier, or from atexit.")
     if forked:
         raise ForkError(
             "invalid",
@@ -37,6 +48,28 @@ def check_not_forked() -> None:
             "this process was forked after its parent had begun to use warpcm or gRPC, which do not survive a fork",
             "Use multiprocessing.get_context('spawn') or 'forkserver', or fork before the first call.",
         )
+
+
+def track(grpc_object: T) -> T:
+    """Notes a new channel or stream for keep_grpc_objects, and returns it."""
+    _grpc_objects.add(weakref.ref(grpc_object, _grpc_objects.discard))
+    if exiting:
+        keep(grpc_object)
+    return grpc_object
+
+
+def keep_grpc_objects() -> None:
+    """Keeps every channel and stream, closed ones too, for when the threads are gone.
+
+    Their destructors take locks that gRPC's threads use. In a forked child they would also act on
+    sockets and an epoll set that the parent shares.
+    """
+    keep([reference() for reference in _grpc_objects.copy()])
+
+
+def keep(value: object) -> None:
+    """Ensures that value is never destroyed, not even when the interpreter ends."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
 def spawn(name: str, work: Callable[[], object]) -> None:

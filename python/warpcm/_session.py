@@ -19,7 +19,7 @@ import grpc
 
 from . import _process
 from ._arguments import DEFAULT_MAX_MESSAGE
-from ._daemon import Stream, close_stream, decode_error
+from ._daemon import Stream, decode_error
 from ._inbox import MAX_BACKLOG, READ_AHEAD, Inbox
 from ._memory import Domain
 from ._sendqueue import SendQueue
@@ -148,7 +148,7 @@ class Session:
             self.end(self._explain(error))
         self._opened.set()
         if self._stream:
-            close_stream(self._stream)
+            self._stream.cancel()
         with self._maintaining:
             self._staging.close()
         while not self.closing:  # until then, the user may want the regions

@@ -96,7 +96,7 @@ async def establish(
             raise copy.copy(session.failure) or Error("no_daemon", "daemon", "the daemon ended the call without a word")
         return Connection(session, session.info)
     except BaseException:
-        if not _process.forked:
+        if not _process.threads_gone():
             session.abort()
             _process.defer_blocking(session.start)  # its thread frees the domain, and may not have been started
         raise

@@ -162,7 +162,7 @@ def _resume(woken: asyncio.Future[None] | None) -> None:
 def block(call: Coroutine[Any, None, T]) -> T:
     """Runs a call of the core in this thread."""
     try:
-        _process.check_not_forked()
+        _process.check_usable()
         while True:
             call.send(None).block()
     except StopIteration as finished:
@@ -179,7 +179,7 @@ def block(call: Coroutine[Any, None, T]) -> T:
 async def run_async(call: Coroutine[Any, None, T]) -> T:
     """Runs a call of the core in this task."""
     try:
-        _process.check_not_forked()
+        _process.check_usable()
         while True:
             await call.send(None).suspend()
     except StopIteration as finished:

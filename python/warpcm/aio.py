@@ -144,7 +144,7 @@ class Region(BaseRegion):
 
     async def close(self) -> None:
         """Deregisters the region. Once this has returned no peer reaches it, and `buffer` stays valid."""
-        if not _process.forked:
+        if not _process.threads_gone():
             await run_async(self._close())
 
     async def __aenter__(self) -> Self:
@@ -169,7 +169,7 @@ class Domain(BaseDomain):
 
     async def close(self) -> None:
         """Closes all the domain's regions. Its connections stay open."""
-        if not _process.forked:
+        if not _process.threads_gone():
             await run_async(self._close())
 
     async def __aenter__(self) -> Self:
@@ -231,7 +231,7 @@ class Connection(BaseConnection):
 
     async def close(self, *, timeout: float | None = CLOSE_TIMEOUT) -> None:
         """Finishes the operations, closes in order and frees the regions. It raises if anything was lost."""
-        if not _process.forked:
+        if not _process.threads_gone():
             await run_async(self._core.close(timeout))
 
     def __aiter__(self) -> Self:
@@ -293,7 +293,7 @@ class Listener(BaseListener):
 
     async def close(self) -> None:
         """Rejects the unanswered requests and frees the address. Accepted connections stay open."""
-        if not _process.forked:
+        if not _process.threads_gone():
             await run_async(self._core.close())
 
     def __aiter__(self) -> Self:

@@ -92,11 +92,10 @@ func RunWith(t *testing.T, run func(args, env []string) (string, error), f func(
 		return
 	}
 	out, err := run(testFlags(t), []string{testEnv + "=" + t.Name(), BuildsEnv()})
-	// The margin keeps tools from reading the inner verdicts as this binary's.
-	log := "\n| " + strings.ReplaceAll(strings.TrimSpace(out), "\n", "\n| ")
+	log := withMargin(out)
 	switch {
 	case err != nil:
-		t.Fatalf("%v%s", err, log)
+		t.Fatalf("%v%s", err, withMargin(progress.ReplaceAllString(out, "$1")))
 	case strings.Contains(log, "--- SKIP: "+t.Name()+" ("):
 		t.Skip(log)
 	case !strings.Contains(log, "--- PASS: "+t.Name()+" ("):
@@ -104,6 +103,15 @@ func RunWith(t *testing.T, run func(args, env []string) (string, error), f func(
 	default:
 		t.Log(log)
 	}
+}
+
+// progress matches the lines of a verbose test that would bury a failure: those
+// of tests that passed, and a run of headings, whose last names what follows.
+var progress = regexp.MustCompile(`(?m)^ *--- PASS: .*\n|^(=== .*\n)+`)
+
+// withMargin keeps tools from reading the verdicts in out as this binary's.
+func withMargin(out string) string {
+	return "\n| " + strings.ReplaceAll(strings.TrimSpace(out), "\n", "\n| ")
 }
 
 // testFlags returns the arguments that make the test binary run t alone.

@@ -16,7 +16,8 @@ func TestVerdicts(t *testing.T) {
 		Run(t, func(t *testing.T, _ *Host) {
 			switch fault {
 			case "error":
-				t.Error("the reason")
+				t.Run("fine", func(*testing.T) {})
+				t.Run("faulty", func(t *testing.T) { t.Error("the reason") })
 			case "panic":
 				panic("the reason")
 			case "exit":
@@ -41,7 +42,8 @@ func TestVerdicts(t *testing.T) {
 		cmd := selfCommand("-test.v", "-test.run=^"+t.Name()+"$")
 		cmd.Env = append(cmd.Env, faultEnv+"="+tt.fault, "CI="+tt.ci)
 		out, _ := cmd.CombinedOutput()
-		if !strings.Contains(string(out), "\n--- "+tt.verdict) || !strings.Contains(string(out), tt.says) {
+		if !strings.Contains(string(out), "\n--- "+tt.verdict) || !strings.Contains(string(out), tt.says) ||
+			strings.Contains(string(out), "/fine") {
 			t.Errorf("%+v: the output is\n%s", tt, out)
 		}
 	}

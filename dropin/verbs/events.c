@@ -112,7 +112,7 @@ static struct warpcm_event *pop(struct warpcm_queue *queue)
 	return event;
 }
 
-EXPORT struct warpcm_event *warpcm_queue_take(const char *call, int fd)
+static struct warpcm_event *take(const char *call, int fd)
 {
 	struct warpcm_event *event = NULL;
 	eventfd_t count;
@@ -137,6 +137,18 @@ EXPORT struct warpcm_event *warpcm_queue_take(const char *call, int fd)
 			break;
 		}
 	}
+	return event;
+}
+
+/* A program may destroy a channel and exit, while another thread is on its way back to read it. The
+ * kernel would end that thread within microseconds. Closing our connections takes long enough for it
+ * to report the failure, and to exit with another status. */
+EXPORT struct warpcm_event *warpcm_queue_take(const char *call, int fd)
+{
+	struct warpcm_event *event = take(call, fd);
+
+	if (!event && errno == EBADF)
+		await_exit();
 	return event;
 }
 

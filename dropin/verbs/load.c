@@ -18,6 +18,7 @@
 
 static const struct warpcm_core *_Atomic core;
 static atomic_bool is_exiting;
+static __thread bool called_exit;
 static unsigned generation;
 
 static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER; /* guards the three below; taken before warpcm_lock */
@@ -35,6 +36,12 @@ const struct warpcm_core *loaded_core(void)
 bool exiting(void)
 {
 	return atomic_load_explicit(&is_exiting, memory_order_relaxed);
+}
+
+void await_exit(void)
+{
+	while (exiting() && !called_exit)
+		pause();
 }
 
 EXPORT unsigned warpcm_generation(void)
@@ -191,6 +198,7 @@ __attribute__((destructor)) static void end(void)
 {
 	if (!core || owner != getpid() || in_section())
 		return;
+	called_exit = true;
 	is_exiting = true;
 	if (warpcm_enter("exit"))
 		warpcm_leave(core->finish());

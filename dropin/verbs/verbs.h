@@ -108,6 +108,8 @@ int check_limits(const char *call);
 const struct warpcm_core *loaded_core(void);
 /* Reports whether the process is exiting, and so is not to hear that its connections close. */
 bool exiting(void);
+/* Does not return if another thread is ending the process. It is a cancellation point. */
+void await_exit(void);
 
 /* port.c */
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/warpcm/warpcm/internal/netlab"
 	"github.com/warpcm/warpcm/internal/netlab/labtest"
+	"github.com/warpcm/warpcm/test/internal/rig"
 	"github.com/warpcm/warpcm/test/internal/vm"
 )
 
@@ -69,7 +70,9 @@ func (g *guest) start(t *testing.T, command string) (wait func() string) {
 	})
 	return func() string {
 		t.Helper()
-		if err := read(labtest.Patience); err != nil || !strings.HasSuffix(string(out), success) {
+		err := read(labtest.Patience)
+		raced := strings.HasSuffix(string(out), "exit status 255\n") && rig.RpingExitRace(string(out))
+		if err != nil || !strings.HasSuffix(string(out), success) && !raced {
 			t.Fatalf("Linux's command did not succeed; error: %v", err)
 		}
 		return string(out)

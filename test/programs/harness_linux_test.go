@@ -164,7 +164,7 @@ func (j *job) output() string { return j.Stdout() + j.Stderr() }
 // passes checks that the job exits 0, having printed a match for each pattern.
 func (j *job) passes(patterns ...string) *job {
 	j.t.Helper()
-	j.Succeed()
+	rig.Succeed(j.Process)
 	return j.printed(patterns...)
 }
 

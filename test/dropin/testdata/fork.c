@@ -1,6 +1,7 @@
 /* Processes that fork, execute and exit. */
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 
 #include "process.h"
 #include "work.h"
@@ -335,6 +336,41 @@ CASE(exit_beside_other_threads, "")
 		task_start(&poller, poll_for_ever, left_open.a.recv_cq);
 		task_start(&waiter, wait_for_ever, listen_on(LOOPBACK, 0));
 		task_blocked(&waiter);
+		exit(7);
+	}
+	EQ(reap(child), 7);
+}
+
+static void read_destroyed_channel(void *channel)
+{
+	struct rdma_cm_event *event;
+	FAILS(rdma_get_cm_event(channel, &event), EBADF);
+}
+
+static ssize_t read_while_flushing(void *channel, const char *data, size_t size)
+{
+	static struct task reader;
+	(void)data;
+	read_destroyed_channel(channel);
+	task_start(&reader, read_destroyed_channel, channel);
+	task_blocked(&reader);
+	return (ssize_t)size;
+}
+
+/* rping's event thread can be this late, and would exit with 255. exit flushes streams after the destructors. */
+CASE(exit_hides_a_destroyed_channel_from_other_threads, "")
+{
+	pid_t child = fork_child();
+	if (child == 0) {
+		static struct rdma_event_channel destroyed;
+		struct rdma_cm_id *id = listen_on(LOOPBACK, 0);
+		struct task reader;
+		destroyed = *id->channel;
+		close_id(id);
+		task_start(&reader, read_destroyed_channel, &destroyed);
+		task_join(&reader);
+		FILE *last = MADE(fopencookie(&destroyed, "w", (cookie_io_functions_t){.write = read_while_flushing}));
+		EQ(fputc('x', last), 'x');
 		exit(7);
 	}
 	EQ(reap(child), 7);

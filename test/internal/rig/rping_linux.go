@@ -7,11 +7,11 @@ import (
 )
 
 // RpingExitRace reports whether output is that of an rping from rdma-core that
-// did its work, and then lost a race of its own, which can make its exit status
-// 255. It frees its event channel without stopping the thread that reads it.
+// came to its end, and then lost a race of its own, which can make its exit status
+// 255: it frees its event channel without stopping the thread that reads it. Only
+// its pings then show whether it succeeded.
 func RpingExitRace(output string) bool {
-	_, after, _ := strings.Cut(output, "DISCONNECT EVENT...\n")
-	return strings.Contains(after, "rdma_get_cm_event: Bad file descriptor\n")
+	return strings.Contains(output, "rdma_get_cm_event: Bad file descriptor\n")
 }
 
 // Succeed is [labtest.Process.Succeed] for a program that may be that rping.

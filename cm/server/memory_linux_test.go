@@ -119,6 +119,7 @@ func TestResidentMemoryStaysNearTheLimit(t *testing.T) {
 		tiny = append(tiny, scriptpeer.Send(i+1, nil))
 	}
 	empties := raw(bytes.Repeat(protowire.AppendBytes(protowire.AppendTag(nil, 12, protowire.BytesType), nil), 1<<19))
+	emptiesLeft := 8 // under the race detector, counting the fields of each takes a third of a second
 	for name, prepare := range map[string]func(scene) (start func()){
 		"peers do not read responses": func(s scene) func() {
 			conn, peer := deaf(s)
@@ -158,6 +159,9 @@ func TestResidentMemoryStaysNearTheLimit(t *testing.T) {
 			return func() { halfSent(s.user, s.http, "Store", 2<<20); halfSent(s.user, s.http, "Open", 2<<20) }
 		},
 		"a request is large once decoded": func(s scene) func() {
+			if emptiesLeft--; emptiesLeft < 0 {
+				return func() {}
+			}
 			a := s.attach()
 			return func() { _ = a.SendMsg(empties); _ = errorOf(a.Recv()) }
 		},

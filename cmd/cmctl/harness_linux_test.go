@@ -207,6 +207,10 @@ func maskIDs(text string) string {
 	})
 }
 
+// busyMachine matches what doctor can report when a thread is held up: TCP then
+// retransmits, and steps and transfers take long.
+var busyMachine = regexp.MustCompile(`this step is slow|slow_link|packets? lost in`)
+
 // golden plays a scene on new hosts, once for text and once for JSON, and
 // compares its jobs with testdata/TEST.txt and .json.txt. UPDATE_GOLDEN=1
 // rewrites those.
@@ -216,11 +220,10 @@ func golden(t *testing.T, scene func(t *testing.T, a, b *host) []*job) {
 	for form, file := range map[string]string{"--json=false": name + ".txt", "--json": name + ".json.txt"} {
 		t.Run(form, func(t *testing.T) {
 			var got string
-			// On a busy machine doctor is right to call a step slow.
 			for range 5 {
 				a, b := twoHosts(t)
 				a.form, b.form = form, form
-				if got = transcript(scene(t, a, b)...); !strings.Contains(got, "this step is slow") {
+				if got = transcript(scene(t, a, b)...); !busyMachine.MatchString(got) {
 					break
 				}
 			}

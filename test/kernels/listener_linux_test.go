@@ -104,8 +104,9 @@ func TestLinuxProgramStaysInItsVRF(t *testing.T) {
 	vm.Run(t, linux612, func(t *testing.T, self *labtest.Host) {
 		peer := labtest.NewHost(t, "peer")
 		labtest.Pair(self, peer, 1500)
-		self.IP("link add red up type vrf table 10")
-		self.IP("link set eth0 master red")
+		// "ip vrf exec" uses a cgroup that is named after the VRF, and the guest's tests share their cgroups.
+		self.IP("link add green up type vrf table 10")
+		self.IP("link set eth0 master green")
 		self.IP("addr replace 2001:db8::1/64 dev eth0 nodad")
 		daemon, err := server.Start(server.Config{Socket: filepath.Join(labtest.TempDir(t), "s")})
 		labtest.Check(t, err)
@@ -115,7 +116,7 @@ func TestLinuxProgramStaysInItsVRF(t *testing.T) {
 
 		for _, way := range []string{"--embedded", "--socket=" + daemon.Socket()} {
 			start := func(args ...string) *labtest.Process {
-				return self.Start(exec.Command(labtest.Program(t, "ip"), append([]string{"vrf", "exec", "red", cmctl, way}, args...)...))
+				return self.Start(exec.Command(labtest.Program(t, "ip"), append([]string{"vrf", "exec", "green", cmctl, way}, args...)...))
 			}
 			if out := start("resolve", "192.0.2.2").Succeed(); !strings.Contains(out, "dev eth0") {
 				t.Errorf("%s: %s", way, out)

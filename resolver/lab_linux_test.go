@@ -53,9 +53,15 @@ func pair(t testing.TB) (host, peer *labtest.Host) {
 }
 
 // open returns a resolver in a host. It has every capability.
-func open(t testing.TB, h *labtest.Host, config Config) (r *Resolver) {
+func open(t testing.TB, h *labtest.Host, config Config) *Resolver {
 	t.Helper()
-	labtest.Check(t, h.Do(func() (err error) { r, err = New(config); return err }))
+	return openOn(t, h, config, openNative)
+}
+
+// openOn is open with another system in place of the native one.
+func openOn(t testing.TB, h *labtest.Host, config Config, open opener) (r *Resolver) {
+	t.Helper()
+	labtest.Check(t, h.Do(func() (err error) { r, err = newResolver(config, open); return err }))
 	t.Cleanup(func() { r.Close() })
 	return r
 }

@@ -112,17 +112,12 @@ func (withoutSolicit) Solicit(int, netip.Addr) error { return errors.ErrUnsuppor
 
 // openOnlyProbing returns a resolver that cannot make the kernel ask too, as it would
 // after answerWait. The kernel accepts replies that our probes do not.
-func openOnlyProbing(t *testing.T, h *labtest.Host) (r *Resolver) {
+func openOnlyProbing(t *testing.T, h *labtest.Host) *Resolver {
 	h.Nft(`table inet t { chain c { type filter hook output priority 0; meta l4proto { tcp, udp } drop; }; }`)
-	labtest.Check(t, h.Do(func() (err error) {
-		r, err = newResolver(Config{ProbeTimeout: labtest.Patience}, func() (system, *routing.Kernel, error) {
-			s, kernel, err := openNative()
-			return withoutSolicit{s}, kernel, err
-		})
-		return err
-	}))
-	t.Cleanup(func() { r.Close() })
-	return r
+	return openOn(t, h, Config{ProbeTimeout: labtest.Patience}, func() (system, *routing.Kernel, error) {
+		s, kernel, err := openNative()
+		return withoutSolicit{s}, kernel, err
+	})
 }
 
 // Every bad frame comes before a good one with another address, which must win.

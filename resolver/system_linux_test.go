@@ -88,14 +88,9 @@ func (l *logBook) want(t *testing.T, what string) {
 	}
 }
 
-func openWith(t *testing.T, h *labtest.Host, open opener) (r *Resolver, log *logBook) {
-	log = new(logBook)
-	labtest.Check(t, h.Do(func() (err error) {
-		r, err = newResolver(Config{Logger: slog.New(slog.NewTextHandler(log, nil))}, open)
-		return err
-	}))
-	t.Cleanup(func() { r.Close() })
-	return r, log
+func openWith(t *testing.T, h *labtest.Host, open opener) (*Resolver, *logBook) {
+	log := new(logBook)
+	return openOn(t, h, Config{Logger: slog.New(slog.NewTextHandler(log, nil))}, open), log
 }
 
 func TestPortableAndRefusingSystems(t *testing.T) {

@@ -132,11 +132,11 @@ const (
 	probeHelped
 )
 
-// compare connects by plain TCP as f says, and by warpcm as g says.
-func (l *lab) compare(f, g flow) (plain, ours attempt, v verdict) {
+// compare connects by plain TCP as f says, and by warpcm as g says. limit is for
+// the attempts that are likely to fail.
+func (l *lab) compare(f, g flow, limit time.Duration) (plain, ours attempt, v verdict) {
 	f.API = plainTCP
-	plain = l.try(f, shortLimit)
-	limit := shortLimit
+	plain = l.try(f, limit)
 	if plain.connected() {
 		limit = labtest.Patience
 	}

@@ -78,7 +78,7 @@ func testSeed(t *testing.T, seed int, tally *tally) {
 	}()
 	l := build(t, n)
 	for _, f := range n.flows {
-		plain, ours, v := l.compare(f, f)
+		plain, ours, v := l.compare(f, f, shortLimit)
 		if v == disagree {
 			t.Errorf("%v\n   TCP %v\nwarpcm %v\n%s", f, plain, ours, strings.Join(ours.misreports, "\n"))
 		}
@@ -124,7 +124,7 @@ func TestPlantedFaultsAreFound(t *testing.T) {
 		{"another link", good, with(func(f *flow) { f.Mark = 1 }), disagree},
 		{"a wrong report", rerouted, rerouted, disagree},
 	} {
-		if plain, ours, got := l.compare(tt.plain, tt.ours); got != tt.want {
+		if plain, ours, got := l.compare(tt.plain, tt.ours, labtest.Patience); got != tt.want {
 			t.Errorf("planted %s: verdict %d, want %d\n   TCP %v\nwarpcm %v", tt.fault, got, tt.want, plain, ours)
 		}
 	}

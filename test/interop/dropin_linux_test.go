@@ -67,10 +67,7 @@ func cUcmatose() cProgram {
 func cWriteBW() cProgram {
 	const count, size = 50, 64 << 10
 	command := fmt.Sprintf("ib_write_bw -R -F -p PORT -n %d -s %d", count, size)
-	row := fmt.Sprintf(` %d +%d +`, size, count)
-	// perftest has no clock if it is preempted while it measures the processor's frequency, and says so.
-	figures := `(` + row + `[\d.]+ +[\d.]*[1-9][\d.]*\s+[\d.]+|Correlation coefficient.*)`
-	prints := []string{`.*Transport type : IW`, row + `.*`, figures}
+	prints := []string{`.*Transport type : IW`, fmt.Sprintf(` %d +%d +[\d.]+ +[\d.]*[1-9][\d.]*\s+[\d.]+`, size, count)}
 	return cProgram{
 		name: "ib_write_bw", server: command, client: command + " ADDR",
 		serverPrints: prints, clientPrints: prints, connections: 2,
@@ -165,7 +162,7 @@ func (l *lab) runC(t *testing.T, p cProgram, ours role, way, prefix string) {
 		if ours == server {
 			awaitLocalListener(t, process, s.addr.Port())
 		}
-		return func() string { return rig.Succeed(process) + "\n" + process.Stderr() }
+		return func() string { return rig.Succeed(process) }
 	}
 	var serverOutput, clientOutput func() string
 	if ours == client {

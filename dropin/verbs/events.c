@@ -140,9 +140,9 @@ static struct warpcm_event *take(const char *call, int fd)
 	return event;
 }
 
-/* A program may destroy a channel and exit, while another thread is on its way back to read it. The
- * kernel would end that thread within microseconds. Closing our connections takes long enough for it
- * to report the failure, and to exit with another status. */
+/* A program may destroy a channel and exit, while another thread is on its way back to read it.
+ * Our exit handler takes a while to close the connections. If that thread's read failed meanwhile, it
+ * could report an error and exit with another status. So it waits for the process to end. */
 EXPORT struct warpcm_event *warpcm_queue_take(const char *call, int fd)
 {
 	struct warpcm_event *event = take(call, fd);
